@@ -1,0 +1,56 @@
+"""The scalar functions that formulas are made of: their types and their NumPy references."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from layoutc.ir.types import Array, DType
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """The operands share one dtype, but for leading `conditions`, which are boolean."""
+
+    arity: int
+    reference: Callable[..., Array]
+    kinds: str = "fiu"  # NumPy's kind codes of the dtypes that it takes
+    result: DType | None = None  # None for the operands' own
+    conditions: int = 0
+
+
+def _divide(a: Array, b: Array) -> Array:
+    """Integers divide as in C, toward zero; by zero they give zero."""
+    quotient: Array = a / b if np.result_type(a, b).kind == "f" else (a - np.fmod(a, b)) // b
+    return quotient
+
+
+def _erf(x: Array) -> Array:
+    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), dtype=x.dtype)
+
+
+def _cast(dtype: DType, x: Array) -> Array:
+    return np.asarray(x).astype(dtype.numpy)
+
+
+SCALARS: dict[str, Scalar] = {
+    "add": Scalar(2, np.add),
+    "sub": Scalar(2, np.subtract),
+    "mul": Scalar(2, np.multiply),
+    "div": Scalar(2, _divide),
+    "neg": Scalar(1, np.negative),
+    "abs": Scalar(1, np.abs),
+    "max": Scalar(2, np.maximum),
+    "min": Scalar(2, np.minimum),
+    "pow": Scalar(2, np.power, "f"),
+    "sqrt": Scalar(1, np.sqrt, "f"),
+    "exp": Scalar(1, np.exp, "f"),
+    "log": Scalar(1, np.log, "f"),
+    "tanh": Scalar(1, np.tanh, "f"),
+    "erf": Scalar(1, _erf, "f"),
+    "less": Scalar(2, np.less, result=DType.bool_),
+    "select": Scalar(3, np.where, "fiub", conditions=1),
+    **{str(dtype): Scalar(1, partial(_cast, dtype), "fiub", dtype) for dtype in DType},
+}

@@ -1,0 +1,148 @@
+"""The text form of a graph, described in docs/ir.md."""
+
+import ast
+import hashlib
+import re
+from collections.abc import Mapping, MutableMapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from layoutc.ir.formula import Arg, Formula, Literal, call
+from layoutc.ir.graph import Algorithm, Graph, Node, Value
+from layoutc.ir.layout import Layout
+from layoutc.ir.op import Constant, Input, Op
+from layoutc.ir.types import Array, DType, InvalidIR, TensorType, require
+from layoutc.ir.verifier import verify
+
+HEADER = "layoutc-ir 1"
+_INLINE_ELEMENTS = 16
+
+_STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_TYPE = r"(\w+)\[([\d,]*)\](?:@(\w+))?"
+_NODE = re.compile(
+    rf"(?P<results>%\w+(?:, %\w+)*) = (?P<op>\w+)\((?P<inputs>[^)]*)\)"
+    rf"(?: \{{(?P<attributes>(?:{_STRING}|[^}}'\"])*)\}})?"
+    rf" : (?P<types>{_TYPE}(?:, {_TYPE})*)"
+    rf"(?: by (?P<algorithm>\w+)\((?P<parameters>[^)]*)\))?(?: from (?P<sources>.+))?"
+)
+_OUTPUT = re.compile(rf"output (?P<name>{_STRING}) = (?P<value>%\w+)")
+_DTYPES = {str(dtype): dtype for dtype in DType}
+
+
+def to_text(graph: Graph, weights: MutableMapping[str, Array] | None = None) -> str:
+    """Large constants are printed as keys, under which they are put in `weights`."""
+    names: dict[Value, str] = {}
+    lines = [HEADER]
+    for node in graph.nodes:
+        for value in node.outputs:
+            names[value] = f"%{len(names)}"
+        line = f"{', '.join(names[value] for value in node.outputs)} = {node.op.mnemonic}"
+        line += f"({', '.join(names[value] for value in node.inputs)})"
+        if attributes := _attributes(node.op, {} if weights is None else weights):
+            line += f" {{{', '.join(f'{key}={value!r}' for key, value in attributes.items())}}}"
+        line += f" : {', '.join(map(str, node.types))}"
+        if node.algorithm:
+            line += f" by {node.algorithm}"
+        if node.sources:
+            line += f" from {', '.join(map(repr, node.sources))}"
+        lines.append(line)
+    lines += [f"output {name!r} = {names[value]}" for name, value in graph.outputs.items()]
+    return "\n".join(lines) + "\n"
+
+
+def _attributes(op: Op, weights: MutableMapping[str, Array]) -> dict[str, object]:
+    match op:
+        case Input(name):
+            return {"name": name}
+        case Constant(array) if array.size <= _INLINE_ELEMENTS:
+            return {"values": tuple(array.ravel().tolist())}
+        case Constant(array):
+            key = hashlib.sha256(array.tobytes()).hexdigest()[:24]
+            weights[key] = array
+            return {"key": key}
+    values = {field: getattr(op, field.name) for field in fields(op)}
+    return {field.name: value for field, value in values.items() if value != field.default}
+
+
+def from_text(text: str, weights: Mapping[str, Array] | None = None) -> Graph:
+    lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    require(lines and lines[0][1] == HEADER, f"IR text must start with the line {HEADER!r}")
+    values: dict[str, Value] = {}
+    nodes, outputs = [], {}
+    for number, line in lines[1:]:
+        try:
+            if match := _OUTPUT.fullmatch(line):
+                outputs[ast.literal_eval(match["name"])] = values[match["value"]]
+            elif match := _NODE.fullmatch(line):
+                nodes.append(_parse_node(match, values, weights or {}))
+            else:
+                raise InvalidIR("this is neither a node nor an output")
+        except KeyError as error:
+            raise InvalidIR(f"line {number}: {error} is not defined") from None
+        except (InvalidIR, SyntaxError, TypeError, ValueError) as error:
+            raise InvalidIR(f"line {number}: {error}") from None
+    graph = Graph(tuple(nodes), outputs)
+    verify(graph)
+    return graph
+
+
+def _parse_node(
+    match: re.Match[str], values: dict[str, Value], weights: Mapping[str, Array]
+) -> Node:
+    types = tuple(_parse_type(*parts) for parts in re.findall(_TYPE, match["types"]))
+    attributes = _parse_keywords(match["attributes"] or "")
+    dtype, shape = types[0].dtype, types[0].shape
+    op: Op
+    if match["op"] == Input.mnemonic:
+        op = Input(attributes["name"], dtype, shape)
+    elif match["op"] == Constant.mnemonic:
+        data = weights[attributes["key"]] if "key" in attributes else attributes["values"]
+        op = Constant(np.asarray(data, dtype.numpy).reshape(shape))
+    else:
+        op = Op.by_mnemonic[match["op"]](**attributes)
+
+    algorithm = None
+    if match["algorithm"]:
+        parameters = _parse_keywords(match["parameters"])
+        algorithm = Algorithm(match["algorithm"], tuple(parameters.items()))
+    inputs = tuple(values[name] for name in re.findall(r"%\w+", match["inputs"]))
+    node = Node(
+        op, inputs, types, tuple(ast.literal_eval(f"[{match['sources'] or ''}]")), algorithm
+    )
+    for name, value in zip(match["results"].split(", "), node.outputs, strict=True):
+        require(name not in values, f"{name} is defined twice")
+        values[name] = value
+    return node
+
+
+def _parse_type(dtype: str, shape: str, layout: str) -> TensorType:
+    plain = TensorType.plain(_DTYPES[dtype], tuple(map(int, re.findall(r"\d+", shape))))
+    return plain.with_layout(Layout.parse(layout)) if layout else plain
+
+
+def _parse_keywords(text: str) -> dict[str, Any]:
+    tree = ast.parse(f"_({text})", mode="eval").body
+    if not isinstance(tree, ast.Call) or tree.args:
+        raise InvalidIR(f"expected name=value pairs, not {text!r}")
+    keywords = {str(keyword.arg): _parse_value(keyword.value) for keyword in tree.keywords}
+    for name in {"formula", "epilogue"} & keywords.keys():
+        if not isinstance(keywords[name], Formula):
+            keywords[name] = Literal(keywords[name])
+    return keywords
+
+
+def _parse_value(tree: ast.expr) -> Any:
+    match tree:
+        case ast.Call(func=ast.Name(id=function), args=operands):
+            return call(function, *map(_parse_value, operands))
+        case ast.Name(id="inf" | "nan" as number):
+            return float(number)
+        case ast.Name(id=name) if re.fullmatch(r"x\d+", name):
+            return Arg(int(name[1:]))
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            return -_parse_value(operand)
+        case ast.Tuple(elts=elements):
+            return tuple(map(_parse_value, elements))
+    return ast.literal_eval(tree)

@@ -1,0 +1,97 @@
+"""Element types and tensor types."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from layoutc.errors import ModelError
+from layoutc.ir.layout import Layout
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+Axes = tuple[int, ...]
+
+
+class InvalidIR(ModelError):
+    """A type rule or a rule of the graph's form is broken."""
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise InvalidIR(problem)
+
+
+class DType(Enum):
+    """The name is the IR's spelling, and the value NumPy's."""
+
+    f16 = "float16"
+    f32 = "float32"
+    f64 = "float64"
+    i8 = "int8"
+    i16 = "int16"
+    i32 = "int32"
+    i64 = "int64"
+    u8 = "uint8"
+    u16 = "uint16"
+    u32 = "uint32"
+    u64 = "uint64"
+    bool_ = "bool"
+
+    @classmethod
+    def of(cls, dtype: DTypeLike) -> DType:
+        name = np.dtype(dtype).name
+        require(name in {member.value for member in cls}, f"{name} tensors are not supported")
+        return cls(name)
+
+    def __str__(self) -> str:
+        return self.name.rstrip("_")
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(self.value)
+
+    @property
+    def is_float(self) -> bool:
+        return self.numpy.kind == "f"
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """The shape is logical: it is the same in every layout."""
+
+    dtype: DType
+    shape: Shape
+    layout: Layout
+
+    @classmethod
+    def plain(cls, dtype: DType, shape: Shape) -> TensorType:
+        return cls(dtype, tuple(int(size) for size in shape), Layout.plain(len(shape)))
+
+    def __str__(self) -> str:
+        layout = "" if self.layout.is_plain else f"@{self.layout}"
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]{layout}"
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the tensor takes in memory, padding included."""
+        return math.prod(self.layout.physical_shape(self.shape)) * self.dtype.numpy.itemsize
+
+    def with_shape(self, shape: Shape) -> TensorType:
+        return TensorType.plain(self.dtype, shape)
+
+    def with_layout(self, layout: Layout) -> TensorType:
+        return replace(self, layout=layout)

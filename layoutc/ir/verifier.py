@@ -1,0 +1,38 @@
+"""The rules that every graph obeys."""
+
+from layoutc.ir.graph import Graph, Node, Value
+from layoutc.ir.op import Constant, Input
+from layoutc.ir.types import InvalidIR, require
+
+
+def verify(graph: Graph) -> None:
+    """Raise InvalidIR, naming the node, if the graph breaks a rule."""
+    defined: set[Value] = set()
+    for node in graph.nodes:
+        try:
+            require(defined.isdisjoint(node.outputs), "it stands in the graph twice")
+            require(defined.issuperset(node.inputs), "it reads a value that is not yet defined")
+            _verify_types(node)
+        except InvalidIR as error:
+            raise InvalidIR(f"{node}: {error}") from None
+        defined.update(node.outputs)
+
+    input_count = sum(isinstance(node.op, Input) for node in graph.nodes)
+    require(input_count == len(graph.inputs), "two inputs have the same name")
+    require(graph.outputs, "the graph has no outputs")
+    for name, value in (*graph.inputs.items(), *graph.outputs.items()):
+        require(value in defined, f"{name!r} is not defined in the graph")
+        require(value.type.layout.is_plain, f"callers see {name!r}, so its layout must be plain")
+
+
+def _verify_types(node: Node) -> None:
+    inferred = node.op.infer(node.input_types)
+    require(
+        inferred == tuple(type.with_shape(type.shape) for type in node.types),
+        f"it gives {', '.join(map(str, inferred))}, not {', '.join(map(str, node.types))}",
+    )
+    for type in node.types:
+        require(type.layout.fits(type.rank), f"{type.layout!r} does not fit rank {type.rank}")
+    if node.algorithm is None and not isinstance(node.op, Constant):
+        layouts = [type.layout for type in (*node.input_types, *node.types)]
+        require(all(x.is_plain for x in layouts), "it has layouts, but no algorithm that uses them")

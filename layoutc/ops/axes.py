@@ -1,0 +1,34 @@
+"""Arithmetic on axes and permutations."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from layoutc.ir import Axes, require
+
+T = TypeVar("T")
+
+Pads = tuple[tuple[int, int], ...]  # before and after, for each axis
+
+
+def permute(items: Sequence[T], perm: Axes) -> tuple[T, ...]:
+    return tuple(items[axis] for axis in perm)
+
+
+def invert(perm: Axes) -> Axes:
+    return tuple(perm.index(axis) for axis in range(len(perm)))
+
+
+def renumber(axes: Axes, perm: Axes) -> Axes:
+    """Where the axes stand after a transposition."""
+    return tuple(sorted(perm.index(axis) for axis in axes))
+
+
+def replace_at(items: Sequence[T], axis: int, item: T) -> tuple[T, ...]:
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
+def require_axes(axes: Axes, rank: int) -> None:
+    require(
+        len(set(axes)) == len(axes) and all(0 <= axis < rank for axis in axes),
+        f"{axes} are not distinct axes of a tensor of rank {rank}",
+    )

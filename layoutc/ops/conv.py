@@ -1,0 +1,81 @@
+"""Convolution over any number of spatial axes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from layoutc.ir import Array, Shape, TensorType, require
+from layoutc.ops.axes import Pads
+from layoutc.ops.contraction import Contraction
+from layoutc.ops.reduce import Moments
+from layoutc.ops.window import Window, taps
+from layoutc.ops.winograd import TAPS, spatial_weights
+
+
+@dataclass(frozen=True)
+class Conv(Contraction):
+    """Data [N, C, ...] and weights [O, C / groups, ...] give [N, O, ...].
+
+    With `statistics`, the mean and variance of each channel of the result follow it. With
+    `winograd=m`, the weights are those of a 3×3 filter after `WinogradWeights(m)`.
+    """
+
+    strides: tuple[int, ...]
+    pads: Pads
+    dilations: tuple[int, ...]
+    groups: int = 1
+    statistics: bool = False
+    winograd: int = 0
+
+    def windows(self, weights: Shape) -> tuple[Window, ...]:
+        """One window for each spatial axis."""
+        sizes = (TAPS, TAPS) if self.winograd else weights[2:]
+        return tuple(map(Window, sizes, self.strides, self.dilations, self.pads))
+
+    @property
+    def moments(self) -> Moments:
+        """The op that `statistics` stands for."""
+        return Moments((0, *range(2, 2 + len(self.strides))))
+
+    def product_shape(self, data: Shape, weights: Shape) -> Shape:
+        ranks = {len(data) - 2, len(weights) - 2}
+        ranks |= {len(self.strides), len(self.pads), len(self.dilations)}
+        require(
+            len(ranks) == 1 and len(data) > 2,
+            f"data {data}, weights {weights}, strides, pads and dilations differ in rank",
+        )
+        require(
+            self.groups >= 1
+            and data[1] == weights[1] * self.groups
+            and weights[0] % self.groups == 0,
+            f"weights of shape {weights} do not fit {data[1]} channels in {self.groups} group(s)",
+        )
+        if self.winograd:
+            side = self.winograd + TAPS - 1
+            require(weights[2:] == (side, side), f"Winograd weights must be {side}×{side}")
+        return (data[0], weights[0], *map(Window.positions, self.windows(weights), data[2:]))
+
+    def product(self, data: Array, weights: Array) -> Array:
+        shape = self.product_shape(data.shape, weights.shape)
+        windows = (Window(), Window(), *self.windows(weights.shape))
+        if self.winograd:
+            weights = spatial_weights(weights, self.winograd)
+        grouped = weights.reshape(self.groups, -1, *weights.shape[1:])
+        total = sum(
+            np.ascontiguousarray(grouped[..., *tap[2:]])
+            @ seen.reshape(len(data), self.groups, weights.shape[1], -1)
+            for tap, seen in taps(data, windows, fill=0)
+        )
+        return np.reshape(total, shape)
+
+    def channel_axes(self, rank: int) -> tuple[int, int]:
+        return 0, 1
+
+    def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        result = super().infer(inputs)
+        return result + self.moments.infer(result) if self.statistics else result
+
+    def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
+        result = super().evaluate(inputs, types)
+        return result + self.moments.evaluate(result, ()) if self.statistics else result

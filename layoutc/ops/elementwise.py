@@ -1,0 +1,35 @@
+"""One op for all elementwise arithmetic."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from layoutc.ir import Array, Axes, Formula, Op, Shape, TensorType, require
+
+
+def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
+    """The common shape of tensors of one rank, whose axes of size 1 stretch."""
+    problem = f"shapes {' and '.join(map(str, shapes))} do not broadcast"
+    require(len({len(shape) for shape in shapes}) == 1, problem)
+    stretched = [set(sizes) - {1} for sizes in zip(*shapes, strict=True)]
+    require(all(len(sizes) <= 1 for sizes in stretched), problem)
+    return tuple(max(sizes, default=1) for sizes in stretched)
+
+
+@dataclass(frozen=True)
+class Elementwise(Op):
+    """A formula over the inputs, which have one rank and broadcast against each other."""
+
+    formula: Formula
+
+    def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        shape = broadcast_shape([input.shape for input in inputs])
+        return (TensorType.plain(self.formula.dtype([input.dtype for input in inputs]), shape),)
+
+    def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
+        result = self.formula.evaluate([type.dtype for type in types], inputs)
+        return (np.broadcast_to(result, broadcast_shape([type.shape for type in types])),)
+
+    def transposed(self, perm: Axes) -> Op:
+        return self

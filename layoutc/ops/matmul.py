@@ -1,0 +1,26 @@
+"""Matrix multiplication."""
+
+from dataclasses import dataclass
+
+from layoutc.ir import Array, Shape, require
+from layoutc.ops.contraction import Contraction
+from layoutc.ops.elementwise import broadcast_shape
+
+
+@dataclass(frozen=True)
+class MatMul(Contraction):
+    """[..., M, K] times [..., K, N]. Both have one rank, and the leading axes broadcast."""
+
+    def product_shape(self, data: Shape, weights: Shape) -> Shape:
+        require(
+            len(data) == len(weights) >= 2 and data[-1] == weights[-2],
+            f"matrices of shapes {data} and {weights} cannot be multiplied",
+        )
+        return (*broadcast_shape([data[:-2], weights[:-2]]), data[-2], weights[-1])
+
+    def product(self, data: Array, weights: Array) -> Array:
+        product: Array = data @ weights
+        return product
+
+    def channel_axes(self, rank: int) -> tuple[int, int]:
+        return rank - 1, rank - 1

@@ -1,0 +1,117 @@
+"""Ops that move elements without arithmetic."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from layoutc.ir import Array, Axes, Op, Shape, TensorType, require
+from layoutc.ops.axes import Pads, permute, replace_at, require_axes
+
+
+@dataclass(frozen=True)
+class Dimshuffle(Op):
+    """`numpy.transpose`, into the layout of the result's type. It also converts layouts."""
+
+    perm: Axes
+
+    @property
+    def is_identity(self) -> bool:
+        return list(self.perm) == sorted(self.perm)
+
+    def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        (data,) = inputs
+        require(
+            sorted(self.perm) == list(range(data.rank)),
+            f"{self.perm} is not a permutation of the axes of {data}",
+        )
+        return (data.with_shape(permute(data.shape, self.perm)),)
+
+    def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
+        return (inputs[0].transpose(self.perm),)
+
+
+@dataclass(frozen=True)
+class Reshape(Op):
+    shape: Shape
+
+    def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        (data,) = inputs
+        require(
+            math.prod(self.shape) == data.size and all(size >= 0 for size in self.shape),
+            f"{data} cannot be reshaped to {self.shape}",
+        )
+        return (data.with_shape(self.shape),)
+
+    def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
+        return (inputs[0].reshape(self.shape),)
+
+
+@dataclass(frozen=True)
+class Concat(Op):
+    axis: int
+
+    def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        require_axes((self.axis,), min(input.rank for input in inputs))
+        apart = {input.with_shape(replace_at(input.shape, self.axis, 1)) for input in inputs}
+        require(
+            len(apart) == 1,
+            f"{' and '.join(map(str, inputs))} cannot be joined along axis {self.axis}",
+        )
+        total = sum(input.shape[self.axis] for input in inputs)
+        return (inputs[0].with_shape(replace_at(inputs[0].shape, self.axis, total)),)
+
+    def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
+        return (np.concatenate(inputs, self.axis),)
+
+    def transposed(self, perm: Axes) -> Op:
+        return Concat(perm.index(self.axis))
+
+
+@dataclass(frozen=True)
+class Pad(Op):
+    pads: Pads
+    value: float = 0
+
+    def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        (data,) = inputs
+        require(
+            len(self.pads) == data.rank and all(min(pair) >= 0 for pair in self.pads),
+            f"{data} cannot be padded by {self.pads}",
+        )
+        sizes = zip(data.shape, self.pads, strict=True)
+        return (data.with_shape(tuple(size + sum(pair) for size, pair in sizes)),)
+
+    def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
+        return (np.pad(inputs[0], self.pads, constant_values=self.value),)
+
+    def transposed(self, perm: Axes) -> Op:
+        return replace(self, pads=permute(self.pads, perm))
+
+
+@dataclass(frozen=True)
+class Slice(Op):
+    """Element i of the result, along each axis, is element start + i * step of the input."""
+
+    starts: tuple[int, ...]
+    steps: tuple[int, ...]
+    shape: Shape
+
+    def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        (data,) = inputs
+        problem = f"{self} does not fit {data}"
+        require(len(self.starts) == len(self.steps) == len(self.shape) == data.rank, problem)
+        for taken, size in zip(self._ranges(), data.shape, strict=True):
+            require(not taken or (0 <= taken[0] < size and 0 <= taken[-1] < size), problem)
+        return (data.with_shape(self.shape),)
+
+    def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
+        return (inputs[0][np.ix_(*self._ranges())],)
+
+    def transposed(self, perm: Axes) -> Op:
+        return Slice(*(permute(field, perm) for field in (self.starts, self.steps, self.shape)))
+
+    def _ranges(self) -> list[range]:
+        axes = zip(self.starts, self.steps, self.shape, strict=True)
+        return [range(start, start + size * step, step) for start, step, size in axes]

@@ -1,0 +1,74 @@
+"""Ops that combine the elements along some axes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from layoutc.ir import Array, Axes, Op, TensorType, require
+from layoutc.ir.formula import widened
+from layoutc.ops.axes import renumber, require_axes
+
+ReduceKind = Literal["sum", "mean", "max", "min"]
+
+_REFERENCES: dict[str, Callable[..., Array]] = {
+    "sum": np.sum,
+    "mean": np.mean,
+    "max": np.max,
+    "min": np.min,
+}
+
+
+@dataclass(frozen=True)
+class AlongAxes(Op):
+    axes: Axes
+
+    def reduced(self, data: TensorType) -> TensorType:
+        """The type with one element left along each of the axes."""
+        require_axes(self.axes, data.rank)
+        require(data.dtype.is_float, f"{data} is not a float tensor")
+        return data.with_shape(tuple(1 if a in self.axes else n for a, n in enumerate(data.shape)))
+
+    def transposed(self, perm: Axes) -> Op:
+        return replace(self, axes=renumber(self.axes, perm))
+
+
+@dataclass(frozen=True)
+class Reduce(AlongAxes):
+    """The reduced axes stay, with size 1."""
+
+    kind: ReduceKind
+
+    def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        (data,) = inputs
+        require(self.kind in _REFERENCES, f"there is no reduction of kind {self.kind!r}")
+        return (self.reduced(data),)
+
+    def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
+        return (_REFERENCES[self.kind](widened(inputs[0]), self.axes, keepdims=True),)
+
+
+@dataclass(frozen=True)
+class Moments(AlongAxes):
+    """The mean and the biased variance. The reduced axes stay, with size 1."""
+
+    def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        (data,) = inputs
+        return self.reduced(data), self.reduced(data)
+
+    def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
+        data = widened(inputs[0])
+        return data.mean(self.axes, keepdims=True), data.var(self.axes, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Softmax(AlongAxes):
+    def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        (data,) = inputs
+        return (self.reduced(data).with_shape(data.shape),)
+
+    def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
+        data = widened(inputs[0])
+        powers = np.exp(data - data.max(self.axes, keepdims=True))
+        return (powers / powers.sum(self.axes, keepdims=True),)
