@@ -1,0 +1,59 @@
+"""Settling the shapes of a model's inputs."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+
+from layoutc.errors import ModelError, UsageError
+from layoutc.ir import Shape
+
+# Each dimension is a size, or a symbol, which may be ""; None when even the rank is unknown.
+Declared = tuple[int | str, ...] | None
+
+
+def resolve_shapes(
+    declared: Mapping[str, Declared], given: Mapping[str, Sequence[int]]
+) -> dict[str, Shape]:
+    """A given shape wins, and fixes its symbols for the other inputs. A free batch is 1."""
+    symbols: dict[str, int] = {}
+    for name, shape in given.items():
+        _check_given(name, shape, declared)
+        pairs = zip(declared[name] or (), shape, strict=False)
+        symbols |= {size: int(number) for size, number in pairs if isinstance(size, str) and size}
+
+    shapes = {name: tuple(map(int, shape)) for name, shape in given.items()}
+    unsettled = []
+    for name, sizes in declared.items():
+        if name in shapes:
+            continue
+        settled = [
+            size if isinstance(size, int) else symbols.get(size, 1 if axis == 0 else None)
+            for axis, size in enumerate(sizes or ())
+        ]
+        shapes[name] = tuple(size for size in settled if size is not None)
+        if sizes is None or None in settled:
+            example = "x".join(str(size or 224) for size in settled) or "1x3x224x224"
+            unsettled.append(
+                f"input {name!r} has no fixed shape ({_spell(sizes)}). "
+                f"Give one, such as --shape {name}={example}"
+            )
+    if unsettled:
+        raise ModelError("\n".join(unsettled))
+    return {name: shapes[name] for name in declared}
+
+
+def _check_given(name: str, shape: Sequence[int], declared: Mapping[str, Declared]) -> None:
+    if name not in declared:
+        known = ", ".join(map(repr, declared))
+        raise UsageError(f"a shape is given for {name!r}, but the model's inputs are {known}")
+    if not all(isinstance(size, Integral) and size > 0 for size in shape):
+        raise UsageError(f"the shape of {name!r} must be positive integers, not {tuple(shape)}")
+    sizes = declared[name]
+    if sizes is not None and len(sizes) != len(shape):
+        raise UsageError(
+            f"input {name!r} has {len(sizes)} dimensions ({_spell(sizes)}), "
+            f"but the shape given has {len(shape)}"
+        )
+
+
+def _spell(sizes: Declared) -> str:
+    return "rank unknown" if sizes is None else " x ".join(str(size or "?") for size in sizes)
