@@ -1,0 +1,33 @@
+"""Passes: each takes a graph and returns one that computes the same."""
+
+from layoutc.passes.absorb_dimshuffles import AbsorbDimshuffles
+from layoutc.passes.common_subexpressions import ShareCommonSubexpressions
+from layoutc.passes.dead_code import RemoveDeadCode
+from layoutc.passes.fold_batchnorm import FoldBatchNorm
+from layoutc.passes.fold_constants import FoldConstants
+from layoutc.passes.fold_padding import FoldPadding
+from layoutc.passes.fuse_elementwise import FuseElementwise
+from layoutc.passes.fuse_epilogues import FuseEpilogues
+from layoutc.passes.fuse_statistics import FuseStatistics
+from layoutc.passes.rewriter import Pass, Rewriter, Rule
+from layoutc.passes.selection import Select
+from layoutc.passes.simplify import Simplify
+from layoutc.passes.sink_dimshuffles import SinkDimshuffles
+
+__all__ = [
+    "AbsorbDimshuffles",
+    "FoldBatchNorm",
+    "FoldConstants",
+    "FoldPadding",
+    "FuseElementwise",
+    "FuseEpilogues",
+    "FuseStatistics",
+    "Pass",
+    "RemoveDeadCode",
+    "Rewriter",
+    "Rule",
+    "Select",
+    "ShareCommonSubexpressions",
+    "Simplify",
+    "SinkDimshuffles",
+]

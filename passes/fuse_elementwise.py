@@ -1,0 +1,36 @@
+from dataclasses import dataclass
+
+from layoutc.ir import Formula, Node, Value
+from layoutc.ops import Elementwise
+from layoutc.passes.operands import MAX_FORMULA_SIZE, Operands
+from layoutc.passes.rewriter import Replacement, Rewriter, Rule
+
+
+@dataclass(frozen=True)
+class FuseElementwise(Rule):
+    """Join chains of elementwise ops into one formula, and write scalar constants into it."""
+
+    def rewrite(self, node: Node, rewriter: Rewriter) -> Replacement:
+        if not isinstance(node.op, Elementwise):
+            return None
+        operands = Operands()
+        fused: list[Node] = []
+
+        def expand(value: Value) -> Formula:
+            # A stretched operand stays apart: fused, it would be computed over and over.
+            if (
+                isinstance(value.node.op, Elementwise)
+                and value.shape == node.output.shape
+                and rewriter.has_one_reader(value)
+            ):
+                fused.append(value.node)
+                return value.node.op.formula.substitute(operands.refer_all(value.node.inputs))
+            return operands.refer(value)
+
+        formula = node.op.formula.substitute([expand(value) for value in node.inputs])
+        unchanged = not fused and tuple(operands.values) == node.inputs
+        if unchanged or not operands.values or formula.size > MAX_FORMULA_SIZE:
+            return None
+        for producer in reversed(fused):
+            rewriter.credit(producer)
+        return rewriter.add(Elementwise(formula), *operands.values)

@@ -1,0 +1,39 @@
+from dataclasses import dataclass, replace
+
+from layoutc.ir import Arg, Node, Value
+from layoutc.ops import Contraction, Elementwise
+from layoutc.passes.operands import MAX_FORMULA_SIZE, Operands
+from layoutc.passes.rewriter import Replacement, Rewriter, Rule
+
+
+@dataclass(frozen=True)
+class FuseEpilogues(Rule):
+    """Apply biases, residual adds and activations inside the conv or matmul before them."""
+
+    def rewrite(self, node: Node, rewriter: Rewriter) -> Replacement:
+        for value in node.inputs:
+            if fused := absorbing(value, node, rewriter):
+                op, inputs = fused
+                rewriter.credit(value.node)
+                return rewriter.add(op, *inputs)
+        return None
+
+
+def absorbing(
+    value: Value, reader: Node, rewriter: Rewriter
+) -> tuple[Contraction, list[Value]] | None:
+    """The contraction that makes `value`, and its inputs, with `reader` in its epilogue."""
+    op = value.node.op
+    if not (isinstance(op, Contraction) and isinstance(reader.op, Elementwise)):
+        return None
+    if value.node.types != reader.types or not rewriter.has_one_reader(value):
+        return None
+    data, weights, *extras = value.node.inputs
+    operands = Operands(first=1)
+    before = op.epilogue.substitute([Arg(0), *operands.refer_all(extras)])
+    epilogue = reader.op.formula.substitute(
+        [before if input == value else operands.refer(input) for input in reader.inputs]
+    )
+    if epilogue.size > MAX_FORMULA_SIZE:
+        return None
+    return replace(op, epilogue=epilogue), [data, weights, *operands.values]

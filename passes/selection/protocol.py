@@ -1,0 +1,41 @@
+"""What selection asks of a target."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from layoutc.ir import Algorithm, Layout, Node, Op, TensorType
+
+LayoutChoice = Literal["auto", "nchw", "nhwc", "chwn", "blocked"]
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The user's limits on selection."""
+
+    layout: LayoutChoice = "auto"
+    winograd: bool = True
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One way to compute a node.
+
+    It may stand another `op` in the node's place, and `prepare` constant inputs, by position,
+    with ops that are folded at compile time.
+    """
+
+    algorithm: Algorithm
+    inputs: tuple[Layout, ...]
+    outputs: tuple[Layout, ...]
+    cost: float
+    op: Op | None = None
+    prepare: tuple[tuple[int, Op], ...] = ()
+
+
+class Target(Protocol):
+    def candidates(self, node: Node, choices: Choices) -> Sequence[Candidate]:
+        """The ways to compute a node; none if the target cannot."""
+
+    def conversion(self, source: TensorType, layout: Layout) -> Candidate:
+        """The best way to bring a tensor into another layout."""

@@ -1,0 +1,69 @@
+import warnings
+from dataclasses import dataclass, field
+from functools import cache
+
+from layoutc.errors import ModelError
+from layoutc.ir import Builder, Graph, Layout, Node, Value
+from layoutc.ops import Dimshuffle
+from layoutc.passes.selection.problem import Plan, Problem
+from layoutc.passes.selection.protocol import Choices, Target
+
+
+@dataclass(frozen=True)
+class Select:
+    """Give every node an algorithm and layouts, and convert tensors where readers need it."""
+
+    target: Target
+    choices: Choices = field(default_factory=Choices)
+
+    def __call__(self, graph: Graph) -> Graph:
+        if any(node.algorithm for node in graph.nodes):
+            return graph
+        plan, gap = self.problem(graph).solve()
+        if gap > 0:
+            message = f"the search for layouts stopped within {gap:.1%} of the best possible plan"
+            warnings.warn(message, stacklevel=2)
+        return self.apply(graph, plan)
+
+    def problem(self, graph: Graph) -> Problem:
+        offers = {n: self.target.candidates(n, self.choices) for n in graph.nodes if n.inputs}
+        if refused := [node for node, candidates in offers.items() if not candidates]:
+            lines = (f"\n  {node} on {', '.join(map(str, node.input_types))}" for node in refused)
+            raise ModelError(f"the target has no kernel for:{''.join(lines)}")
+        cost = cache(lambda source, layout: self.target.conversion(source, layout).cost)
+        return Problem(graph, offers, cost)
+
+    def apply(self, graph: Graph, plan: Plan) -> Graph:
+        builder = Builder()
+        new: dict[Value, Value] = {}
+
+        @cache
+        def converted(value: Value, layout: Layout) -> Value:
+            if value.type.layout == layout:
+                return value
+            algorithm = self.target.conversion(value.type, layout).algorithm
+            op, type = Dimshuffle(tuple(range(value.type.rank))), value.type.with_layout(layout)
+            return builder.append(Node(op, (value,), (type,), value.node.sources, algorithm)).output
+
+        for node in graph.nodes:
+            selected = node
+            if candidate := plan.get(node):
+                builder.sources = node.sources
+                inputs = [new[value] for value in node.inputs]
+                for at, op in candidate.prepare:
+                    inputs[at] = builder.add(op, inputs[at])
+                results = zip(node.types, candidate.outputs, strict=True)
+                selected = Node(
+                    candidate.op or node.op,
+                    tuple(map(converted, inputs, candidate.inputs)),
+                    tuple(type.with_layout(layout) for type, layout in results),
+                    node.sources,
+                    candidate.algorithm,
+                )
+            new.update(zip(node.outputs, builder.append(selected).outputs, strict=True))
+        return builder.finish(
+            {
+                name: converted(new[value], value.type.layout)
+                for name, value in graph.outputs.items()
+            }
+        )
