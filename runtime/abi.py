@@ -1,0 +1,24 @@
+"""The C interface that every library has."""
+
+import re
+from pathlib import Path
+
+ABI_VERSION = 1
+SOURCES = Path(__file__).parent / "c"
+FUNCTIONS = ("describe", "create", "run", "destroy", "status_text")
+
+# An ELF section with JSON in it, from which a loader learns the prefix of the symbols.
+MANIFEST_SECTION = ".layoutc"
+
+# In the order of `model_dtype`, which counts from 1.
+DTYPES = (
+    "float16", "float32", "float64", "int8", "int16", "int32", "int64",
+    "uint8", "uint16", "uint32", "uint64", "bool",
+)  # fmt: skip
+
+
+def declarations(name: str) -> str:
+    """The types and functions of the interface, under a library's own prefix."""
+    prefixes = {"model_": f"{name}_", "MODEL_": f"{name.upper()}_"}
+    text = (SOURCES / "interface.inc").read_text()
+    return re.sub(r"\b(model|MODEL)_", lambda match: prefixes[match[0]], text)

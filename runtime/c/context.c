@@ -1,0 +1,142 @@
+/* The exported functions: a context's life, and one run through the steps. */
+#define _GNU_SOURCE
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "pool.h"
+#include "program.h"
+
+enum { HUGE_PAGE = 2 << 20, MAX_THREADS = 1024, CLAIMS_PER_SHARE = 16 };
+
+/* How many of a member's tasks are claimed. Steps use the two counters in turn, so that one can
+ * be cleared while the other is in use. */
+typedef struct {
+  _Alignas(64) _Atomic int64_t claimed[2];
+} share;
+
+struct model_context {
+  lc_memory memory;
+  char *mapping;
+  size_t mapping_bytes;
+  int threads;
+  lc_pool *pool; /* NULL with one thread */
+  share shares[];
+};
+
+/* Each member starts on its own stretch of the tasks, whose data is likely still in its cache
+ * from the step before, and then helps the others with theirs. */
+static void run_shares(model_context *context, const lc_memory *memory, int step, int member) {
+  const lc_step *work = &lc_model.steps[step];
+  int threads = context->threads;
+  int64_t claim = work->tasks / (threads * CLAIMS_PER_SHARE) + 1;
+  for (int turn = 0; turn < threads; turn++) {
+    int owner = (member + turn) % threads;
+    int64_t first = (work->tasks * owner + threads - 1) / threads;
+    int64_t stop = (work->tasks * (owner + 1) + threads - 1) / threads;
+    _Atomic int64_t *claimed = &context->shares[owner].claimed[step % 2];
+    for (int64_t begin; (begin = first + atomic_fetch_add(claimed, claim)) < stop;)
+      work->run(memory, begin, begin + claim < stop ? begin + claim : stop);
+  }
+}
+
+static void run_as_member(void *argument, int member) {
+  model_context *context = argument;
+  lc_memory memory = context->memory;
+  memory.thread += member * lc_model.thread_bytes;
+  for (int step = 0; step < lc_model.step_count; step++) {
+    if (step > 0) lc_pool_barrier(context->pool);
+    atomic_store(&context->shares[member].claimed[(step + 1) % 2], 0);
+    run_shares(context, &memory, step, member);
+  }
+}
+
+static int usable_cpus(void) {
+  cpu_set_t cpus;
+  return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
+}
+
+/* The arena, then each thread's scratch space, on huge pages if the system has them. */
+static int map_memory(model_context *context) {
+  size_t bytes = lc_model.info.arena_bytes + context->threads * lc_model.thread_bytes;
+  context->mapping_bytes = bytes + 2 * HUGE_PAGE;
+  char *mapping = mmap(NULL, context->mapping_bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return 0;
+  context->mapping = mapping;
+  context->memory.arena = mapping + -(uintptr_t)mapping % HUGE_PAGE;
+  context->memory.thread = context->memory.arena + lc_model.info.arena_bytes;
+  if (bytes >= HUGE_PAGE / 4) madvise(mapping, context->mapping_bytes, MADV_HUGEPAGE);
+  return 1;
+}
+
+const model_info *model_describe(void) { return &lc_model.info; }
+
+model_status model_create(const model_options *options, model_context **result) {
+  if (!result) return MODEL_BAD_ARGUMENT;
+  *result = NULL;
+  if (options && (options->size < sizeof *options || options->threads < 0 ||
+                  options->threads > MAX_THREADS))
+    return MODEL_BAD_ARGUMENT;
+  if (!lc_model.cpu_is_supported()) return MODEL_UNSUPPORTED_CPU;
+
+  int threads = options && options->threads ? options->threads : usable_cpus();
+  model_context *context;
+  if (posix_memalign((void **)&context, 64, sizeof *context + threads * sizeof(share)))
+    return MODEL_OUT_OF_MEMORY;
+  *context = (model_context){.memory.weights = lc_model.weights, .threads = threads};
+
+  model_status status = MODEL_OK;
+  if (!map_memory(context)) status = MODEL_OUT_OF_MEMORY;
+  else if (threads > 1 && !(context->pool = lc_pool_start(threads))) status = MODEL_NO_THREADS;
+  if (status == MODEL_OK) *result = context;
+  else model_destroy(context);
+  return status;
+}
+
+static int has_null(const void *const *pointers, int count) {
+  for (int i = 0; i < count; i++)
+    if (!pointers || !pointers[i]) return 1;
+  return 0;
+}
+
+model_status model_run(model_context *context, int64_t batch, const void *const *inputs,
+                       void *const *outputs) {
+  if (!context || has_null(inputs, lc_model.info.input_count) ||
+      has_null((const void *const *)outputs, lc_model.info.output_count))
+    return MODEL_BAD_ARGUMENT;
+  if (batch != lc_model.info.batch) return MODEL_BAD_BATCH;
+  context->memory.inputs = inputs;
+  context->memory.outputs = outputs;
+
+  if (context->pool && lc_pool_is_alive(context->pool)) {
+    memset(context->shares, 0, context->threads * sizeof(share));
+    lc_pool_run(context->pool, run_as_member, context);
+  } else {
+    for (int step = 0; step < lc_model.step_count; step++)
+      lc_model.steps[step].run(&context->memory, 0, lc_model.steps[step].tasks);
+  }
+  return MODEL_OK;
+}
+
+void model_destroy(model_context *context) {
+  if (!context) return;
+  if (context->pool) lc_pool_stop(context->pool);
+  if (context->mapping) munmap(context->mapping, context->mapping_bytes);
+  free(context);
+}
+
+const char *model_status_text(model_status status) {
+  switch (status) {
+    case MODEL_OK: return "no error";
+    case MODEL_BAD_ARGUMENT: return "a pointer is NULL, or an option is out of range";
+    case MODEL_BAD_BATCH: return "the library was compiled for another batch size";
+    case MODEL_OUT_OF_MEMORY: return "there is not enough memory for the context";
+    case MODEL_NO_THREADS: return "the system refused to start a thread; ask for fewer";
+    case MODEL_UNSUPPORTED_CPU:
+      return "this CPU lacks instructions that the library uses; compile for an older target";
+  }
+  return "unknown status";
+}

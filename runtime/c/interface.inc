@@ -1,0 +1,58 @@
+typedef enum {
+  MODEL_OK = 0,
+  MODEL_BAD_ARGUMENT = 1,
+  MODEL_BAD_BATCH = 2,
+  MODEL_OUT_OF_MEMORY = 3,
+  MODEL_NO_THREADS = 4,
+  MODEL_UNSUPPORTED_CPU = 5
+} model_status;
+
+typedef enum {
+  MODEL_FLOAT16 = 1, MODEL_FLOAT32, MODEL_FLOAT64,
+  MODEL_INT8, MODEL_INT16, MODEL_INT32, MODEL_INT64,
+  MODEL_UINT8, MODEL_UINT16, MODEL_UINT32, MODEL_UINT64,
+  MODEL_BOOL
+} model_dtype;
+
+/* An input or output: dense, row-major, and aligned as its element type is. */
+typedef struct {
+  const char *name;
+  model_dtype dtype;
+  int32_t rank;
+  const int64_t *shape;
+  int64_t bytes;
+} model_tensor;
+
+typedef struct {
+  int32_t abi_version;
+  const char *target;
+  int64_t batch; /* the batch size that the shapes are for */
+  int32_t input_count;
+  int32_t output_count;
+  const model_tensor *const *inputs;
+  const model_tensor *const *outputs;
+  int64_t arena_bytes; /* what each context keeps for intermediate tensors */
+} model_info;
+
+typedef struct {
+  uint32_t size;   /* set this to sizeof(model_options) */
+  int32_t threads; /* 0 for one on each CPU that the process may use */
+} model_options;
+
+/* Owns the memory and threads of one run at a time. Contexts share only the weights. */
+typedef struct model_context model_context;
+
+const model_info *model_describe(void);
+
+/* `options` may be NULL. On failure, `*context` is NULL. */
+model_status model_create(const model_options *options, model_context **context);
+
+/* One pointer for each input and output, in the order of model_describe(). An output may not
+ * overlap any other tensor. Allocates nothing. */
+model_status model_run(model_context *context, int64_t batch,
+                       const void *const *inputs, void *const *outputs);
+
+/* `context` may be NULL. */
+void model_destroy(model_context *context);
+
+const char *model_status_text(model_status status);

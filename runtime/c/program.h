@@ -1,0 +1,33 @@
+/* What the compiler tells the runtime about a model. */
+#ifndef LC_PROGRAM_H
+#define LC_PROGRAM_H
+
+#include "model.h"
+
+/* Everything that a step can address, as one thread sees it. */
+typedef struct {
+  const char *weights;
+  char *arena;
+  char *thread;
+  const void *const *inputs;
+  void *const *outputs;
+} lc_memory;
+
+/* A step's tasks are independent, and all end before the next step starts. */
+typedef struct {
+  void (*run)(const lc_memory *memory, int64_t begin, int64_t end);
+  int64_t tasks;
+} lc_step;
+
+typedef struct {
+  model_info info;
+  int64_t thread_bytes;
+  const char *weights;
+  const lc_step *steps;
+  int32_t step_count;
+  int (*cpu_is_supported)(void);
+} lc_program;
+
+extern const lc_program lc_model;
+
+#endif

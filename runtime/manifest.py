@@ -1,0 +1,46 @@
+"""Recognising a compiled library without running any of its code."""
+
+import json
+import mmap
+import struct
+from pathlib import Path
+
+from layoutc.errors import ModelError
+from layoutc.runtime.abi import ABI_VERSION, MANIFEST_SECTION
+
+_ELF64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
+_FILE_HEADER = struct.Struct("<40xQ10xHHH")  # section table: offset, entry size, count, names
+_SECTION_HEADER = struct.Struct("<I20xQQ")  # name, offset, size
+
+
+def symbol_prefix(path: Path) -> str:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
+            manifest = json.loads(_section(image, MANIFEST_SECTION).rstrip(b"\0"))
+        name, version = str(manifest["name"]), int(manifest["abi"])
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    except (LookupError, TypeError, ValueError, struct.error):
+        raise ModelError(
+            f"{path} is not a layoutc library, or is cut short. Make one with `layoutc compile`."
+        ) from None
+    if version > ABI_VERSION:
+        raise ModelError(
+            f"{path} was compiled by a newer layoutc (ABI {version}). Upgrade this one."
+        )
+    return name
+
+
+def _section(image: mmap.mmap, wanted: str) -> bytes:
+    """The section table comes last in the file, so one that is cut short fails here."""
+    if image[: len(_ELF64_LITTLE_ENDIAN)] != _ELF64_LITTLE_ENDIAN:
+        raise ValueError("not ELF")
+    table, entry_size, count, names_at = _FILE_HEADER.unpack_from(image)
+    if table + count * entry_size > len(image):
+        raise ValueError("cut short")
+    sections = [_SECTION_HEADER.unpack_from(image, table + at * entry_size) for at in range(count)]
+    _, names, _ = sections[names_at]
+    for name, offset, size in sections:
+        if image[names + name : image.find(b"\0", names + name)] == wanted.encode():
+            return image[offset : offset + size]
+    raise KeyError(wanted)

@@ -1,0 +1,33 @@
+"""Timing a model's runs."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layoutc.runtime.model import Model
+
+_WARM_UP_RUNS, _FEWEST_RUNS = 2, 5
+
+
+def sample_inputs(model: Model) -> dict[str, NDArray[Any]]:
+    """Seeded floats from 0 to 1. Integers come out as zeros, which are valid as indices."""
+    random = np.random.default_rng(0)
+    return {
+        name: np.asarray(random.random(tensor.shape), tensor.dtype)
+        for name, tensor in model.inputs.items()
+    }
+
+
+def time_runs(run: Callable[[], object], seconds: float) -> list[float]:
+    """The milliseconds of each run, repeated for about so many seconds."""
+    for _ in range(_WARM_UP_RUNS):
+        run()
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < deadline or len(times) < _FEWEST_RUNS:
+        run()
+        times.append((time.perf_counter() - start) * 1e3)
+    return times
