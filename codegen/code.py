@@ -1,0 +1,162 @@
+"""Writing TIR statements in order, with Python's `with` and `for` as its scopes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from tvm import tirx
+
+Expr = Any  # a TVM expression, or a Python number
+Stmt = Any
+Buffer = Any
+
+SERIAL, UNROLLED, VECTORIZED = tirx.ForKind.SERIAL, tirx.ForKind.UNROLLED, tirx.ForKind.VECTORIZED
+
+
+def index(value: Expr) -> Expr:
+    """All index arithmetic is 64 bits wide, so that no tensor is too large for it."""
+    return tirx.const(value, "int64") if isinstance(value, int) else value
+
+
+def ceil_div(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+def unflatten(flat: Expr, extents: Sequence[int]) -> list[Expr]:
+    """The digits of a row-major position."""
+    digits = []
+    for at, extent in enumerate(extents):
+        quotient = flat // math.prod(extents[at + 1 :])
+        digits.append(0 if extent == 1 else quotient % extent if at else quotient)
+    return digits
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of an axis whose size is known at compile time."""
+
+    start: Expr
+    size: int
+    is_interior: bool = False
+
+
+class Code:
+    """The body of one launch: a function that does the tasks from `begin` up to `end`."""
+
+    def __init__(self) -> None:
+        self.begin, self.end = tirx.Var("begin", "int64"), tirx.Var("end", "int64")
+        self.task_count = 0
+        self._scopes: list[list[Stmt]] = [[]]
+
+    @property
+    def body(self) -> Stmt:
+        return _sequence(self._scopes[0])
+
+    def emit(self, statement: Stmt) -> None:
+        self._scopes[-1].append(statement)
+
+    def let(self, value: Expr) -> Expr:
+        variable = tirx.Var("value", value.ty)
+        self.emit(tirx.Bind(variable, value))
+        return variable
+
+    def local(self, shape: Sequence[int], dtype: str) -> Buffer:
+        """A small array on the stack, or in registers if all its indices are constant."""
+        buffer = tirx.decl_buffer([index(size) for size in shape], dtype, "local", layout=None)
+        self.emit(tirx.AllocBuffer(buffer))
+        return buffer
+
+    def store(self, buffer: Buffer, position: Sequence[Expr], value: Expr) -> None:
+        self.emit(tirx.BufferStore(buffer, value, [index(at) for at in position]))
+
+    @contextmanager
+    def loop(self, stop: Expr, *, start: Expr = 0, kind: Any = SERIAL) -> Iterator[Expr]:
+        if isinstance(extent := stop - start, int) and extent == 1:
+            yield index(start)
+            return
+        variable = tirx.Var("i", "int64")
+        self._scopes.append([])
+        yield variable
+        self._emit_around(lambda body: tirx.For(variable, index(start), index(extent), kind, body))
+
+    @contextmanager
+    def loops(self, extents: Sequence[int]) -> Iterator[list[Expr]]:
+        with ExitStack() as nest:
+            yield [nest.enter_context(self.loop(extent)) for extent in extents]
+
+    @contextmanager
+    def when(self, *conditions: Expr) -> Iterator[None]:
+        self._scopes.append([])
+        yield
+        condition = tirx.all(*conditions) if conditions else tirx.const(True, "bool")
+        self._emit_around(lambda body: tirx.IfThenElse(condition, body, None))
+
+    @contextmanager
+    def tasks(self, *extents: int) -> Iterator[list[Expr]]:
+        """A grid of independent tasks. A launch may hold several, one after another."""
+        first, count = self.task_count, math.prod(extents)
+        self.task_count += count
+        start, stop = tirx.max(self.begin - first, 0), tirx.min(self.end - first, count)
+        with self.loop(stop, start=start) as task:
+            yield unflatten(task, extents)
+
+    def spans(
+        self,
+        extent: int,
+        step: int,
+        *,
+        first: Expr = 0,
+        count: int | None = None,
+        interior: range | None = None,
+    ) -> Iterator[Span]:
+        """Loop over an axis in steps: all of them, or `count` from the `first` on.
+
+        The caller's loop body runs once for each kind of step, and so is specialised for it:
+        whole steps before, within and after the `interior`, and a last, shorter one.
+        """
+        whole, total = extent // step, ceil_div(extent, step)
+        low = min(ceil_div(interior.start, step), whole) if interior else whole
+        high = max(min(interior.stop // step, whole), low) if interior else whole
+        is_all = count is None or count >= total
+        for start, stop, size, inside in (
+            (0, low, step, False),
+            (low, high, step, True),
+            (high, whole, step, False),
+            (whole, total, extent % step, False),
+        ):
+            if start == stop:
+                continue
+            if is_all:
+                with self.loop(stop, start=start) as at:
+                    yield Span(at * step, size, inside)
+            elif stop - start == 1:
+                with self.when(index(first) <= start, index(first) + count > start):
+                    yield Span(index(start * step), size, inside)
+            else:
+                bounds = tirx.max(index(first), start), tirx.min(index(first) + count, stop)
+                with self.loop(bounds[1], start=bounds[0]) as at:
+                    yield Span(at * step, size, inside)
+
+    def vectors(self, count: int, lanes: int) -> Iterator[Expr]:
+        """Loop over `count` elements as unrolled vectors; the last may be narrower."""
+        for first in range(0, count, lanes):
+            with self.loop(min(lanes, count - first), kind=VECTORIZED) as lane:
+                yield first + lane
+
+    def tile(self, rows: int, columns: int, lanes: int) -> Iterator[tuple[Expr, Expr]]:
+        """Loop over a register tile: unrolled rows of vectors."""
+        with self.loop(rows, kind=UNROLLED) as row:
+            for column in self.vectors(columns, lanes):
+                yield row, column
+
+    def _emit_around(self, wrap: Any) -> None:
+        body = _sequence(self._scopes.pop())
+        self.emit(wrap(body))
+
+
+def _sequence(statements: Sequence[Stmt]) -> Stmt:
+    return tirx.stmt_seq(*statements) if statements else tirx.Evaluate(0)

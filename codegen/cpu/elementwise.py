@@ -1,0 +1,66 @@
+"""Elementwise formulas."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from layoutc.codegen.cpu.kernel import Kernel
+from layoutc.codegen.cpu.menu import Menu, following
+from layoutc.codegen.cpu.sweep import Sweep
+from layoutc.codegen.formulas import lower_formula, operation_count
+from layoutc.codegen.routine import Routine
+from layoutc.codegen.strides import Strides
+from layoutc.ir import Node, TensorType
+from layoutc.ops import Elementwise
+from layoutc.passes.selection import Candidate
+
+
+@dataclass(frozen=True)
+class Map(Kernel):
+    name = "map"
+    ops = (Elementwise,)
+
+    @classmethod
+    def candidates(cls, op: Elementwise, node: Node, menu: Menu) -> Iterator[Candidate]:
+        kernel = cls(menu.machine)
+        per_vector = (
+            operation_count(op.formula) + len(node.inputs) + 1
+        ) / menu.machine.vector_ports
+        for result in menu.types(node.output.type):
+            inputs = [type.with_layout(following(result.layout, type)) for type in node.input_types]
+            sweep, _ = kernel._sweep(op, inputs, result)
+            cost = sweep.cost(per_vector, sum(type.nbytes for type in (*inputs, result)))
+            yield kernel.offer([type.layout for type in inputs], [result.layout], cost)
+
+    def lower(self, op: Elementwise, routine: Routine) -> None:
+        (output,) = routine.outputs
+        sweep, groups = self._sweep(op, [view.type for view in routine.inputs], output.type)
+        *inputs, output = (
+            view.stretched(output.type.shape).merged(groups) for view in (*routine.inputs, output)
+        )
+        with routine.launch() as code:
+            for index in sweep.indices(code):
+                output.store(code, index, lower_formula(op.formula, [x[index] for x in inputs]))
+
+    def _sweep(
+        self, op: Elementwise, inputs: Sequence[TensorType], result: TensorType
+    ) -> tuple[Sweep, list[list[int]]]:
+        """A sweep over the result with neighbouring axes merged, and the groups of axes."""
+        groups = [[axis] for axis in range(result.rank)]
+        if not result.layout.blocks:
+            groups = _mergeable(inputs, result)
+            result = result.with_shape(tuple(math.prod(result.shape[a] for a in g) for g in groups))
+        effort = 1 + operation_count(op.formula) // 8
+        return Sweep.over(self.machine, result, effort=effort), groups
+
+
+def _mergeable(inputs: Sequence[TensorType], result: TensorType) -> list[list[int]]:
+    """Runs of axes along which every operand is contiguous, or broadcast, throughout."""
+    operands = [Strides.of(type).stretched(result.shape) for type in (*inputs, result)]
+    groups: list[list[int]] = []
+    for axis in result.layout.order:
+        if groups and all(len(x.merged([[*groups[-1], axis]]).axes[0]) <= 1 for x in operands):
+            groups[-1].append(axis)
+        else:
+            groups.append([axis])
+    return groups

@@ -1,0 +1,76 @@
+"""The sizes of a convolution, by the names that its kernels use."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from layoutc.codegen.strides import Strides
+from layoutc.ir import TensorType
+from layoutc.ops import Conv, Pad, Window
+from layoutc.ops.axes import Pads
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Its types are in plain layout."""
+
+    data: TensorType
+    weights: TensorType
+    result: TensorType
+    windows: tuple[Window, ...]
+    groups: int
+
+    @classmethod
+    def of(cls, op: Conv, data: TensorType, weights: TensorType) -> Geometry:
+        shapes = data.shape, weights.shape, op.product_shape(data.shape, weights.shape)
+        data, weights, result = map(data.with_shape, shapes)
+        return cls(data, weights, result, op.windows(weights.shape), op.groups)
+
+    @property
+    def group_inputs(self) -> int:
+        return self.weights.shape[1]
+
+    @property
+    def group_outputs(self) -> int:
+        return self.weights.shape[0] // self.groups
+
+    @property
+    def pixels(self) -> int:
+        """The output positions of the whole batch."""
+        return self.result.size // self.result.shape[1]
+
+    @property
+    def depth(self) -> int:
+        """The products in one sum."""
+        return self.group_inputs * math.prod(window.size for window in self.windows)
+
+    @property
+    def pads(self) -> Pads:
+        return ((0, 0), (0, 0), *(window.pads for window in self.windows))
+
+    @property
+    def is_padded(self) -> bool:
+        return self.padded != self.data
+
+    @cached_property
+    def padded(self) -> TensorType:
+        return Pad(self.pads).infer([self.data])[0]
+
+    @cached_property
+    def patches(self) -> TensorType:
+        """What each tap sees at each position: batch, channels, positions, then taps."""
+        taps = (window.size for window in self.windows)
+        return self.data.with_shape((*self.data.shape[:2], *self.result.shape[2:], *taps))
+
+    def panel_block(self, columns: int) -> int:
+        """The filters that are packed side by side. A panel never spans two groups."""
+        return (
+            columns if self.groups == 1 or self.group_outputs % columns == 0 else self.group_outputs
+        )
+
+    def stores_vectors(self, result: TensorType) -> bool:
+        """Whether a group's output channels fill whole vectors of the result."""
+        is_aligned = self.groups == 1 or self.group_outputs % result.layout.block(1) == 0
+        return is_aligned and Strides.of(result).is_contiguous(1)

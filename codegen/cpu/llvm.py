@@ -1,0 +1,39 @@
+"""From a launch's TIR to an object file that holds one plain C function."""
+
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm import tirx
+
+from layoutc.codegen.cpu.machine import Machine
+
+
+def write_object(function: Any, symbol: str, machine: Machine, path: Path) -> None:
+    """MakePackedAPI and LowerTVMBuiltin are left out: they tie code to TVM's runtime."""
+    target, transform = machine.llvm_target, tirx.transform
+    attributes = {"global_symbol": symbol, "tirx.noalias": True, "s_tir": True}
+    module = tvm.IRModule({symbol: function.with_attr(attributes)})
+    for lower in (
+        transform.BindTarget(target),
+        transform.ConvertSSA(),
+        transform.FlattenBuffer(),
+        transform.StmtSimplify(),
+        transform.VectorizeLoop(),
+        transform.UnrollLoop(),
+        transform.StmtSimplify(),
+        transform.RemoveNoOp(),
+        transform.LowerIntrin(),
+        transform.ConvertSSA(),
+    ):
+        module = lower(module)
+    module = tvm.IRModule({symbol: _taking_pointers(module[symbol])})
+    tvm.get_global_func("target.build.llvm")(module, target).write_to_file(str(path), "o")
+
+
+def _taking_pointers(function: Any) -> Any:
+    *buffers, begin, end = function.params
+    pointers = [tirx.Var(b.name, tirx.buffer_data_pointer_type(b)) for b in buffers]
+    views = [tirx.DeclBuffer(b, data=pointer) for b, pointer in zip(buffers, pointers, strict=True)]
+    body = tirx.stmt_seq(*views, function.body)
+    return tirx.PrimFunc([*pointers, begin, end], body, function.ret_type, function.attrs)

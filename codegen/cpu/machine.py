@@ -1,0 +1,83 @@
+"""The CPUs that code is generated for."""
+
+import platform
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from tvm.target import Target
+
+from layoutc.errors import BuildError, UsageError
+
+KIB, MIB = 1 << 10, 1 << 20
+CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Machine:
+    """All that schedules and costs know of a CPU. Rates are per cycle and per core."""
+
+    name: str
+    architecture: str
+    llvm_cpu: str
+    features: tuple[str, ...]  # what a library checks for before it runs
+    lanes: int  # float32 elements in a vector
+    registers: int
+    l2_bytes: int = 512 * KIB
+    l3_bytes: int = 16 * MIB
+    vector_ports: int = 2
+    fma_latency: int = 4
+    l2_rate: float = 32
+    l3_rate: float = 14
+    memory_rate: float = 5.5
+
+    @property
+    def llvm_target(self) -> Target:
+        triple = f"{self.architecture}-linux-gnu"
+        target = Target({"kind": "llvm", "mtriple": triple, "mcpu": self.llvm_cpu})
+        return target.with_host(target)
+
+
+_AVX2 = ("avx2", "fma", "bmi", "bmi2")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+# Best first.
+MACHINES = (
+    Machine("cpu:avx512", "x86_64", "x86-64-v4", _AVX512, lanes=16, registers=32, l2_bytes=MIB),
+    Machine("cpu:avx2", "x86_64", "x86-64-v3", _AVX2, lanes=8, registers=16),
+    Machine("cpu:x86-64", "x86_64", "x86-64", (), lanes=4, registers=16, l2_bytes=256 * KIB),
+    Machine("cpu:aarch64", "aarch64", "generic", (), lanes=4, registers=32, l2_bytes=MIB),
+)
+
+
+def machine_named(name: str) -> Machine:
+    if name == "cpu":
+        return host()
+    for machine in MACHINES:
+        if machine.name == name:
+            if machine.architecture != platform.machine():
+                raise UsageError(f"{name} can only be compiled on a {machine.architecture} machine")
+            return machine
+    known = ", ".join(machine.name for machine in MACHINES)
+    raise UsageError(f"there is no target {name!r}. The targets are cpu, {known}.")
+
+
+@cache
+def host() -> Machine:
+    """The best instruction set that this CPU has, with its own cache sizes."""
+    if platform.system() == "Linux":
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        flags = next((line for line in lines if line.startswith("flags")), "")
+        present = {flag.replace("bmi1", "bmi") for flag in flags.split()}
+        for machine in MACHINES:
+            if machine.architecture == platform.machine() and present >= set(machine.features):
+                return replace(machine, l2_bytes=_l2_bytes() or machine.l2_bytes)
+    raise BuildError(f"layoutc needs Linux on x86-64 or AArch64, not {platform.platform()}")
+
+
+def _l2_bytes() -> int | None:
+    try:
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        return int(size.strip().removesuffix("K")) * KIB
+    except (OSError, ValueError):
+        return None

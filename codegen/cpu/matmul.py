@@ -1,0 +1,96 @@
+"""Dense layers and batched matrix products."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from layoutc.codegen.code import Code, Expr, Span, ceil_div
+from layoutc.codegen.cpu import costs
+from layoutc.codegen.cpu.epilogue import Epilogue, epilogue_cost, epilogue_layouts
+from layoutc.codegen.cpu.gemm import Gemm, block_sizes, tile_shapes
+from layoutc.codegen.cpu.menu import Menu
+from layoutc.codegen.routine import Routine
+from layoutc.codegen.view import View
+from layoutc.ir import Layout, Node, TensorType
+from layoutc.ops import MatMul
+from layoutc.passes.selection import Candidate
+
+
+@dataclass(frozen=True)
+class Dense(Gemm):
+    name = "dense"
+    ops = (MatMul,)
+
+    @classmethod
+    def candidates(cls, op: MatMul, node: Node, menu: Menu) -> Iterator[Candidate]:
+        (data, weights, *_), result = node.input_types, node.output.type
+        _, rows = _batches_and_rows(weights, result)
+        kernels = [
+            cls(menu.machine, height, width, block)
+            for height, width in tile_shapes(menu.machine, rows, result.shape[-1])
+            for block in block_sizes(rows, height)
+        ]
+        kernel = min(kernels, key=lambda kernel: kernel._cost(data, weights, result))
+        cost = kernel._cost(data, weights, result)
+        cost += epilogue_cost(menu.machine, op, node, is_vectorised=True)
+
+        plain, last = result.layout, result.rank - 1
+        panels = Layout((*range(last - 1), last, last - 1), ((last, kernel.columns),))
+        transposed = Layout(panels.order)
+        extras, results = epilogue_layouts(node, plain)
+        for left, left_penalty in ((plain, 1.0), (transposed, 1.1)):
+            yield kernel.offer([left, panels, *extras], results, cost * left_penalty)
+            if node.inputs[1].constant is None:
+                yield kernel.offer([left, plain, *extras], results, cost * left_penalty * 1.1)
+
+    def lower(self, op: MatMul, routine: Routine) -> None:
+        data, weights, *_ = routine.inputs
+        shape = routine.outputs[0].type.shape
+        batches, rows = _batches_and_rows(weights.type, routine.outputs[0].type)
+        first_row_axis = 0 if batches == 1 else len(shape) - 2
+        groups = [range(first_row_axis), range(first_row_axis, len(shape) - 1), [len(shape) - 1]]
+        data, weights = (
+            view.stretched((*shape[:-2], *view.type.shape[-2:])) for view in (data, weights)
+        )
+        data = data.merged(groups)
+        weights = weights.merged([groups[0], [len(shape) - 2], groups[2]])
+        epilogue = Epilogue(op, routine, self.machine.lanes, groups=groups)
+
+        grid = batches, ceil_div(rows, self.block), ceil_div(shape[-1], self.columns)
+        with routine.launch() as code, code.tasks(*grid) as (batch, block, panel):
+            for columns in code.spans(shape[-1], self.columns, first=panel, count=1):
+                operands = data.at((batch, 0, 0)), weights.at((batch, 0, columns.start))
+                for span in self.row_spans(code, rows, block):
+                    for row, column, total in self._tile(code, span, columns, *operands):
+                        epilogue.store(code, (batch, row, columns.start + column), total)
+
+    def _tile(
+        self, code: Code, rows: Span, columns: Span, data: View, panel: View
+    ) -> Iterator[tuple[Expr, Expr, Expr]]:
+        depth = data.type.shape[-1]
+        # With one tile to a panel, the processor's own prefetcher streams the weights best.
+        is_reused = bool(panel.type.layout.blocks) and self.block > self.rows
+        return self.multiply(
+            code,
+            rows,
+            columns.size,
+            [depth],
+            left=lambda row, at: data[0, row, at[0]],
+            right=lambda at, column: panel.shifted(column)[0, at[0], 0],
+            upcoming=panel.shifted(depth * self.columns) if is_reused else None,
+        )
+
+    def _cost(self, data: TensorType, weights: TensorType, result: TensorType) -> float:
+        (batches, rows), (depth, columns) = _batches_and_rows(weights, result), weights.shape[-2:]
+        itemsize = data.dtype.numpy.itemsize
+        memory = self.streaming(rows, columns, rows * depth * itemsize, depth * columns * itemsize)
+        tasks = batches * ceil_div(rows, self.block) * ceil_div(columns, self.columns)
+        work = costs.overlapped(self.arithmetic(rows, columns, depth), memory)
+        return costs.launch(batches * work, tasks)
+
+
+def _batches_and_rows(weights: TensorType, result: TensorType) -> tuple[int, int]:
+    """If all batches share the weights, they are one tall matrix."""
+    *batch, rows, _ = result.shape
+    is_shared = math.prod(weights.shape[:-2]) == 1
+    return (1, math.prod(batch) * rows) if is_shared else (math.prod(batch), rows)

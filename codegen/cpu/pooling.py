@@ -1,0 +1,88 @@
+"""Pooling and local response normalisation."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from tvm import tirx
+
+from layoutc.codegen.code import Code, Expr
+from layoutc.codegen.cpu.kernel import Kernel
+from layoutc.codegen.cpu.menu import Menu
+from layoutc.codegen.cpu.register_tile import MAX, SUM, Tile, reduce_tile
+from layoutc.codegen.cpu.sweep import Patch, Sweep
+from layoutc.codegen.cpu.windows import interiors, load_cost, tap_index
+from layoutc.codegen.formulas import constant, lower_formula, operation_count
+from layoutc.codegen.routine import Routine
+from layoutc.codegen.view import View
+from layoutc.ir import Arg, Formula, Node, TensorType, call
+from layoutc.ops import LRN, Pool
+from layoutc.passes.selection import Candidate
+
+_ROWS = 4
+
+
+@dataclass(frozen=True)
+class Pooling(Kernel):
+    name = "pooling"
+    ops = (Pool, LRN)
+
+    @classmethod
+    def candidates(cls, op: Pool | LRN, node: Node, menu: Menu) -> Iterator[Candidate]:
+        kernel = cls(menu.machine)
+        finish = operation_count(_normalisation(op)) if isinstance(op, LRN) else 2
+        for data in menu.types(node.inputs[0].type):
+            result = node.output.type.with_layout(data.layout)
+            sweep = kernel._sweep(op, data, result)
+            per_tap = load_cost(sweep, op.windows, data) + 0.5
+            per_vector = math.prod(op.sizes) * per_tap + finish / menu.machine.vector_ports
+            cost = sweep.cost(per_vector, data.nbytes + result.nbytes)
+            yield kernel.offer([data.layout], [data.layout], cost)
+
+    def lower(self, op: Pool | LRN, routine: Routine) -> None:
+        (data,), (result,) = routine.inputs, routine.outputs
+        with routine.launch() as code:
+            for patch in self._sweep(op, data.type, result.type).patches(code):
+                combined = self._combine(code, op, data, patch)
+                for row, column in patch.elements(code):
+                    index, value = patch.index(row, column), combined(row, column)
+                    if isinstance(op, LRN):
+                        value = lower_formula(_normalisation(op), [data[index], value])
+                    elif op.kind == "mean":
+                        value *= _inverse_count(op, data.type, index, patch.doubtful_axes)
+                    result.store(code, index, value)
+
+    def _sweep(self, op: Pool | LRN, data: TensorType, result: TensorType) -> Sweep:
+        sweep = Sweep.over(self.machine, result, rows=_ROWS, effort=math.prod(op.sizes))
+        return replace(sweep, interiors=interiors(op.windows, data.shape))
+
+    def _combine(self, code: Code, op: Pool | LRN, data: View, patch: Patch) -> Tile:
+        combiner = MAX if isinstance(op, Pool) and op.kind == "max" else SUM
+        fill = constant(combiner.identity, data.type.dtype)
+
+        def term(row: Expr, column: Expr, tap: Sequence[Expr]) -> Expr:
+            index = tap_index(op.windows, patch.index(row, column), tap)
+            value = data.load_or(fill, index, patch.doubtful_axes)
+            return lower_formula(Arg(0) * Arg(0), [value]) if isinstance(op, LRN) else value
+
+        return reduce_tile(code, patch.shape, self.machine.lanes, op.sizes, term, combiner)
+
+
+def _normalisation(op: LRN) -> Formula:
+    """Of an element and its window's sum of squares."""
+    return Arg(0) / call("pow", Arg(1) * op.scale + op.bias, op.power)
+
+
+def _inverse_count(op: Pool, data: TensorType, index: Sequence[Expr], doubtful: list[int]) -> Expr:
+    """One over the number of taps that a mean's divisor counts at this position."""
+    count = math.prod(size for axis, size in enumerate(op.sizes) if axis not in doubtful)
+    total = constant(count, data.dtype)
+    for axis in doubtful:
+        window, (before, after) = op.windows[axis], op.counted[axis]
+        start = index[axis] * window.stride - window.pads[0]
+        first = tirx.max(tirx.ceildiv(-before - start, window.dilation), 0)
+        stop = tirx.min(
+            tirx.ceildiv(data.shape[axis] + after - start, window.dilation), window.size
+        )
+        total *= tirx.max(stop - first, 0).astype(data.dtype.value)
+    return constant(1, data.dtype) / total

@@ -1,0 +1,56 @@
+"""The mean and variance of each channel, gathered as a convolution stores its result.
+
+Each task adds into a slot of its own and a last launch adds the slots in order, so the result
+does not depend on the threads. Sums are float64: the variance is a difference of two numbers
+that are 10,000 times as large when the mean is 100 deviations.
+"""
+
+from layoutc.codegen.code import Code, Expr
+from layoutc.codegen.cpu.register_tile import reduce_tile
+from layoutc.codegen.formulas import constant, maximum
+from layoutc.codegen.routine import Routine
+from layoutc.ir import DType, TensorType
+
+_SUM, _SQUARES = 0, 1
+
+
+def mean_and_variance(total: Expr, squares: Expr, count: int) -> tuple[Expr, Expr]:
+    samples = constant(count, DType.f64)
+    mean = total / samples
+    return mean, maximum(squares / samples - mean * mean, constant(0, DType.f64))
+
+
+class Statistics:
+    def __init__(self, routine: Routine, slots: int, lanes: int) -> None:
+        self._routine, self._slots, self._lanes = routine, slots, lanes
+        self._channels = routine.outputs[0].type.shape[1]
+        self._sums = routine.scratch(TensorType.plain(DType.f64, (slots, 2, self._channels)))
+
+    def clear(self, code: Code, slot: Expr, first_channel: Expr, count: int) -> None:
+        with code.loops([2, count]) as (power, channel):
+            self._sums.store(code, (slot, power, first_channel + channel), constant(0, DType.f64))
+
+    def add(self, code: Code, slot: Expr, channel: Expr, value: Expr) -> None:
+        wide = value.astype("float64")
+        for power, term in ((_SUM, wide), (_SQUARES, wide * wide)):
+            self._sums.store(code, (slot, power, channel), self._sums[slot, power, channel] + term)
+
+    def finish(self) -> None:
+        result, *moments = self._routine.outputs
+        with self._routine.launch() as code, code.tasks(1):
+            for span in code.spans(self._channels, self._lanes):
+                sums = reduce_tile(
+                    code,
+                    (2, span.size),
+                    self._lanes,
+                    [self._slots],
+                    lambda power, lane, slot, first=span.start: self._sums[
+                        *slot, power, first + lane
+                    ],
+                )
+                for lane in code.vectors(span.size, self._lanes):
+                    count = result.type.size // self._channels
+                    values = mean_and_variance(sums(_SUM, lane), sums(_SQUARES, lane), count)
+                    for view, value in zip(moments, values, strict=True):
+                        index = [span.start + lane] * view.type.rank  # other axes have size 1
+                        view.store(code, index, value.astype(view.type.dtype.value))

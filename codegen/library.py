@@ -1,0 +1,125 @@
+"""Building a program into a shared library and a header."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from layoutc.codegen.c_source import WEIGHTS_FILE, header, model_source
+from layoutc.codegen.cpu.llvm import write_object
+from layoutc.codegen.program import Program
+from layoutc.codegen.routine import Launch
+from layoutc.codegen.toolchain import find_compiler, run_compiler
+from layoutc.codegen.weights import WeightBlob
+from layoutc.errors import BuildError, UsageError
+from layoutc.ir import Value
+from layoutc.runtime.abi import FUNCTIONS, SOURCES, declarations
+
+Progress = Callable[
+    [str, int, int], None
+]  # a stage, and how many of its items are done, of how many
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a library goes, and the prefix of its symbols."""
+
+    library: Path
+    name: str
+
+    @classmethod
+    def checked(cls, library: Path, name: str | None, model: Path | None = None) -> Destination:
+        """Find now what would otherwise fail only once all the work is done."""
+        if name is None:
+            name = re.sub(r"[^A-Za-z0-9]+", "_", library.stem).strip("_")
+            name = name if name[:1].isalpha() else f"model_{name}".rstrip("_")
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+            raise UsageError(f"the name {name!r} must be a C identifier that starts with a letter")
+        if hasattr(ctypes.CDLL("libc.so.6"), f"{name}_create"):
+            raise UsageError(f"libc already has {name}_create. Choose another prefix with --name.")
+        if library.is_dir() or library.suffix == ".h":
+            raise UsageError(
+                f"cannot write the library to {library}. Name a file such as model.so."
+            )
+        if model and model.resolve() == library.resolve():
+            raise UsageError(f"the library would overwrite the model {model}. Name another file.")
+        if not library.parent.is_dir():
+            raise UsageError(f"cannot write {library}: the folder {library.parent} does not exist")
+        if not os.access(library.parent, os.W_OK):
+            raise UsageError(f"cannot write {library}: the folder {library.parent} is read-only")
+        find_compiler()
+        return cls(library, name)
+
+    @property
+    def header(self) -> Path:
+        return self.library.with_suffix(".h")
+
+
+def write_library(program: Program, destination: Destination, progress: Progress) -> None:
+    """Both files are built apart and then renamed, so a failure leaves the old ones as they were."""
+    name, library = destination.name, destination.library
+    try:
+        with tempfile.TemporaryDirectory(prefix=".layoutc-", dir=library.parent) as temporary:
+            folder = Path(temporary).absolute()
+            symbols = _write_kernels(program, folder, progress)
+            progress("Packing weights", 0, 1)
+            _write_sources(program, name, symbols, folder)
+            progress("Linking", 0, 1)
+            _link(destination, [f"{symbol}.o" for symbol in symbols.values()], folder)
+            (folder / "header").write_text(header(program, name))
+            (folder / "header").replace(destination.header)
+            (folder / "library").replace(library)
+    except OSError as error:
+        raise BuildError(f"cannot write {library}: {error.strerror}") from None
+
+
+def _write_kernels(program: Program, folder: Path, progress: Progress) -> dict[Launch, str]:
+    launches = dict.fromkeys(step.launch for step in program.steps)
+    symbols = {launch: f"lc_kernel{at}" for at, launch in enumerate(launches)}
+
+    def build(launch: Launch) -> None:
+        path = folder / f"{symbols[launch]}.o"
+        write_object(launch.function, symbols[launch], program.machine, path)
+
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    try:
+        for done, _ in enumerate(pool.map(build, launches), 1):
+            progress("Building kernels", done, len(launches))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return symbols
+
+
+def _write_sources(program: Program, name: str, symbols: dict[Launch, str], folder: Path) -> None:
+    with (folder / WEIGHTS_FILE).open("wb") as file:
+        blob = WeightBlob(file)
+
+        @cache
+        def weight(value: Value) -> int:
+            assert value.constant is not None
+            return blob.add(value.constant, value.type.layout)
+
+        (folder / "model.c").write_text(model_source(program, name, symbols, weight))
+    (folder / "model.h").write_text(f"#include <stdint.h>\n{declarations('model')}")
+    exported = " ".join(f"{name}_{function};" for function in FUNCTIONS)
+    (folder / "exports").write_text(f"{{ global: {exported} local: *; }};")
+
+
+def _link(destination: Destination, objects: list[str], folder: Path) -> None:
+    run_compiler(
+        [
+            *("-std=gnu11", "-O1", "-fPIC", "-shared", "-pthread", "-I.", f"-I{SOURCES}"),
+            *(f"-Dmodel_{function}={destination.name}_{function}" for function in FUNCTIONS),
+            *("-Wl,--version-script=exports", "-Wl,-z,defs", "-Wl,-z,noexecstack"),
+            *("-Xlinker", f"-soname={destination.library.name}"),
+            *("-o", "library", "model.c", *map(str, sorted(SOURCES.glob("*.c"))), *objects, "-lm"),
+        ],
+        folder,
+    )

@@ -1,0 +1,33 @@
+"""The system's C compiler."""
+
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from layoutc.errors import BuildError
+
+
+def find_compiler() -> list[str]:
+    if named := os.environ.get("CC", "").strip():
+        command = shlex.split(named)
+        if found := shutil.which(command[0]):
+            return [str(Path(found).absolute()), *command[1:]]
+        raise BuildError(f"the C compiler {command[0]!r} is not found. Correct CC, or unset it.")
+    for name in ("cc", "gcc", "clang"):
+        if found := shutil.which(name):
+            return [found]
+    raise BuildError(
+        "no C compiler is found, and one is needed to link the library. "
+        "Install gcc or clang (on Debian: apt install gcc), or name one in CC."
+    )
+
+
+def run_compiler(arguments: Sequence[str], folder: Path) -> None:
+    command = [*find_compiler(), *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    if done.returncode != 0:
+        reason = "\n".join(done.stderr.strip().splitlines()[-10:]) or f"status {done.returncode}"
+        raise BuildError(f"the C compiler {command[0]} failed: {reason}")
