@@ -1,0 +1,3 @@
+from layoutc.cli import main
+
+main()

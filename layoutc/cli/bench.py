@@ -1,0 +1,32 @@
+import json
+import os
+import statistics
+from typing import Annotated
+
+import typer
+
+from layoutc.cli.options import Library, Threads
+
+
+def bench(
+    library: Library,
+    threads: Threads = None,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to keep running.")] = 3,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Time a compiled library on seeded inputs."""
+    from layoutc.runtime import load
+    from layoutc.runtime.timing import sample_inputs, time_runs
+
+    threads = threads or len(os.sched_getaffinity(0))
+    model = load(library, threads=threads)
+    inputs = sample_inputs(model)
+    times = time_runs(lambda: model.run(inputs), seconds)
+    median, fastest = statistics.median(times), min(times)
+    if as_json:
+        result = {"threads": threads, "runs": len(times), "median_ms": median, "min_ms": fastest}
+        print(json.dumps(result))
+    else:
+        print(
+            f"median {median:.3f} ms, fastest {fastest:.3f} ms: {len(times)} runs, {threads} thread(s)"
+        )

@@ -1,0 +1,31 @@
+"""Options that several commands have."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from layoutc.errors import UsageError
+
+Library = Annotated[Path, typer.Argument(metavar="LIB.so", help="A compiled library.")]
+Threads = Annotated[
+    int | None, typer.Option(min=1, help="Threads to run on. By default, one for each CPU.")
+]
+
+
+def by_name(flag: str, settings: Sequence[str], inputs: Sequence[str] = ()) -> dict[str, str]:
+    """Parse a repeated NAME=VALUE option. If there is only one input, its name may be left out."""
+    parsed = {}
+    for setting in settings:
+        # A name may hold "=", and so may a path, so known names are tried first.
+        known = [name for name in inputs if setting.startswith(f"{name}=")]
+        name = max(known, key=len) if known else setting.rpartition("=")[0]
+        value = setting.removeprefix(f"{name}=")
+        if not name and len(inputs) != 1:
+            raise UsageError(f"{flag} takes NAME=VALUE, not {setting!r}")
+        name = name or inputs[0]
+        if name in parsed:
+            raise UsageError(f"{flag} is given twice for {name!r}")
+        parsed[name] = value
+    return parsed

@@ -1,0 +1,62 @@
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from layoutc.cli.options import Library, Threads, by_name
+from layoutc.errors import UsageError
+
+if TYPE_CHECKING:
+    from layoutc.ir import Array
+
+
+def run(
+    library: Library,
+    input: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=FILE.npy", help="One for each input.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="OUT.npz", help="Save the outputs.")
+    ] = None,
+    threads: Threads = None,
+) -> None:
+    """Run a compiled library on arrays from files."""
+    from layoutc.runtime import load
+
+    model = load(library, threads=threads)
+    files = by_name("--input", input or (), list(model.inputs))
+    results = model.run({name: _read_array(path) for name, path in files.items()})
+    if output:
+        _save(results, output)
+    for name, array in results.items():
+        print(f"{name}: {model.outputs[name]}, from {array.min():.6g} to {array.max():.6g}")
+
+
+def _read_array(path: str) -> "Array":
+    from numpy.lib.format import read_array
+
+    try:
+        with Path(path).open("rb") as file:
+            return read_array(file)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    except (EOFError, ValueError):
+        raise UsageError(f"{path} is not a whole .npy file. Write one with numpy.save.") from None
+
+
+def _save(arrays: Mapping[str, "Array"], path: Path) -> None:
+    """Not `numpy.savez`, whose own keywords would clash with an output named "file"."""
+    from numpy.lib.format import write_array
+
+    try:
+        with tempfile.TemporaryDirectory(prefix=".layoutc-", dir=path.parent) as folder:
+            with zipfile.ZipFile(Path(folder, "outputs"), "w") as archive:
+                for name, array in arrays.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        write_array(member, array)
+            Path(folder, "outputs").replace(path)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
