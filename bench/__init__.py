@@ -1,0 +1,1 @@
+"""Benchmarks, and the networks that they and the tests use."""
