@@ -118,11 +118,12 @@ def _arguments(step: Step, weight: Callable[[Value], int]) -> str:
 
 
 def _tensors(variable: str, tensors: Mapping[str, TensorType]) -> str:
-    entries = "".join(
-        f"\n    &(const model_tensor){{{_string(name)}, {DTYPES.index(type.dtype.value) + 1}, "
-        f"{type.rank}, (const int64_t[]){{{', '.join(map(str, type.shape or [0]))}}}, {type.nbytes}}},"
-        for name, type in tensors.items()
-    )
+    def entry(name: str, type: TensorType) -> str:
+        shape = f"(const int64_t[]){{{', '.join(map(str, type.shape or [0]))}}}"
+        fields = _string(name), DTYPES.index(type.dtype.value) + 1, type.rank, shape, type.nbytes
+        return f"\n    &(const model_tensor){{{', '.join(map(str, fields))}}},"
+
+    entries = "".join(entry(name, type) for name, type in tensors.items())
     return f"static const model_tensor *const {variable}[] = {{{entries} 0}};"
 
 

@@ -20,7 +20,7 @@ def lower_formula(formula: Formula, arguments: Sequence[Expr]) -> Expr:
 
     def apply(term: Call, dtype: DType, operands: list[Expr]) -> Expr:
         if dtype is DType.f32 and term.function in transcendental.FUNCTIONS:
-            return let(transcendental.FUNCTIONS[term.function](*operands, let))
+            return let(transcendental.FUNCTIONS[term.function](operands[0], let))
         return let(_LOWERINGS[term.function](*operands))
 
     dtypes = [dtype_of(argument) for argument in arguments]

@@ -22,9 +22,8 @@ from layoutc.errors import BuildError, UsageError
 from layoutc.ir import Value
 from layoutc.runtime.abi import FUNCTIONS, SOURCES, declarations
 
-Progress = Callable[
-    [str, int, int], None
-]  # a stage, and how many of its items are done, of how many
+# A stage, and how many of its items are done, of how many.
+Progress = Callable[[str, int, int], None]
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class Destination:
 
 
 def write_library(program: Program, destination: Destination, progress: Progress) -> None:
-    """Both files are built apart and then renamed, so a failure leaves the old ones as they were."""
+    """Both files are built apart and then renamed, so a failure leaves the old ones whole."""
     name, library = destination.name, destination.library
     try:
         with tempfile.TemporaryDirectory(prefix=".layoutc-", dir=library.parent) as temporary:

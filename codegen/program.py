@@ -78,7 +78,8 @@ def _assign_owners(
     graph: Graph, target: CpuTarget
 ) -> tuple[list[Node], dict[Value, Value], dict[Value, Address]]:
     """The nodes that run, the value whose memory each value is, and the callers' buffers."""
-    nodes, owners = [], {}
+    nodes: list[Node] = []
+    owners: dict[Value, Value] = {}
     for node in graph.nodes:
         owners |= {value: value for value in node.outputs}
         if node.inputs and target.lower(node).launches:

@@ -50,7 +50,11 @@ def build(
     destination: Destination,
     progress: Progress = lambda stage, done, total: None,
 ) -> Program:
-    pipeline = (*OPTIMIZE, passes.Select(target, choices), passes.FoldConstants())
+    pipeline: list[passes.Pass] = [
+        *OPTIMIZE,
+        passes.Select(target, choices),
+        passes.FoldConstants(),
+    ]
     verify(graph)
     for done, run_pass in enumerate(pipeline):
         progress("Optimising", done, len(pipeline))

@@ -32,7 +32,7 @@ class Tensor:
 
 
 class Model:
-    """`inputs` and `outputs` give each tensor's `shape` and `dtype`, by name, in the model's order."""
+    """`inputs` and `outputs` map names to a `shape` and a `dtype`, in the model's order."""
 
     def __init__(self, path: str | os.PathLike[str], *, threads: int | None = None) -> None:
         if threads is not None and not 1 <= threads <= _MAX_THREADS:
@@ -66,7 +66,10 @@ class Model:
             )
         arrays = [_fitted(name, inputs[name], tensor) for name, tensor in self.inputs.items()]
         results = {name: np.empty(x.shape, x.dtype) for name, x in self.outputs.items()}
-        pointers = ([self._ffi.from_buffer(x) for x in side] for side in (arrays, results.values()))
+        pointers = (
+            [self._ffi.cast("void *", array.ctypes.data) for array in side]
+            for side in (arrays, results.values())
+        )
         with self._lock:
             self._check(self._c["run"](self._context, self._batch, *pointers))
         return results

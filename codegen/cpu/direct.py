@@ -183,7 +183,7 @@ class Direct(PixelGemm):
         return product * self._slowdown(geometry, data) + padding * geometry.is_padded
 
     def _slowdown(self, geometry: Geometry, data: TensorType) -> float:
-        """Channels that lie apart take a cache line each, and soon more pages than the TLB holds."""
+        """Channels that lie apart take a cache line each, and soon overflow the TLB."""
         if not Strides.of(data).is_contiguous(1):
             return 1 + 0.3 * min(geometry.group_inputs / 64, 1)
         if data.layout.block(1) > self.depth(geometry, data).channel_block:

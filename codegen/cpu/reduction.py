@@ -19,9 +19,7 @@ from layoutc.ops import Moments, Reduce, Softmax
 from layoutc.passes.selection import Candidate
 
 AxisOp = Reduce | Moments | Softmax
-Element = Callable[
-    [Sequence[Expr], Expr, Expr], Expr
-]  # of its index, and the tile's row and column
+Element = Callable[[Sequence[Expr], Expr, Expr], Expr]  # of an index, and its row and column
 
 _COMBINERS = {"sum": SUM, "mean": SUM, "max": MAX, "min": MIN}
 _CYCLES_PER_VECTOR = {Reduce: 1.5, Moments: 8, Softmax: 30}

@@ -41,9 +41,8 @@ class Sliding(Kernel):
             sweep = kernel._sweep(geometry, result)
             along_channels = sweep.vector_axis == 1
             # Statistics are summed lane by lane, so each lane must have a channel of its own.
-            if not (
-                is_depthwise if along_channels else not op.statistics and not data.layout.blocks
-            ):
+            suits_planes = not op.statistics and not data.layout.blocks
+            if not (is_depthwise if along_channels else suits_planes):
                 continue
             per_tap = load_cost(sweep, _all_windows(geometry), data) + 0.2
             cost = sweep.cost(geometry.depth * per_tap, data.nbytes + result.nbytes)
@@ -77,12 +76,9 @@ class Sliding(Kernel):
 
         def term(row: Expr, column: Expr, at: Sequence[Expr]) -> Expr:
             (sample, filter, *position), (channel, *tap) = patch.index(row, column), at
-            first = (
-                filter // geometry.group_outputs * geometry.group_inputs
-                if geometry.groups > 1
-                else 0
-            )
-            index = [sample, first + channel, *tap_index(geometry.windows, position, tap)]
+            if geometry.groups > 1:
+                channel += filter // geometry.group_outputs * geometry.group_inputs
+            index = [sample, channel, *tap_index(geometry.windows, position, tap)]
             return data.load_or(zero, index, patch.doubtful_axes) * weights[filter, *at]
 
         return reduce_tile(code, patch.shape, self.machine.lanes, weights.type.shape[1:], term)

@@ -5,8 +5,10 @@ does not depend on the threads. Sums are float64: the variance is a difference o
 that are 10,000 times as large when the mean is 100 deviations.
 """
 
-from layoutc.codegen.code import Code, Expr
-from layoutc.codegen.cpu.register_tile import reduce_tile
+from collections.abc import Sequence
+
+from layoutc.codegen.code import Code, Expr, Span
+from layoutc.codegen.cpu.register_tile import Tile, reduce_tile
 from layoutc.codegen.formulas import constant, maximum
 from layoutc.codegen.routine import Routine
 from layoutc.ir import DType, TensorType
@@ -39,18 +41,16 @@ class Statistics:
         result, *moments = self._routine.outputs
         with self._routine.launch() as code, code.tasks(1):
             for span in code.spans(self._channels, self._lanes):
-                sums = reduce_tile(
-                    code,
-                    (2, span.size),
-                    self._lanes,
-                    [self._slots],
-                    lambda power, lane, slot, first=span.start: self._sums[
-                        *slot, power, first + lane
-                    ],
-                )
+                sums = self._add_slots(code, span)
                 for lane in code.vectors(span.size, self._lanes):
                     count = result.type.size // self._channels
                     values = mean_and_variance(sums(_SUM, lane), sums(_SQUARES, lane), count)
                     for view, value in zip(moments, values, strict=True):
                         index = [span.start + lane] * view.type.rank  # other axes have size 1
                         view.store(code, index, value.astype(view.type.dtype.value))
+
+    def _add_slots(self, code: Code, channels: Span) -> Tile:
+        def term(power: Expr, lane: Expr, slot: Sequence[Expr]) -> Expr:
+            return self._sums[*slot, power, channels.start + lane]
+
+        return reduce_tile(code, (2, channels.size), self._lanes, [self._slots], term)

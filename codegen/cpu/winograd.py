@@ -23,7 +23,7 @@ from layoutc.codegen.strides import Digit, Strides
 from layoutc.codegen.view import View
 from layoutc.ir import DType, Layout, Node, TensorType
 from layoutc.ops import Conv, WinogradWeights
-from layoutc.ops.winograd import POINTS, TAPS, transforms
+from layoutc.ops.winograd import POINTS, TAPS, Matrix, transforms
 from layoutc.passes.selection import Candidate
 
 _ITEMSIZE = 4
@@ -82,11 +82,8 @@ class Winograd(Gemm):
 
     def lower(self, op: Conv, routine: Routine) -> None:
         stages = _Stages(self, op, routine)
-        blocks, panels = (
-            stages.blocks,
-            ceil_div(op.groups * stages.geometry.group_outputs, self.columns),
-        )
-        channels = stages.geometry.data.shape[1]
+        blocks, channels = stages.blocks, stages.geometry.data.shape[1]
+        panels = ceil_div(stages.geometry.result.shape[1], self.columns)
         if self.fused:
             with routine.launch() as code, code.tasks(blocks) as (block,):
                 for line in code.spans(channels, _LINE):
@@ -116,7 +113,7 @@ class Winograd(Gemm):
         def nbytes(rows: int, columns: int) -> int:
             return self._positions * rows * columns * _ITEMSIZE
 
-        def transforming(matrix: list, channels: int) -> float:
+        def transforming(matrix: Matrix, channels: int) -> float:
             return tiles * ceil_div(channels, machine.lanes) * transform_cycles(matrix)
 
         # What a task returns to: its sums, and its block of the input.

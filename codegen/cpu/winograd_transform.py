@@ -66,11 +66,12 @@ def _product(code: Code, matrix: Matrix, values: Sequence[Expr]) -> list[Expr]:
 def _combination(coefficients: Sequence[Fraction], values: Sequence[Expr]) -> Expr:
     """Starting from a coefficient of 1 makes every later term a single instruction."""
     terms = [(c, value) for c, value in zip(coefficients, values, strict=True) if c]
-    total = None
-    for coefficient, value in sorted(terms, key=lambda term: term[0] != 1):
-        scaled = value * tirx.const(float(coefficient), "float32")
-        if total is None:
-            total = scaled
-        else:
-            total = total - value if coefficient == -1 else total + scaled
+    first, *rest = sorted(terms, key=lambda term: term[0] != 1)
+    total = _scaled(*first)
+    for coefficient, value in rest:
+        total = total - value if coefficient == -1 else total + _scaled(coefficient, value)
     return total
+
+
+def _scaled(coefficient: Fraction, value: Expr) -> Expr:
+    return value * tirx.const(float(coefficient), "float32")

@@ -27,6 +27,5 @@ def bench(
         result = {"threads": threads, "runs": len(times), "median_ms": median, "min_ms": fastest}
         print(json.dumps(result))
     else:
-        print(
-            f"median {median:.3f} ms, fastest {fastest:.3f} ms: {len(times)} runs, {threads} thread(s)"
-        )
+        runs = f"{len(times)} runs on {threads} thread{'s' * (threads > 1)}"
+        print(f"median {median:.3f} ms, fastest {fastest:.3f} ms ({runs})")

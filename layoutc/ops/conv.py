@@ -62,8 +62,9 @@ class Conv(Contraction):
         if self.winograd:
             weights = spatial_weights(weights, self.winograd)
         grouped = weights.reshape(self.groups, -1, *weights.shape[1:])
+        by_tap = grouped.transpose(*range(3, grouped.ndim), 0, 1, 2)
         total = sum(
-            np.ascontiguousarray(grouped[..., *tap[2:]])
+            np.ascontiguousarray(by_tap[tap[2:]])
             @ seen.reshape(len(data), self.groups, weights.shape[1], -1)
             for tap, seen in taps(data, windows, fill=0)
         )
