@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 Arrays = Mapping[str, NDArray[Any]]
 
+TOLERANCE = 1e-4  # for float32, as a `relative_error`
+
 
 class OnnxRuntime:
     """With its default settings, which include all graph optimisations."""
