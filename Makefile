@@ -3,13 +3,16 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test sweep lint bench clean
 
 demo: $(READY)
 	$(BIN)/python -m bench.demo build/demo
 
 test: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
+
+sweep: $(READY)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup -m sweep
 
 lint: $(READY)
 	$(BIN)/ruff check .

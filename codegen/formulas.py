@@ -1,5 +1,6 @@
 """Formulas as TVM expressions."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -37,15 +38,20 @@ def dtype_of(value: Expr) -> DType:
 
 def maximum(a: Expr, b: Expr) -> Expr:
     """NaN if either is NaN, which TVM's own `max` does not promise."""
-    return _keeping_nan(b, tirx.Select(a < b, b, a))
+    return _extreme(a, b, operator.lt)
 
 
 def minimum(a: Expr, b: Expr) -> Expr:
-    return _keeping_nan(b, tirx.Select(b < a, b, a))
+    return _extreme(a, b, operator.gt)
 
 
-def _keeping_nan(value: Expr, otherwise: Expr) -> Expr:
-    return tirx.Select(tirx.isnan(value), value, otherwise)
+def _extreme(a: Expr, b: Expr, loses: Callable[[Expr, Expr], Expr]) -> Expr:
+    if isinstance(b, tirx.FloatImm | tirx.IntImm) and not math.isnan(b.value):
+        return tirx.Select(loses(a, b), b, a)
+    # A reduction puts its whole term in the place of `b`, so it is named and not repeated.
+    term = tirx.Var("term", b.ty)
+    extreme = tirx.Select(loses(a, term), term, a)
+    return tirx.Let(term, b, tirx.Select(tirx.isnan(term), term, extreme))
 
 
 def _negate(x: Expr) -> Expr:

@@ -23,7 +23,8 @@ class Bindings:
         self._bound: list[tuple[Expr, Expr]] = []
 
     def __call__(self, value: Expr) -> Expr:
-        if isinstance(value, tirx.Var | tirx.FloatImm | tirx.IntImm):
+        # TVM's vectoriser fails on a named condition.
+        if isinstance(value, tirx.Var | tirx.FloatImm | tirx.IntImm) or value.ty.dtype == "bool":
             return value
         self._bound.append((tirx.Var("term", value.ty), value))
         return self._bound[-1][0]

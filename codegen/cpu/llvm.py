@@ -19,6 +19,7 @@ def write_object(function: Any, symbol: str, machine: Machine, path: Path) -> No
         transform.ConvertSSA(),
         transform.FlattenBuffer(),
         transform.StmtSimplify(),
+        transform.ConvertSSA(),
         transform.VectorizeLoop(),
         transform.UnrollLoop(),
         transform.StmtSimplify(),

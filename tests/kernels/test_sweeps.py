@@ -1,0 +1,89 @@
+"""Pooling, reductions and data movement, in every layout."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from layoutc.ir import Arg, Builder, call
+from layoutc.ops import (
+    LRN,
+    Concat,
+    Dimshuffle,
+    Elementwise,
+    Moments,
+    Pad,
+    Pool,
+    Reduce,
+    Reshape,
+    Slice,
+    Softmax,
+    Window,
+)
+from tests.kernels.harness import MACHINES, check_candidates
+from tests.support import compiled, normal
+
+SHAPE = (3, 19, 10, 21)
+NONE = (0, 0)
+
+OPS = [
+    Pool.spatial("max", [Window(3, 2, pads=(1, 1))] * 2),
+    Pool.spatial("max", [Window(2, 1, 3), Window(5, pads=(2, 2))]),
+    Pool.spatial("mean", [Window(3, pads=(1, 1))] * 2),
+    Pool.spatial("mean", [Window(3, 2, pads=(1, 2))] * 2, counted=((1, 1), (1, 1))),
+    LRN((1, 5, 1, 1), 0.1, 2.0, 0.75),
+    LRN((1, 1, 3, 4), 0.1, 1.0, 0.6),
+    Reduce((2, 3), "mean"),
+    Reduce((1,), "max"),
+    Reduce((0, 3), "min"),
+    Reduce((0, 1, 2, 3), "sum"),
+    Moments((0, 2, 3)),
+    Softmax((1,)),
+    Softmax((2, 3)),
+    Pad((NONE, (3, 2), (0, 1), (9, 4)), 1.5),
+    Slice((2, 3, 9, 1), (-1, 1, -2, 2), (2, 11, 4, 10)),
+    Reshape((3, 19, 210)),
+    Dimshuffle((0, 2, 3, 1)),
+]
+
+
+@pytest.mark.parametrize("op", OPS, ids=lambda op: op.mnemonic)
+def test_op(op):
+    assert check_candidates(op, normal(*SHAPE), each=8)
+
+
+@pytest.mark.parametrize("machine", MACHINES, ids=lambda machine: f"{machine.lanes} lanes")
+@pytest.mark.parametrize("op", [OPS[0], Softmax((1,))], ids=lambda op: op.mnemonic)
+def test_other_vector_widths(op, machine):
+    assert check_candidates(op, normal(*SHAPE), machine=machine)
+
+
+@pytest.mark.parametrize("op", [OPS[0], Reduce((1,), "max"), Elementwise(call("max", Arg(0), 0))])
+def test_a_maximum_keeps_nan(op):
+    data = normal(*SHAPE)
+    data.flat[::97] = np.nan
+    assert check_candidates(op, data)
+
+
+@pytest.mark.parametrize("axis", range(4))
+def test_concat(axis):
+    parts = [normal(*SHAPE[:axis], size, *SHAPE[axis + 1 :]) for size in (16, 3, 9)]
+    assert check_candidates(Concat(axis), *parts)
+
+
+def test_broadcasting():
+    operands = normal(*SHAPE), normal(1, 19, 1, 1), normal(3, 1, 10, 1), normal(1, 1, 1, 21)
+    assert check_candidates(Elementwise(Arg(0) * Arg(1) + Arg(2) - Arg(3)), *operands)
+
+
+def test_a_long_sum_does_not_drift():
+    data = np.full((1, 1 << 22), 0.1, np.float32)
+    assert check_candidates(Reduce((1,), "mean"), data, tolerance=1e-6)
+
+
+def test_every_permutation():
+    builder, data = Builder(), normal(9, 17, 3, 20)
+    x, perms = builder.input("x", data.shape), list(itertools.permutations(range(4)))
+    graph = builder.finish({str(perm): builder.add(Dimshuffle(perm), x) for perm in perms})
+    results = compiled(graph).model.run({"x": data})
+    assert all(np.array_equal(results[str(perm)], data.transpose(perm)) for perm in perms)

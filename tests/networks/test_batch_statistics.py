@@ -1,0 +1,79 @@
+"""Conv, batchnorm over the batch's own statistics, and ReLU."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import layoutc
+from bench.writer import OnnxWriter
+from layoutc.ops import Conv, Elementwise
+from tests.networks.small import batchnorm_vectors, filters
+from tests.support import Restricted, assert_matches, compiled, normal
+
+CHANNELS, EPSILON = 21, 1e-5
+ALGORITHMS = [
+    ("direct", {}),
+    ("lowered", {}),
+    *(("winograd", {"tile": tile}) for tile in (2, 4, 6)),
+]
+
+
+def network(shape, weights, bias):
+    net = OnnxWriter()
+    x = net.Conv(net.input("x", shape), weights, bias)
+    y, mean, variance = net.node(
+        "BatchNormalization",
+        x,
+        *batchnorm_vectors(CHANNELS),
+        results=3,
+        training_mode=1,
+        momentum=0.0,
+    )
+    return net.model({"y": net.Relu(y), "mean": mean, "variance": variance})
+
+
+def convolved(x, weights, bias):
+    windows = sliding_window_view(x.astype(np.float64), (3, 3), (2, 3))
+    return np.einsum("nchwij,ocij->nohw", windows, weights) + bias[:, None, None]
+
+
+def expected(activation):
+    mean, variance = activation.mean((0, 2, 3)), activation.var((0, 2, 3))
+    scale, shift, *_ = batchnorm_vectors(CHANNELS)
+    last = (activation.transpose(0, 2, 3, 1) - mean) / np.sqrt(variance + EPSILON) * scale + shift
+    return {"y": np.maximum(last, 0).transpose(0, 3, 1, 2), "mean": mean, "variance": variance}
+
+
+@pytest.mark.parametrize("offset", ["bias", "input"])
+@pytest.mark.parametrize(("algorithm", "parameters"), ALGORITHMS)
+def test_two_passes_match_float64_at_a_mean_of_100_deviations(algorithm, parameters, offset):
+    x, weights = normal(3, 16, 19, 15), filters(CHANNELS, 16, 3, 3)  # 17×13: every tile is cut
+    bias = np.zeros(CHANNELS, np.float32)
+    if offset == "bias":
+        bias += 101 * convolved(x, weights, bias).std((0, 2, 3))
+    else:
+        weights = np.abs(weights)
+        x += 101 * (convolved(x, weights, bias).std((0, 2, 3)) / weights.sum((1, 2, 3))).max()
+    activation = convolved(x, weights, bias)
+    assert (activation.mean((0, 2, 3)) >= 100 * activation.std((0, 2, 3))).all()
+
+    result = compiled(network(x.shape, weights, bias), Restricted(algorithm, **parameters))
+    assert_matches(result.model.run({"x": x}), expected(activation))
+    conv, normalise = (
+        node
+        for node in result.nodes
+        if any(type.shape == activation.shape for type in (*node.input_types, *node.types))
+    )
+    assert isinstance(conv.op, Conv)
+    assert conv.op.statistics
+    assert conv.algorithm.name == algorithm
+    assert set(parameters.items()) <= set(conv.algorithm.parameters)
+    assert isinstance(normalise.op, Elementwise)
+
+
+def test_statistics_do_not_depend_on_the_thread_count(tmp_path):
+    x = normal(4, 16, 40, 40)
+    model = network(x.shape, filters(CHANNELS, 16, 3, 3), normal(CHANNELS))
+    layoutc.compile(model, output=tmp_path / "net.so")
+    one, many = (layoutc.load(tmp_path / "net.so", threads=n).run({"x": x}) for n in (1, 5))
+    assert all(np.array_equal(many[name], one[name]) for name in one)

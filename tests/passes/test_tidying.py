@@ -1,0 +1,109 @@
+from layoutc.passes import FoldConstants, RemoveDeadCode, ShareCommonSubexpressions, Simplify
+from tests.passes.checks import assert_keeps, assert_rewrites
+
+X = "%x = input() {name='x'} : f32[2,3]"
+
+
+def test_constants_fold_through_chains():
+    assert_rewrites(
+        FoldConstants(),
+        """
+        %a = constant() {values=(1.0, 2.0, 3.0, 4.0)} : f32[2,2]
+        %b = dimshuffle(%a) {perm=(1, 0)} : f32[2,2]
+        %c = elementwise(%a, %b) {formula=sub(x0, x1)} : f32[2,2]
+        output 'y' = %c
+        """,
+        """
+        %c = constant() {values=(0.0, -1.0, 1.0, 0.0)} : f32[2,2]
+        output 'y' = %c
+        """,
+    )
+
+
+def test_a_node_that_reads_an_input_does_not_fold():
+    assert_keeps(
+        FoldConstants(),
+        f"""
+        {X}
+        %a = constant() {{values=(1.0, 2.0)}} : f32[2,1]
+        %y = elementwise(%x, %a) {{formula=add(x0, x1)}} : f32[2,3]
+        output 'y' = %y
+        """,
+    )
+
+
+def test_dead_code_goes_but_an_unused_input_stays():
+    kept = f"""
+        {X}
+        %unused = input() {{name='unused'}} : f32[1]
+        %y = reshape(%x) {{shape=(6,)}} : f32[6]
+        output 'y' = %y
+        """
+    dead = "%a = softmax(%y) {axes=(0,)} : f32[6]\n%b = softmax(%a) {axes=(0,)} : f32[6]"
+    assert_rewrites(RemoveDeadCode(), kept + dead, kept)
+    assert_keeps(RemoveDeadCode(), kept)
+
+
+def test_equal_nodes_on_equal_constants_are_shared():
+    assert_rewrites(
+        ShareCommonSubexpressions(),
+        f"""
+        {X}
+        %a = constant() {{values=(1.0, 2.0)}} : f32[2,1]
+        %b = constant() {{values=(1.0, 2.0)}} : f32[2,1]
+        %y = elementwise(%x, %a) {{formula=add(x0, x1)}} : f32[2,3]
+        %z = elementwise(%x, %b) {{formula=add(x0, x1)}} : f32[2,3]
+        output 'y' = %y
+        output 'z' = %z
+        """,
+        f"""
+        {X}
+        %a = constant() {{values=(1.0, 2.0)}} : f32[2,1]
+        %y = elementwise(%x, %a) {{formula=add(x0, x1)}} : f32[2,3]
+        output 'y' = %y
+        output 'z' = %y
+        """,
+    )
+
+
+def test_other_attributes_or_shapes_are_not_shared():
+    assert_keeps(
+        ShareCommonSubexpressions(),
+        f"""
+        {X}
+        %a = constant() {{values=(1.0, 2.0)}} : f32[2,1]
+        %b = constant() {{values=(1.0, 2.0)}} : f32[1,2]
+        %y = softmax(%x) {{axes=(0,)}} : f32[2,3]
+        %z = softmax(%x) {{axes=(1,)}} : f32[2,3]
+        output 'a' = %a
+        output 'b' = %b
+        output 'y' = %y
+        output 'z' = %z
+        """,
+    )
+
+
+def test_nodes_that_change_nothing_go():
+    assert_rewrites(
+        Simplify(),
+        f"""
+        {X}
+        %a = reshape(%x) {{shape=(6,)}} : f32[6]
+        %b = reshape(%a) {{shape=(2, 3)}} : f32[2,3]
+        %c = pad(%b) {{pads=((0, 0), (0, 0))}} : f32[2,3]
+        %d = concat(%c) {{axis=0}} : f32[2,3]
+        output 'y' = %d
+        """,
+        f"{X}\noutput 'y' = %x",
+    )
+
+
+def test_a_reversal_is_not_taken_for_a_whole_slice():
+    assert_keeps(
+        Simplify(),
+        f"""
+        {X}
+        %y = slice(%x) {{starts=(0, 2), steps=(1, -1), shape=(2, 3)}} : f32[2,3]
+        output 'y' = %y
+        """,
+    )

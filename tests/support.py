@@ -1,0 +1,83 @@
+"""Compiling and comparing, as all tests do it."""
+
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import layoutc
+from bench.peers import TOLERANCE, OnnxRuntime, relative_error
+from layoutc.codegen import CpuTarget, Destination, Program, machine_named
+from layoutc.compiler import build
+from layoutc.ir import Graph
+from layoutc.passes.selection import Choices
+
+
+@dataclass
+class Compiled:
+    model: layoutc.Model
+    program: Program
+
+    @property
+    def nodes(self):
+        """The nodes that run kernels, in order."""
+        return list(dict.fromkeys(step.node for step in self.program.steps))
+
+    @property
+    def algorithms(self):
+        return [node.algorithm.name for node in self.nodes]
+
+
+class Restricted(CpuTarget):
+    """Offers only the wanted algorithms, for the nodes that have any of them."""
+
+    def __init__(self, name, **parameters):
+        super().__init__(machine_named("cpu"))
+        self.name, self.parameters = name, set(parameters.items())
+
+    def candidates(self, node, choices):
+        offered = super().candidates(node, choices)
+        named = [c for c in offered if c.algorithm.name == self.name]
+        return [c for c in named if self.parameters <= set(c.algorithm.parameters)] or offered
+
+
+def compiled(model, target=None, threads=2, **choices):
+    graph = model if isinstance(model, Graph) else layoutc.read(model)
+    with tempfile.TemporaryDirectory() as folder:
+        destination = Destination.checked(Path(folder, "model.so"), None)
+        target = target or CpuTarget(machine_named("cpu"))
+        program = build(graph, target, Choices(**choices), destination)
+        return Compiled(layoutc.load(destination.library, threads=threads), program)
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def random_inputs(graph):
+    return {
+        name: normal(*value.shape, seed=at).astype(value.type.dtype.numpy)
+        for at, (name, value) in enumerate(graph.inputs.items())
+    }
+
+
+def assert_matches(actual, expected, tolerance=TOLERANCE):
+    assert list(actual) == list(expected)
+    for name, array in expected.items():
+        assert actual[name].shape == array.shape, name
+        assert relative_error(actual[name], array) <= tolerance, name
+
+
+def assert_matches_onnxruntime(model, **options):
+    graph = layoutc.read(model)
+    result, inputs = compiled(graph, **options), random_inputs(graph)
+    assert_matches(result.model.run(inputs), OnnxRuntime(model).run(inputs))
+    return result
+
+
+def cli(*arguments, **options):
+    command = [sys.executable, "-m", "layoutc", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
