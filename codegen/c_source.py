@@ -57,7 +57,10 @@ def model_source(
         f"{{ {symbols[step.launch]}({_arguments(step, weight)}, begin, end); }}"
         for at, step in enumerate(program.steps)
     )
-    steps = ", ".join(f"{{step{at}, {step.launch.tasks}}}" for at, step in enumerate(program.steps))
+    steps = "".join(
+        f"{{step{at}, {step.launch.tasks}, {step.launch.rounds}}}, "
+        for at, step in enumerate(program.steps)
+    )
     supported = " && ".join(f'__builtin_cpu_supports("{x}")' for x in machine.features) or "1"
     manifest = json.dumps({"abi": ABI_VERSION, "name": name})
     # On x86-64 the linker puts .lrodata last, so that weights may outgrow 32-bit offsets.
@@ -76,7 +79,7 @@ __attribute__((visibility("hidden"))) extern const char lc_weights[];
 
 {functions}
 
-static const lc_step steps[] = {{{steps}}};
+static const lc_step steps[] = {{{steps}{{0}}}};
 {_tensors("inputs", program.inputs)}
 {_tensors("outputs", program.outputs)}
 

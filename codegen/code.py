@@ -96,6 +96,12 @@ class Code:
         self._emit_around(lambda body: tirx.IfThenElse(condition, body, None))
 
     @contextmanager
+    def while_(self, condition: Expr) -> Iterator[None]:
+        self._scopes.append([])
+        yield
+        self._emit_around(lambda body: tirx.While(condition, body))
+
+    @contextmanager
     def tasks(self, *extents: int) -> Iterator[list[Expr]]:
         """A grid of independent tasks. A launch may hold several, one after another."""
         first, count = self.task_count, math.prod(extents)

@@ -11,7 +11,6 @@ from layoutc.codegen import transcendental
 from layoutc.codegen.code import Expr
 from layoutc.codegen.transcendental import Bindings
 from layoutc.ir import Call, DType, Formula
-from layoutc.ir.scalars import SCALARS
 
 _LARGEST_UNROLLED_POWER = 8
 
@@ -22,7 +21,7 @@ def lower_formula(formula: Formula, arguments: Sequence[Expr]) -> Expr:
     def apply(term: Call, dtype: DType, operands: list[Expr]) -> Expr:
         if dtype is DType.f32 and term.function in transcendental.FUNCTIONS:
             return let(transcendental.FUNCTIONS[term.function](operands[0], let))
-        return let(_LOWERINGS[term.function](*operands))
+        return let(_LOWERINGS.get(term.function, partial(_libm, term.function))(*operands))
 
     dtypes = [dtype_of(argument) for argument in arguments]
     return let.around(formula.fold(dtypes, [let(x) for x in arguments], constant, apply))
@@ -62,7 +61,10 @@ def _negate(x: Expr) -> Expr:
 def _divide(a: Expr, b: Expr) -> Expr:
     dtype = dtype_of(a)
     if dtype.is_float:
-        return tirx.Div(a, b)
+        # TVM refuses to divide by a constant zero.
+        return (
+            a * constant(math.copysign(math.inf, b.value), dtype) if _is_zero(b) else tirx.Div(a, b)
+        )
     # The processor traps on a divisor of 0, and on -1 when the quotient overflows.
     zero = constant(0, dtype)
     quotient = tirx.Div(a, b) if not _is_zero(b) else zero
@@ -71,8 +73,30 @@ def _divide(a: Expr, b: Expr) -> Expr:
     return tirx.if_then_else(b == zero, zero, quotient)
 
 
+def _remainder(a: Expr, b: Expr) -> Expr:
+    dtype = dtype_of(a)
+    if dtype.is_float:
+        return _libm("fmod", a, b)
+    zero = constant(0, dtype)
+    return tirx.Select(b == zero, zero, a - _divide(a, b) * b)
+
+
+def _shift(shift: Callable[[Expr, Expr], Expr], x: Expr, count: Expr) -> Expr:
+    """A count that is negative or too large shifts everything out, where C's is undefined."""
+    dtype = dtype_of(x)
+    zero, last = constant(0, dtype), constant(8 * dtype.numpy.itemsize - 1, dtype)
+    within = tirx.max(tirx.min(count, last), zero)
+    return tirx.Select(count == within, shift(x, within), shift(shift(x, last), constant(1, dtype)))
+
+
+def _bitwise(
+    on_booleans: Callable[..., Expr], on_integers: Callable[..., Expr]
+) -> Callable[..., Expr]:
+    return lambda x, *rest: (on_booleans if dtype_of(x) is DType.bool_ else on_integers)(x, *rest)
+
+
 def _is_zero(value: Expr) -> bool:
-    return isinstance(value, tirx.IntImm) and value.value == 0
+    return isinstance(value, tirx.IntImm | tirx.FloatImm) and value.value == 0
 
 
 def _power(base: Expr, exponent: Expr) -> Expr:
@@ -85,15 +109,11 @@ def _power(base: Expr, exponent: Expr) -> Expr:
             factors += [root] * (int(quarters) // 2) + [tirx.sqrt(root)] * (int(quarters) % 2)
             product = reduce(operator.mul, factors)
             return product if exponent.value > 0 else constant(1, dtype_of(base)) / product
-    return tirx.call_pure_extern(base.ty, _libm_name("pow", base), base, exponent)
+    return _libm("pow", base, exponent)
 
 
-def _libm_name(function: str, operand: Expr) -> str:
-    return function + "f" * (dtype_of(operand) is DType.f32)
-
-
-def _libm(function: str, x: Expr) -> Expr:
-    return tirx.call_pure_extern(x.ty, _libm_name(function, x), x)
+def _libm(function: str, x: Expr, *rest: Expr) -> Expr:
+    return tirx.call_pure_extern(x.ty, function + "f" * (dtype_of(x) is DType.f32), x, *rest)
 
 
 def _cast(dtype: DType, x: Expr) -> Expr:
@@ -102,6 +122,7 @@ def _cast(dtype: DType, x: Expr) -> Expr:
     return x.astype(dtype.value)
 
 
+# Functions that are not here go to libm, one element at a time.
 _LOWERINGS: dict[str, Callable[..., Expr]] = {
     "add": tirx.Add,
     "sub": tirx.Sub,
@@ -113,15 +134,27 @@ _LOWERINGS: dict[str, Callable[..., Expr]] = {
     "min": minimum,
     "pow": _power,
     "sqrt": tirx.sqrt,
+    "fmod": _remainder,
+    "floor": tirx.floor,
+    "ceil": tirx.ceil,
+    "rint": tirx.nearbyint,
+    "isnan": tirx.isnan,
+    "equal": tirx.EQ,
     "less": tirx.LT,
+    "less_equal": tirx.LE,
+    "bit_and": _bitwise(tirx.And, operator.and_),
+    "bit_or": _bitwise(tirx.Or, operator.or_),
+    "bit_xor": _bitwise(tirx.NE, operator.xor),
+    "invert": _bitwise(tirx.Not, operator.invert),
+    "shift_left": partial(_shift, operator.lshift),
+    "shift_right": partial(_shift, operator.rshift),
     "select": tirx.Select,
-    **{function: partial(_libm, function) for function in transcendental.FUNCTIONS},
     **{str(dtype): partial(_cast, dtype) for dtype in DType},
 }
-assert _LOWERINGS.keys() == SCALARS.keys()
 
 
 def operation_count(formula: Formula) -> int:
     """Roughly how many vector instructions the formula takes."""
-    heavy = {"div": 8, "sqrt": 8, "pow": 24, "exp": 20, "log": 30, "tanh": 50, "erf": 50}
-    return sum(heavy.get(term.function, 1) for term in formula.terms if isinstance(term, Call))
+    heavy = {"div": 8, "sqrt": 8, "pow": 24, "exp": 20, "log": 30}
+    functions = (term.function for term in formula.terms if isinstance(term, Call))
+    return sum(heavy.get(function, 1 if function in _LOWERINGS else 50) for function in functions)

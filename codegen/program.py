@@ -13,7 +13,7 @@ from layoutc.ops import Dimshuffle
 
 @dataclass(frozen=True)
 class Address:
-    """An offset in "arena" or "thread" memory; or the number of an "input" or "output"."""
+    """An offset in "arena", "thread" or "fault" memory; or which "input" or "output"."""
 
     space: str
     offset: int
@@ -65,6 +65,7 @@ def plan_program(graph: Graph, target: CpuTarget) -> Program:
             Role.OUTPUT: [homes[value] for value in node.outputs],
             Role.SHARED_SCRATCH: [Address("arena", offsets[buffer]) for buffer in scratch[node]],
             Role.THREAD_SCRATCH: [Address("thread", start) for start in starts],
+            Role.FAULT: [Address("fault", 0)],
         }
         for launch in routine.launches:
             arguments = tuple(places[operand.role][operand.position] for operand in launch.operands)
@@ -90,6 +91,8 @@ def _assign_owners(
     homes = {value: Address("input", at) for at, value in enumerate(graph.inputs.values())}
     for at, value in enumerate(graph.outputs.values()):
         owner = owners[value]
+        if not value.type.size:
+            continue
         if owner in homes or owner.constant is not None:
             # Its memory is an input, a constant or an earlier output, so it has to be copied.
             algorithm = target.copy(value.type, value.type.layout).algorithm

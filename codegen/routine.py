@@ -10,7 +10,7 @@ from tvm import tirx
 
 from layoutc.codegen.code import Code
 from layoutc.codegen.view import View
-from layoutc.ir import TensorType
+from layoutc.ir import DType, TensorType
 
 
 class Role(Enum):
@@ -18,6 +18,7 @@ class Role(Enum):
     OUTPUT = auto()
     SHARED_SCRATCH = auto()
     THREAD_SCRATCH = auto()
+    FAULT = auto()
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,15 @@ class Operand:
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """`function(*operands, begin, end)` does a range of independent tasks."""
+    """`function(*operands, begin, end)` does a range of tasks.
+
+    They fall into equal `rounds`, which run in order. Within a round they are independent.
+    """
 
     function: Any
     operands: tuple[Operand, ...]
     tasks: int
+    rounds: int
 
 
 class Routine:
@@ -51,15 +56,19 @@ class Routine:
     def scratch(self, type: TensorType, *, per_thread: bool = False) -> View:
         return self._declare(Role.THREAD_SCRATCH if per_thread else Role.SHARED_SCRATCH, type)
 
+    def fault(self) -> View:
+        """A flag that fails the run with "bad index" if a kernel sets it."""
+        return self._declare(Role.FAULT, TensorType.plain(DType.i32, ()))
+
     @contextmanager
-    def launch(self) -> Iterator[Code]:
+    def launch(self, rounds: int = 1) -> Iterator[Code]:
         code = Code()
         yield code
         body = code.body
         used = set(tirx.analysis.undefined_vars(body, [code.begin, code.end]))
         buffers = {key: view.buffer for key, view in self._views.items() if view.buffer in used}
         function = tirx.PrimFunc([*buffers.values(), code.begin, code.end], body)
-        self.launches.append(Launch(function, tuple(buffers), code.task_count))
+        self.launches.append(Launch(function, tuple(buffers), code.task_count, rounds))
 
     def _declare(self, role: Role, type: TensorType) -> View:
         operand = Operand(role, len(self.operands(role)), type.nbytes)

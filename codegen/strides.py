@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from layoutc.ir import Shape, TensorType
+from layoutc.ir import Layout, Shape, TensorType
 from layoutc.ops.axes import replace_at
 
 
@@ -74,6 +75,33 @@ def _joined(digits: Iterable[Digit]) -> tuple[Digit, ...]:
             digit = Digit(joined.pop().extent * digit.extent, digit.stride)
         joined.append(digit)
     return tuple(joined)
+
+
+def reshaped(type: TensorType, shape: Shape) -> TensorType | None:
+    """The layout in which a tensor's memory holds it reshaped, if there is one."""
+    digits = list(Strides.of(type).merged([range(type.rank)]).axes[0])
+    outer, blocks = {}, {}  # each axis's outermost stride; the stride and size of its block
+    for axis, size in enumerate(shape):
+        own = []
+        while size > 1 and digits:
+            extent, stride = digits.pop(0)
+            if extent > size:
+                digits.insert(0, Digit(extent // size, stride))
+                extent, stride = size, stride * (extent // size)
+            own.append(Digit(extent, stride))
+            size //= extent
+        # An axis of size 1 may stand anywhere; it stays beside the one before it.
+        outer[axis] = own[0].stride if own else outer.get(axis - 1, math.inf)
+        if len(own) > 1:
+            blocks[axis] = own[-1]
+    layout = Layout(
+        tuple(sorted(outer, key=lambda axis: -outer[axis])),
+        tuple(
+            (axis, blocks[axis].extent) for axis in sorted(blocks, key=lambda a: -blocks[a].stride)
+        ),
+    )
+    result = TensorType(type.dtype, shape, layout)
+    return result if same_memory(type, result) else None
 
 
 def same_memory(a: TensorType, b: TensorType) -> bool:

@@ -84,6 +84,18 @@ def log(x: Expr, let: Bindings) -> Expr:
     return tirx.Select(x > _float(0), tirx.Select(x < _float(math.inf), finite, x), not_positive)
 
 
+def expm1(x: Expr, let: Bindings) -> Expr:
+    near = x * _horner(x, [1 / math.factorial(k) for k in range(1, 9)])
+    return tirx.Select(tirx.abs(x) < _float(0.5), near, exp(x, let) - _float(1))
+
+
+def log1p(x: Expr, let: Bindings) -> Expr:
+    """Near zero, the series of `log` on a ratio that 1 + x has not rounded."""
+    s = let(x / (x + _float(2)))
+    near = s * _horner(let(s * s), [2 / (2 * k + 1) for k in range(8)])
+    return tirx.Select(tirx.abs(x) < _float(0.5), near, log(let(x + _float(1)), let))
+
+
 def tanh(x: Expr, let: Bindings) -> Expr:
     """A convergent of Lambert's continued fraction near zero, and exp beyond."""
     square = let(x * x)
@@ -108,6 +120,8 @@ def erf(x: Expr, let: Bindings) -> Expr:
 FUNCTIONS: dict[str, Callable[[Expr, Bindings], Expr]] = {
     "erf": erf,
     "exp": exp,
+    "expm1": expm1,
     "log": log,
+    "log1p": log1p,
     "tanh": tanh,
 }

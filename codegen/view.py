@@ -24,11 +24,14 @@ class View:
     @classmethod
     def declare(cls, name: str, type: TensorType) -> View:
         itemsize = type.dtype.numpy.itemsize
-        stored = "uint8" if type.dtype is DType.bool_ else type.dtype.value
         size = index(type.nbytes // itemsize)
         # Callers' arrays have only their natural alignment.
-        buffer = tirx.decl_buffer([size], stored, name, data_alignment=itemsize, layout=None)
+        buffer = tirx.decl_buffer([size], _stored(type), name, data_alignment=itemsize, layout=None)
         return cls(type, buffer, Strides.of(type))
+
+    @classmethod
+    def local(cls, code: Code, type: TensorType) -> View:
+        return cls(type, code.local([type.size], _stored(type)), Strides.of(type))
 
     def __getitem__(self, position: Sequence[Expr]) -> Expr:
         value = tirx.BufferLoad(self.buffer, [self.offset(position)])
@@ -64,3 +67,7 @@ class View:
 
     def sampled(self, axis: int, count: int, step: int) -> View:
         return replace(self, strides=self.strides.sampled(axis, count, step))
+
+
+def _stored(type: TensorType) -> str:
+    return "uint8" if type.dtype is DType.bool_ else type.dtype.value

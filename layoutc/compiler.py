@@ -31,6 +31,7 @@ TIDY: tuple[passes.Pass, ...] = (
 
 OPTIMIZE: tuple[passes.Pass, ...] = (
     passes.RemoveDeadCode(),
+    passes.WidenHalves(),
     *TIDY,
     passes.SinkDimshuffles(),
     *TIDY,

@@ -13,6 +13,7 @@ from layoutc.passes.rewriter import Pass, Rewriter, Rule
 from layoutc.passes.selection import Select
 from layoutc.passes.simplify import Simplify
 from layoutc.passes.sink_dimshuffles import SinkDimshuffles
+from layoutc.passes.widen_halves import WidenHalves
 
 __all__ = [
     "AbsorbDimshuffles",
@@ -30,4 +31,5 @@ __all__ = [
     "ShareCommonSubexpressions",
     "Simplify",
     "SinkDimshuffles",
+    "WidenHalves",
 ]

@@ -15,7 +15,7 @@ import cffi
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from layoutc.errors import BuildError, ModelError, UsageError
+from layoutc.errors import BuildError, LayoutcError, ModelError, UsageError
 from layoutc.runtime.abi import DTYPES, FUNCTIONS, declarations
 from layoutc.runtime.manifest import symbol_prefix
 
@@ -50,7 +50,7 @@ class Model:
 
         options = ffi.new(f"{name}_options *", [ffi.sizeof(f"{name}_options"), threads or 0])
         created = ffi.new(f"{name}_context **")
-        self._check(self._c["create"](options, created))
+        self._check(self._c["create"](options, created), BuildError)
         self._context = created[0]
         self._lock = threading.Lock()
         # At exit another thread may still be inside `run`; the system frees everything anyway.
@@ -71,16 +71,16 @@ class Model:
             for side in (arrays, results.values())
         )
         with self._lock:
-            self._check(self._c["run"](self._context, self._batch, *pointers))
+            self._check(self._c["run"](self._context, self._batch, *pointers), UsageError)
         return results
 
     def _describe(self, tensor: Any) -> tuple[str, Tensor]:
         shape = tuple(tensor.shape[axis] for axis in range(tensor.rank))
         return self._text(tensor.name), Tensor(shape, np.dtype(DTYPES[tensor.dtype - 1]))
 
-    def _check(self, status: int) -> None:
+    def _check(self, status: int, error: type[LayoutcError]) -> None:
         if status:
-            raise BuildError(self._text(self._c["status_text"](status)))
+            raise error(self._text(self._c["status_text"](status)))
 
     def _text(self, pointer: Any) -> str:
         return os.fsdecode(self._ffi.string(pointer))

@@ -79,5 +79,6 @@ def assert_matches_onnxruntime(model, **options):
 
 
 def cli(*arguments, **options):
+    """In a process of its own, which takes seconds if it imports the compiler."""
     command = [sys.executable, "-m", "layoutc", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, **options)

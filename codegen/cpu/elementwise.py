@@ -4,13 +4,15 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from layoutc.codegen.code import Expr
 from layoutc.codegen.cpu.kernel import Kernel
 from layoutc.codegen.cpu.menu import Menu, following
 from layoutc.codegen.cpu.sweep import Sweep
+from layoutc.codegen.cpu.transposing import transposing_cost, write_transposed
 from layoutc.codegen.formulas import lower_formula, operation_count
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.strides import Strides
-from layoutc.ir import Node, TensorType
+from layoutc.ir import Layout, Node, TensorType
 from layoutc.ops import Elementwise
 from layoutc.passes.selection import Candidate
 
@@ -26,14 +28,25 @@ class Map(Kernel):
         per_vector = (
             operation_count(op.formula) + len(node.inputs) + 1
         ) / menu.machine.vector_ports
-        for result in menu.types(node.output.type):
+        for result in menu.arriving(node.output.type):
             inputs = [type.with_layout(following(result.layout, type)) for type in node.input_types]
             sweep, _ = kernel._sweep(op, inputs, result)
-            cost = sweep.cost(per_vector, sum(type.nbytes for type in (*inputs, result)))
-            yield kernel.offer([type.layout for type in inputs], [result.layout], cost)
+            nbytes = sum(type.nbytes for type in (*inputs, result))
+            cost = sweep.cost(per_vector, nbytes)
+            layouts = [type.layout for type in inputs]
+            yield kernel.offer(layouts, [result.layout], cost)
+            # A conversion of the result costs less here than in a pass of its own.
+            for other in menu.types(result) if _leader(inputs, result) else ():
+                if other != result:
+                    cost = transposing_cost(menu.machine, result.layout, other, per_vector, nbytes)
+                    yield kernel.offer(layouts, [other.layout], cost)
 
     def lower(self, op: Elementwise, routine: Routine) -> None:
         (output,) = routine.outputs
+        leader = _leader([view.type for view in routine.inputs], output.type)
+        if leader and leader.layout != output.type.layout:
+            self._lower_transposing(op, routine, leader.layout)
+            return
         sweep, groups = self._sweep(op, [view.type for view in routine.inputs], output.type)
         *inputs, output = (
             view.stretched(output.type.shape).merged(groups) for view in (*routine.inputs, output)
@@ -41,6 +54,13 @@ class Map(Kernel):
         with routine.launch() as code:
             for index in sweep.indices(code):
                 output.store(code, index, lower_formula(op.formula, [x[index] for x in inputs]))
+
+    def _lower_transposing(self, op: Elementwise, routine: Routine, source: Layout) -> None:
+        def element(index: Sequence[Expr]) -> Expr:
+            return lower_formula(op.formula, [view[index] for view in routine.inputs])
+
+        with routine.launch() as code:
+            write_transposed(code, self.machine, source, routine.outputs[0], element)
 
     def _sweep(
         self, op: Elementwise, inputs: Sequence[TensorType], result: TensorType
@@ -52,6 +72,11 @@ class Map(Kernel):
             result = result.with_shape(tuple(math.prod(result.shape[a] for a in g) for g in groups))
         effort = 1 + operation_count(op.formula) // 8
         return Sweep.over(self.machine, result, effort=effort), groups
+
+
+def _leader(inputs: Sequence[TensorType], result: TensorType) -> TensorType | None:
+    """The first operand that is not broadcast."""
+    return next((type for type in inputs if type.shape == result.shape), None)
 
 
 def _mergeable(inputs: Sequence[TensorType], result: TensorType) -> list[list[int]]:

@@ -10,6 +10,7 @@ from layoutc.codegen.cpu.epilogue import Epilogue, epilogue_cost, epilogue_layou
 from layoutc.codegen.cpu.gemm import Gemm, block_sizes, tile_shapes
 from layoutc.codegen.cpu.menu import Menu
 from layoutc.codegen.routine import Routine
+from layoutc.codegen.strides import Strides
 from layoutc.codegen.view import View
 from layoutc.ir import Layout, Node, TensorType
 from layoutc.ops import MatMul
@@ -38,7 +39,9 @@ class Dense(Gemm):
         panels = Layout((*range(last - 1), last, last - 1), ((last, kernel.columns),))
         transposed = Layout(panels.order)
         extras, results = epilogue_layouts(node, plain)
-        for left, left_penalty in ((plain, 1.0), (transposed, 1.1)):
+        views = [view.layout for view in menu.views if view.shape == data.shape]
+        for left in dict.fromkeys([plain, transposed, *(x for x in views if not x.blocks)]):
+            left_penalty = 1.0 if Strides.of(data.with_layout(left)).is_contiguous(last) else 1.1
             yield kernel.offer([left, panels, *extras], results, cost * left_penalty)
             if node.inputs[1].constant is None:
                 yield kernel.offer([left, plain, *extras], results, cost * left_penalty * 1.1)

@@ -1,5 +1,6 @@
 """The layouts that kernels offer for a tensor."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from layoutc.codegen.cpu.machine import Machine
@@ -12,6 +13,7 @@ from layoutc.passes.selection import Choices
 class Menu:
     machine: Machine
     choices: Choices
+    views: tuple[TensorType, ...] = ()  # how the node's inputs may lie if they are mere views
 
     def layouts(self, type: TensorType) -> list[Layout]:
         """The four families at this rank, less those that coincide or that the user ruled out."""
@@ -29,14 +31,24 @@ class Menu:
             return [families[self.choices.layout]]
         if type.shape[channels] < self.machine.lanes:
             del families["blocked"]
-        distinct: list[TensorType] = []
-        for laid_out in map(type.with_layout, families.values()):
-            if not any(same_memory(laid_out, other) for other in distinct):
-                distinct.append(laid_out)
-        return [laid_out.layout for laid_out in distinct]
+        return [x.layout for x in _distinct(map(type.with_layout, families.values()))]
 
     def types(self, type: TensorType) -> list[TensorType]:
         return [type.with_layout(layout) for layout in self.layouts(type)]
+
+    def arriving(self, type: TensorType) -> list[TensorType]:
+        """For kernels that read any order of axes: the families, and how views of them lie."""
+        views = [view.layout for view in self.views if view.shape == type.shape]
+        orders = [x for x in views if not x.blocks and self.choices.layout == "auto"]
+        return _distinct(map(type.with_layout, [*self.layouts(type), *orders]))
+
+
+def _distinct(types: Iterable[TensorType]) -> list[TensorType]:
+    distinct: list[TensorType] = []
+    for type in types:
+        if not any(same_memory(type, other) for other in distinct):
+            distinct.append(type)
+    return distinct
 
 
 def following(layout: Layout, type: TensorType) -> Layout:

@@ -1,6 +1,5 @@
-"""Kernels that move elements, and the views that make moving them unnecessary."""
+"""Kernels that move elements."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,59 +7,21 @@ from layoutc.codegen.code import Code
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.kernel import Kernel
 from layoutc.codegen.cpu.machine import Machine
-from layoutc.codegen.cpu.menu import Menu, axes_inward
+from layoutc.codegen.cpu.menu import Menu
 from layoutc.codegen.cpu.sweep import Sweep
+from layoutc.codegen.cpu.transposing import transposing_cost, write_transposed
 from layoutc.codegen.formulas import constant
 from layoutc.codegen.routine import Routine
-from layoutc.codegen.strides import same_memory
 from layoutc.codegen.view import View
 from layoutc.ir import Layout, Node, TensorType
-from layoutc.ops import Concat, Dimshuffle, Pad, Reshape, Slice
+from layoutc.ops import Concat, Dimshuffle, Pad, Slice
 from layoutc.ops.axes import Pads, invert, permute, replace_at
 from layoutc.passes.selection import Candidate
-
-_MAX_SEARCHED_RANK = 6
-
-
-@dataclass(frozen=True)
-class Alias(Kernel):
-    """No work at all: the result is the input's memory, seen in another shape or order.
-
-    If the neighbours need other layouts, selection puts one conversion before or after it.
-    """
-
-    name = "alias"
-    ops = (Dimshuffle, Reshape)
-
-    @classmethod
-    def candidates(cls, op: Dimshuffle | Reshape, node: Node, menu: Menu) -> Iterator[Candidate]:
-        (data,), result = node.input_types, node.output.type
-        if isinstance(op, Dimshuffle):
-            back = invert(op.perm)
-            sources = [*menu.layouts(data), *(x.transposed(back) for x in menu.layouts(result))]
-            pairs = [(source, source.transposed(op.perm)) for source in sources]
-        else:
-            pairs = [(x.layout, y) for x in menu.types(data) for y in _aliases(x, result, menu)]
-            pairs += [(x, y.layout) for y in menu.types(result) for x in _aliases(y, data, menu)]
-            pairs.append((data.layout, result.layout))
-        for source, layout in dict.fromkeys(pairs):
-            yield cls(menu.machine).offer([source], [layout], cost=0)
-
-    def lower(self, op: Dimshuffle | Reshape, routine: Routine) -> None:
-        """There is nothing to launch."""
-
-
-def _aliases(known: TensorType, other: TensorType, menu: Menu) -> list[Layout]:
-    """A layout under which the memory of `known` holds it reshaped to `other`, if any does."""
-    orders = itertools.permutations(range(other.rank)) if other.rank <= _MAX_SEARCHED_RANK else ()
-    layouts = itertools.chain(menu.layouts(other), map(Layout, orders))
-    matches = (layout for layout in layouts if same_memory(known, other.with_layout(layout)))
-    return list(itertools.islice(matches, 1))
 
 
 @dataclass(frozen=True)
 class Shuffle(Kernel):
-    """Any permutation, in square tiles that are read and written as whole vectors."""
+    """Any permutation, into any layout."""
 
     name = "shuffle"
     ops = ()
@@ -71,31 +32,13 @@ class Shuffle(Kernel):
         yield from ()
 
     def cost(self, source: TensorType, result: TensorType) -> float:
-        sweep = self._sweep(source, result)
-        is_transposing = axes_inward(source)[-1:] != axes_inward(result)[-1:]
-        return sweep.cost(self.machine.lanes * 0.6 if is_transposing else 1.5, 2 * result.nbytes)
+        return transposing_cost(self.machine, source.layout, result, 1, 2 * result.nbytes)
 
     def lower(self, op: Dimshuffle, routine: Routine) -> None:
         (data,), (result,) = routine.inputs, routine.outputs
-        source = data.type.with_shape(result.type.shape)
-        sweep = self._sweep(source.with_layout(data.type.layout.transposed(op.perm)), result.type)
+        source, back = data.type.layout.transposed(op.perm), invert(op.perm)
         with routine.launch() as code:
-            for patch in sweep.patches(code):
-                rows, columns = patch.shape
-                staged = code.local((columns, rows), result.type.dtype.value)
-                for column, row in code.tile(columns, rows, self.machine.lanes):
-                    index = permute(patch.index(row, column), invert(op.perm))
-                    code.store(staged, (column, row), data[index])
-                for row, column in patch.elements(code):
-                    result.store(code, patch.index(row, column), staged[column, row])
-
-    def _sweep(self, source: TensorType, result: TensorType) -> Sweep:
-        """Rows lie along the axis that the source has innermost."""
-        sweep = Sweep.over(self.machine, result)
-        *_, innermost = None, *axes_inward(source)
-        if innermost == sweep.vector_axis:
-            return sweep
-        return replace(sweep, row_axis=innermost, rows=self.machine.lanes)
+            write_transposed(code, self.machine, source, result, lambda at: data[permute(at, back)])
 
 
 @dataclass(frozen=True)
@@ -124,7 +67,7 @@ class Copy(Kernel):
             match op:
                 case Concat(axis):
                     start = 0
-                    for part in routine.inputs:
+                    for part in (part for part in routine.inputs if part.type.size):
                         for index in Sweep.over(self.machine, part.type).indices(code):
                             moved = replace_at(index, axis, index[axis] + start)
                             result.store(code, moved, part[index])
@@ -150,7 +93,7 @@ def _keeps_vectors(
         case Pad():
             return op.pads[axis][0] % block == 0
         case Slice():
-            return op.steps[axis] == 1 and op.starts[axis] % block == 0
+            return op.steps[axis] == 0 or (op.steps[axis] == 1 and op.starts[axis] % block == 0)
 
 
 def copy_padded(

@@ -58,7 +58,7 @@ class Pooling(Kernel):
 
     def _combine(self, code: Code, op: Pool | LRN, data: View, patch: Patch) -> Tile:
         combiner = MAX if isinstance(op, Pool) and op.kind == "max" else SUM
-        fill = constant(combiner.identity, data.type.dtype)
+        fill = combiner.identity(data.type.dtype)
 
         def term(row: Expr, column: Expr, tap: Sequence[Expr]) -> Expr:
             index = tap_index(op.windows, patch.index(row, column), tap)

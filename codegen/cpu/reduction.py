@@ -8,20 +8,19 @@ from functools import reduce
 from layoutc.codegen.code import Code, Expr
 from layoutc.codegen.cpu.kernel import Kernel
 from layoutc.codegen.cpu.menu import Menu, axes_inward, following
-from layoutc.codegen.cpu.register_tile import MAX, MIN, SUM, Combiner, Tile, reduce_tile
+from layoutc.codegen.cpu.register_tile import COMBINERS, MAX, SUM, Combiner, Tile, reduce_tile
 from layoutc.codegen.cpu.statistics import mean_and_variance
 from layoutc.codegen.cpu.sweep import Patch, Sweep
 from layoutc.codegen.formulas import constant, dtype_of, lower_formula
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.view import View
-from layoutc.ir import Arg, Axes, Node, TensorType, call
+from layoutc.ir import Arg, Axes, DType, Node, TensorType, call
 from layoutc.ops import Moments, Reduce, Softmax
 from layoutc.passes.selection import Candidate
 
 AxisOp = Reduce | Moments | Softmax
 Element = Callable[[Sequence[Expr], Expr, Expr], Expr]  # of an index, and its row and column
 
-_COMBINERS = {"sum": SUM, "mean": SUM, "max": MAX, "min": MIN}
 _CYCLES_PER_VECTOR = {Reduce: 1.5, Moments: 8, Softmax: 30}
 _LONGEST_FLOAT32_SUM = 4096  # longer sums run in float64, lest rounding pile up
 
@@ -33,7 +32,7 @@ class Reduction(Kernel):
 
     @classmethod
     def candidates(cls, op: AxisOp, node: Node, menu: Menu) -> Iterator[Candidate]:
-        for data in menu.types(node.inputs[0].type):
+        for data in menu.arriving(node.inputs[0].type):
             cost = Sweep.over(menu.machine, data).cost(_CYCLES_PER_VECTOR[type(op)], data.nbytes)
             layouts = [following(data.layout, result) for result in node.types]
             yield cls(menu.machine).offer([data.layout], layouts, cost)
@@ -106,7 +105,7 @@ class _Lines:
         return lambda row, column: total
 
     def sum(self, element: Element) -> Tile:
-        if self.length <= _LONGEST_FLOAT32_SUM:
+        if self.length <= _LONGEST_FLOAT32_SUM or self.data.dtype is not DType.f32:
             return self.combine(element, SUM)
         wide = self.combine(lambda *where: element(*where).astype("float64"), SUM)
         return lambda row, column: wide(row, column).astype(self.data.dtype.value)
@@ -141,7 +140,7 @@ def _reduce(lines: _Lines, op: Reduce, data: View, result: View) -> None:
     def element(index: Sequence[Expr], *_: Expr) -> Expr:
         return data[index]
 
-    combiner = _COMBINERS[op.kind]
+    combiner = COMBINERS[op.kind]
     combined = lines.sum(element) if combiner is SUM else lines.combine(element, combiner)
     for row, column in lines.patch.elements(lines.code):
         value = combined(row, column)

@@ -16,7 +16,9 @@ from tvm import s_tir, te, tirx
 
 from layoutc.codegen.code import SERIAL, Buffer, Code, Expr, Stmt, ceil_div, index
 from layoutc.codegen.cpu.machine import CACHE_LINE
-from layoutc.codegen.formulas import maximum, minimum
+from layoutc.codegen.formulas import constant, maximum, minimum
+from layoutc.ir import DType
+from layoutc.ops.reduce import ReduceKind, identity
 
 Term = Callable[[Expr, Expr, Sequence[Expr]], Expr]  # of row, column and position in the depth
 Tile = Callable[[Expr, Expr], Expr]  # of row and column
@@ -28,12 +30,17 @@ _PREFETCH_TO_L2 = 2
 @dataclass(frozen=True)
 class Combiner:
     combine: Callable[[Expr, Expr], Expr]
-    identity: float
+    kind: ReduceKind
+
+    def identity(self, dtype: DType) -> Expr:
+        return constant(identity(self.kind, dtype), dtype)
 
 
-SUM = Combiner(operator.add, 0.0)
-MAX = Combiner(maximum, -math.inf)
-MIN = Combiner(minimum, math.inf)
+SUM = Combiner(operator.add, "sum")
+PRODUCT = Combiner(operator.mul, "product")
+MAX = Combiner(maximum, "max")
+MIN = Combiner(minimum, "min")
+COMBINERS = {"sum": SUM, "mean": SUM, "product": PRODUCT, "max": MAX, "min": MIN}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +72,7 @@ def reduce_tile(
     axes = {at: te.reduce_axis((index(0), index(n))) for at, n in enumerate(depth) if n > 1}
     position = [axes[at].var if at in axes else index(0) for at in range(len(depth))]
     reducer = te.comm_reducer(
-        lambda a, b: combiner.combine(a, b), lambda dtype: tirx.const(combiner.identity, dtype)
+        lambda a, b: combiner.combine(a, b), lambda dtype: combiner.identity(DType(str(dtype)))
     )
 
     def element(row: Expr, vector: Expr, lane: Expr) -> Expr:

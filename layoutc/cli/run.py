@@ -32,7 +32,8 @@ def run(
     if output:
         _save(results, output)
     for name, array in results.items():
-        print(f"{name}: {model.outputs[name]}, from {array.min():.6g} to {array.max():.6g}")
+        extremes = f", from {array.min():.6g} to {array.max():.6g}" if array.size else ""
+        print(f"{name}: {model.outputs[name]}{extremes}")
 
 
 def _read_array(path: str) -> "Array":

@@ -35,6 +35,11 @@ def _cast(dtype: DType, x: Array) -> Array:
     return np.asarray(x).astype(dtype.numpy)
 
 
+_OF_ONE_FLOAT = (
+    "sqrt", "exp", "expm1", "log", "log1p", "floor", "ceil", "rint", "sin", "cos", "tan",
+    "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh",
+)  # fmt: skip
+
 SCALARS: dict[str, Scalar] = {
     "add": Scalar(2, np.add),
     "sub": Scalar(2, np.subtract),
@@ -45,12 +50,19 @@ SCALARS: dict[str, Scalar] = {
     "max": Scalar(2, np.maximum),
     "min": Scalar(2, np.minimum),
     "pow": Scalar(2, np.power, "f"),
-    "sqrt": Scalar(1, np.sqrt, "f"),
-    "exp": Scalar(1, np.exp, "f"),
-    "log": Scalar(1, np.log, "f"),
-    "tanh": Scalar(1, np.tanh, "f"),
+    "fmod": Scalar(2, np.fmod),
+    **{name: Scalar(1, getattr(np, name), "f") for name in _OF_ONE_FLOAT},
     "erf": Scalar(1, _erf, "f"),
+    "isnan": Scalar(1, np.isnan, result=DType.bool_),
+    "equal": Scalar(2, np.equal, "fiub", DType.bool_),
     "less": Scalar(2, np.less, result=DType.bool_),
+    "less_equal": Scalar(2, np.less_equal, result=DType.bool_),
+    "bit_and": Scalar(2, np.bitwise_and, "iub"),
+    "bit_or": Scalar(2, np.bitwise_or, "iub"),
+    "bit_xor": Scalar(2, np.bitwise_xor, "iub"),
+    "invert": Scalar(1, np.invert, "iub"),
+    "shift_left": Scalar(2, np.left_shift, "iu"),
+    "shift_right": Scalar(2, np.right_shift, "iu"),
     "select": Scalar(3, np.where, "fiub", conditions=1),
     **{str(dtype): Scalar(1, partial(_cast, dtype), "fiub", dtype) for dtype in DType},
 }

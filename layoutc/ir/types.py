@@ -60,6 +60,13 @@ class DType(Enum):
     def is_float(self) -> bool:
         return self.numpy.kind == "f"
 
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The lowest and the highest value of a numeric type."""
+        if self.is_float:
+            return -math.inf, math.inf
+        return np.iinfo(self.numpy).min, np.iinfo(self.numpy).max
+
 
 @dataclass(frozen=True)
 class TensorType:

@@ -3,28 +3,37 @@
 from layoutc.ops.contraction import Contraction
 from layoutc.ops.conv import Conv
 from layoutc.ops.elementwise import Elementwise
+from layoutc.ops.indexing import CheckIndex, Gather, Resample
+from layoutc.ops.lines import Accumulate, TopK
 from layoutc.ops.matmul import MatMul
 from layoutc.ops.movement import Concat, Dimshuffle, Pad, Reshape, Slice
 from layoutc.ops.pool import LRN, Pool
+from layoutc.ops.recurrence import Recurrence
 from layoutc.ops.reduce import Moments, Reduce, Softmax
 from layoutc.ops.window import Window
 from layoutc.ops.winograd import WinogradWeights
 
 __all__ = [
     "LRN",
+    "Accumulate",
+    "CheckIndex",
     "Concat",
     "Contraction",
     "Conv",
     "Dimshuffle",
     "Elementwise",
+    "Gather",
     "MatMul",
     "Moments",
     "Pad",
     "Pool",
+    "Recurrence",
     "Reduce",
+    "Resample",
     "Reshape",
     "Slice",
     "Softmax",
+    "TopK",
     "Window",
     "WinogradWeights",
 ]

@@ -92,7 +92,10 @@ class Pad(Op):
 
 @dataclass(frozen=True)
 class Slice(Op):
-    """Element i of the result, along each axis, is element start + i * step of the input."""
+    """Element i of the result, along each axis, is element start + i * step of the input.
+
+    A step of 0 broadcasts.
+    """
 
     starts: tuple[int, ...]
     steps: tuple[int, ...]
@@ -102,16 +105,22 @@ class Slice(Op):
         (data,) = inputs
         problem = f"{self} does not fit {data}"
         require(len(self.starts) == len(self.steps) == len(self.shape) == data.rank, problem)
-        for taken, size in zip(self._ranges(), data.shape, strict=True):
-            require(not taken or (0 <= taken[0] < size and 0 <= taken[-1] < size), problem)
+        for taken, size in zip(self._indices(), data.shape, strict=True):
+            require(((taken >= 0) & (taken < size)).all(), problem)
         return (data.with_shape(self.shape),)
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
-        return (inputs[0][np.ix_(*self._ranges())],)
+        return (inputs[0][np.ix_(*self._indices())],)
 
     def transposed(self, perm: Axes) -> Op:
         return Slice(*(permute(field, perm) for field in (self.starts, self.steps, self.shape)))
 
-    def _ranges(self) -> list[range]:
+    def then(self, second: "Slice") -> "Slice":
+        """The one slice that does what both do."""
+        starts = np.add(self.starts, np.multiply(self.steps, second.starts))
+        steps = np.multiply(self.steps, second.steps)
+        return Slice(tuple(starts.tolist()), tuple(steps.tolist()), second.shape)
+
+    def _indices(self) -> list[Array]:
         axes = zip(self.starts, self.steps, self.shape, strict=True)
-        return [range(start, start + size * step, step) for start, step, size in axes]
+        return [start + step * np.arange(size) for start, step, size in axes]

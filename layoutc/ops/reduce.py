@@ -1,33 +1,44 @@
 """Ops that combine the elements along some axes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from layoutc.ir import Array, Axes, Op, TensorType, require
+from layoutc.ir import Array, Axes, DType, Op, TensorType, require
 from layoutc.ir.formula import widened
 from layoutc.ops.axes import renumber, require_axes
 
-ReduceKind = Literal["sum", "mean", "max", "min"]
+ReduceKind = Literal["sum", "mean", "product", "max", "min"]
 
-_REFERENCES: dict[str, Callable[..., Array]] = {
-    "sum": np.sum,
-    "mean": np.mean,
-    "max": np.max,
-    "min": np.min,
+_REFERENCES = {
+    "sum": np.add,
+    "mean": np.add,
+    "product": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
 }
+
+
+def identity(kind: ReduceKind, dtype: DType) -> float:
+    """What a reduction starts from."""
+    lowest, highest = dtype.limits
+    return {"product": 1, "max": lowest, "min": highest}.get(kind, 0)
 
 
 @dataclass(frozen=True)
 class AlongAxes(Op):
     axes: Axes
 
+    @property
+    def _dtype_kinds(self) -> str:
+        return "f"
+
     def reduced(self, data: TensorType) -> TensorType:
         """The type with one element left along each of the axes."""
         require_axes(self.axes, data.rank)
-        require(data.dtype.is_float, f"{data} is not a float tensor")
+        require(data.dtype.numpy.kind in self._dtype_kinds, f"it cannot take {data}")
         return data.with_shape(tuple(1 if a in self.axes else n for a, n in enumerate(data.shape)))
 
     def transposed(self, perm: Axes) -> Op:
@@ -40,13 +51,21 @@ class Reduce(AlongAxes):
 
     kind: ReduceKind
 
+    @property
+    def _dtype_kinds(self) -> str:
+        return "f" if self.kind == "mean" else "fiu"
+
     def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         (data,) = inputs
         require(self.kind in _REFERENCES, f"there is no reduction of kind {self.kind!r}")
         return (self.reduced(data),)
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
-        return (_REFERENCES[self.kind](widened(inputs[0]), self.axes, keepdims=True),)
+        data, start = widened(inputs[0]), identity(self.kind, types[0].dtype)
+        total = _REFERENCES[self.kind].reduce(
+            data, self.axes, data.dtype, keepdims=True, initial=start
+        )
+        return (total / (data.size // total.size) if self.kind == "mean" else total,)
 
 
 @dataclass(frozen=True)

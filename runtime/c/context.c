@@ -11,7 +11,7 @@
 
 enum { HUGE_PAGE = 2 << 20, MAX_THREADS = 1024, CLAIMS_PER_SHARE = 16 };
 
-/* How many of a member's tasks are claimed. Steps use the two counters in turn, so that one can
+/* How many of a member's tasks are claimed. Rounds use the two counters in turn, so that one can
  * be cleared while the other is in use. */
 typedef struct {
   _Alignas(64) _Atomic int64_t claimed[2];
@@ -22,21 +22,22 @@ struct model_context {
   char *mapping;
   size_t mapping_bytes;
   int threads;
+  int32_t fault;
   lc_pool *pool; /* NULL with one thread */
   share shares[];
 };
 
 /* Each member starts on its own stretch of the tasks, whose data is likely still in its cache
- * from the step before, and then helps the others with theirs. */
-static void run_shares(model_context *context, const lc_memory *memory, int step, int member) {
-  const lc_step *work = &lc_model.steps[step];
+ * from the round before, and then helps the others with theirs. */
+static void run_round(model_context *context, const lc_memory *memory, const lc_step *work,
+                      int64_t round, int counter, int member) {
   int threads = context->threads;
-  int64_t claim = work->tasks / (threads * CLAIMS_PER_SHARE) + 1;
+  int64_t tasks = work->tasks / work->rounds, claim = tasks / (threads * CLAIMS_PER_SHARE) + 1;
   for (int turn = 0; turn < threads; turn++) {
     int owner = (member + turn) % threads;
-    int64_t first = (work->tasks * owner + threads - 1) / threads;
-    int64_t stop = (work->tasks * (owner + 1) + threads - 1) / threads;
-    _Atomic int64_t *claimed = &context->shares[owner].claimed[step % 2];
+    int64_t first = round * tasks + (tasks * owner + threads - 1) / threads;
+    int64_t stop = round * tasks + (tasks * (owner + 1) + threads - 1) / threads;
+    _Atomic int64_t *claimed = &context->shares[owner].claimed[counter];
     for (int64_t begin; (begin = first + atomic_fetch_add(claimed, claim)) < stop;)
       work->run(memory, begin, begin + claim < stop ? begin + claim : stop);
   }
@@ -46,10 +47,13 @@ static void run_as_member(void *argument, int member) {
   model_context *context = argument;
   lc_memory memory = context->memory;
   memory.thread += member * lc_model.thread_bytes;
-  for (int step = 0; step < lc_model.step_count; step++) {
-    if (step > 0) lc_pool_barrier(context->pool);
-    atomic_store(&context->shares[member].claimed[(step + 1) % 2], 0);
-    run_shares(context, &memory, step, member);
+  int64_t done = 0;
+  for (const lc_step *work = lc_model.steps; work < lc_model.steps + lc_model.step_count; work++) {
+    for (int64_t round = 0; round < work->rounds; round++, done++) {
+      if (done > 0) lc_pool_barrier(context->pool);
+      atomic_store(&context->shares[member].claimed[(done + 1) % 2], 0);
+      run_round(context, &memory, work, round, done % 2, member);
+    }
   }
 }
 
@@ -110,6 +114,8 @@ model_status model_run(model_context *context, int64_t batch, const void *const 
   if (batch != lc_model.info.batch) return MODEL_BAD_BATCH;
   context->memory.inputs = inputs;
   context->memory.outputs = outputs;
+  context->memory.fault = &context->fault;
+  context->fault = 0;
 
   if (context->pool && lc_pool_is_alive(context->pool)) {
     memset(context->shares, 0, context->threads * sizeof(share));
@@ -118,7 +124,7 @@ model_status model_run(model_context *context, int64_t batch, const void *const 
     for (int step = 0; step < lc_model.step_count; step++)
       lc_model.steps[step].run(&context->memory, 0, lc_model.steps[step].tasks);
   }
-  return MODEL_OK;
+  return context->fault ? MODEL_BAD_INDEX : MODEL_OK;
 }
 
 void model_destroy(model_context *context) {
@@ -135,6 +141,7 @@ const char *model_status_text(model_status status) {
     case MODEL_BAD_BATCH: return "the library was compiled for another batch size";
     case MODEL_OUT_OF_MEMORY: return "there is not enough memory for the context";
     case MODEL_NO_THREADS: return "the system refused to start a thread; ask for fewer";
+    case MODEL_BAD_INDEX: return "an index in the inputs, or computed from them, is out of range";
     case MODEL_UNSUPPORTED_CPU:
       return "this CPU lacks instructions that the library uses; compile for an older target";
   }

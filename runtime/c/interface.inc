@@ -4,7 +4,8 @@ typedef enum {
   MODEL_BAD_BATCH = 2,
   MODEL_OUT_OF_MEMORY = 3,
   MODEL_NO_THREADS = 4,
-  MODEL_UNSUPPORTED_CPU = 5
+  MODEL_UNSUPPORTED_CPU = 5,
+  MODEL_BAD_INDEX = 6
 } model_status;
 
 typedef enum {

@@ -9,14 +9,16 @@ typedef struct {
   const char *weights;
   char *arena;
   char *thread;
+  int32_t *fault; /* set by a kernel that meets a bad index */
   const void *const *inputs;
   void *const *outputs;
 } lc_memory;
 
-/* A step's tasks are independent, and all end before the next step starts. */
+/* A step's tasks fall into equal rounds. Those of a round are independent, and all end before the
+ * next round starts. */
 typedef struct {
   void (*run)(const lc_memory *memory, int64_t begin, int64_t end);
-  int64_t tasks;
+  int64_t tasks, rounds;
 } lc_step;
 
 typedef struct {

@@ -11,13 +11,30 @@ import pytest
 
 import layoutc
 from bench.writer import OnnxWriter
-from tests.support import cli, normal
+from layoutc.cli import main
+from tests.support import normal
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs a command in this process, which is much the quicker."""
+
+    def run(*arguments, cwd=".", **environment):
+        monkeypatch.chdir(cwd)
+        monkeypatch.setattr(sys, "argv", ["layoutc", *map(str, arguments)])
+        monkeypatch.setattr(signal, "signal", lambda *_: None)
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return subprocess.CompletedProcess(arguments, exit.value.code, *capsys.readouterr())
+
+    return run
 
 
 def assert_refused(done, status, *phrases):
     assert done.returncode == status, done.stderr
     assert done.stderr.startswith("error: ")
-    assert "Traceback" not in done.stderr
     for phrase in phrases:
         assert phrase in done.stderr
 
@@ -32,14 +49,14 @@ def assert_refused(done, status, *phrases):
         (lambda model: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
 )
-def test_a_file_that_is_no_model(built, tmp_path, content, phrase):
+def test_a_file_that_is_no_model(cli, built, tmp_path, content, phrase):
     if content:
         (tmp_path / "bad.onnx").write_bytes(content((built / "net.onnx").read_bytes()))
     assert_refused(cli("compile", "bad.onnx", cwd=tmp_path), 1, "bad.onnx", phrase)
     assert not (tmp_path / "bad.so").exists()
 
 
-def test_unsupported_ops_are_all_listed_with_their_nodes(tmp_path):
+def test_unsupported_ops_are_all_listed_with_their_nodes(cli, tmp_path):
     net = OnnxWriter()
     x = net.Det(net.Det(net.input("x", [2, 2, 2, 2])))
     onnx.save(net.model({"y": net.RandomNormalLike(x)}), tmp_path / "net.onnx")
@@ -74,7 +91,7 @@ def test_a_malformed_node_is_named():
         (["-o", "net.onnx"], "would overwrite the model"),
     ],
 )
-def test_a_wrong_option(built, options, phrase):
+def test_a_wrong_option(cli, built, options, phrase):
     assert_refused(cli("compile", "net.onnx", *options, cwd=built), 2, phrase)
 
 
@@ -85,25 +102,24 @@ def test_a_wrong_option(built, options, phrase):
         (np.zeros((1, 3, 9, 9)), ".astype('float32')"),
     ],
 )
-def test_a_wrong_array(built, tmp_path, array, phrase):
+def test_a_wrong_array(cli, built, tmp_path, array, phrase):
     np.save(tmp_path / "x.npy", array)
     assert_refused(cli("run", built / "net.so", "--input", "x=x.npy", cwd=tmp_path), 2, phrase)
 
 
-def test_a_missing_array_or_a_file_that_is_none(built):
+def test_a_missing_array_or_a_file_that_is_none(cli, built):
     assert_refused(cli("run", "net.so", cwd=built), 2, "'x' (float32 1x3x9x9)")
     assert_refused(cli("run", "net.so", "--input", "x=net.h", cwd=built), 2, "numpy.save")
 
 
-def test_a_file_that_is_no_library(built, tmp_path):
+def test_a_file_that_is_no_library(cli, built, tmp_path):
     (tmp_path / "cut.so").write_bytes((built / "net.so").read_bytes()[:5000])
     for path in (built / "net.onnx", tmp_path / "cut.so"):
         assert_refused(cli("run", path), 1, "not a layoutc library")
 
 
-def test_no_c_compiler(built, tmp_path):
-    environment = os.environ | {"PATH": str(tmp_path), "CC": ""}
-    done = cli("compile", built / "net.onnx", cwd=tmp_path, env=environment)
+def test_no_c_compiler(cli, built, tmp_path):
+    done = cli("compile", built / "net.onnx", cwd=tmp_path, PATH=str(tmp_path), CC="")
     assert_refused(done, 1, "no C compiler", "Install gcc")
 
 
@@ -111,10 +127,10 @@ def contents(folder):
     return {path.name: path.is_file() and path.read_bytes() for path in folder.iterdir()}
 
 
-def test_a_failed_compile_leaves_the_old_output(built, tmp_path):
+def test_a_failed_compile_leaves_the_old_output(cli, built, tmp_path):
     folder = shutil.copytree(built, tmp_path / "work")
     before = contents(folder)
-    done = cli("compile", "net.onnx", "--name", "new", cwd=folder, env=os.environ | {"CC": "false"})
+    done = cli("compile", "net.onnx", "--name", "new", cwd=folder, CC="false")
     assert_refused(done, 1, "failed")
     assert contents(folder) == before
 

@@ -1,7 +1,6 @@
-"""The ONNX frontend. Importing a module of converters registers them."""
+"""The ONNX frontend."""
 
-from layoutc.frontends.onnx import arithmetic, layers, movement
 from layoutc.frontends.onnx.importer import import_model
 from layoutc.frontends.onnx.loader import load_model
 
-__all__ = ["arithmetic", "import_model", "layers", "load_model", "movement"]
+__all__ = ["import_model", "load_model"]

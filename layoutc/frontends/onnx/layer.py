@@ -1,15 +1,24 @@
 """One ONNX node as its converter sees it, and the table of converters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import onnx
 
+from layoutc.errors import ModelError
 from layoutc.frontends.network import Network
-from layoutc.ir import Array, Axes, DType, InvalidIR, Value, require
+from layoutc.ir import Array, Axes, DType, Input, InvalidIR, Value, require
 
 _REQUIRED: Any = object()
+
+
+class DependsOnData(ModelError):
+    """Something that must be known at compile time is computed from the values of `inputs`."""
+
+    def __init__(self, message: str, inputs: Sequence[str]) -> None:
+        super().__init__(message)
+        self.inputs = inputs
 
 
 @dataclass(frozen=True)
@@ -18,6 +27,7 @@ class Layer:
     proto: onnx.NodeProto
     opset: int
     inputs: Sequence[Value | None]  # None where an optional input is left out
+    attributes: Mapping[str, onnx.AttributeProto]
 
     def optional(self, position: int) -> Value | None:
         return self.inputs[position] if position < len(self.inputs) else None
@@ -31,20 +41,58 @@ class Layer:
         return [self.input(position) for position in range(max(len(self.inputs), 1))]
 
     def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
-        for attribute in self.proto.attribute:
-            if attribute.name == name:
-                value = onnx.helper.get_attribute_value(attribute)
-                return value.decode(errors="replace") if isinstance(value, bytes) else value
+        if name in self.attributes:
+            return _decoded(onnx.helper.get_attribute_value(self.attributes[name]))
         require(default is not _REQUIRED, f"attribute {name!r} is missing")
         return default
+
+    def choice(self, name: str, *allowed: str) -> str:
+        """An attribute that names a mode. The first is the default."""
+        chosen: str = self.attribute(name, "") or allowed[0]
+        require(chosen in allowed, f"{name} is {chosen!r}, not one of {', '.join(allowed)}")
+        return chosen
+
+    def axis(self, default: Any = _REQUIRED) -> int:
+        """The attribute "axis", as an axis of the first input."""
+        return axis_of(self.attribute("axis", default), self.input().type.rank)
 
     def setting(self, name: str, position: int, default: Any = _REQUIRED) -> Any:
         """Numbers that older opsets hold in an attribute, and newer ones in a constant input."""
         if (value := self.optional(position)) is None:
             return self.attribute(name, default)
+        if not value.type.size:
+            return []
         if value.constant is None:
-            raise InvalidIR(f"its input {name!r} must be known at compile time")
+            inputs = _inputs_behind(value)
+            raise DependsOnData(
+                f"its {name} must be known at compile time, but depends on the values of "
+                f"{', '.join(map(repr, inputs))}. Data-dependent shapes are not supported: make "
+                "that input a constant, or cut the model before this node with --outputs.",
+                inputs,
+            )
         return value.constant.tolist()
+
+    def scalar(self, name: str, position: int, default: Any = _REQUIRED) -> Any:
+        """A `setting` of one number, which exporters often wrap in a list."""
+        value = self.setting(name, position, default)
+        while isinstance(value, list):
+            (value,) = value or [default]
+        return value
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_decoded(item) for item in value]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _inputs_behind(value: Value) -> list[str]:
+    seen, pending = {value.node}, [value.node]
+    while pending:
+        producers = {input.node for input in pending.pop().inputs} - seen
+        seen |= producers
+        pending += producers
+    return sorted(node.op.name for node in seen if isinstance(node.op, Input))
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -58,6 +106,7 @@ def axes_of(axes: Sequence[int], rank: int) -> Axes:
 
 def dtype_of(code: int) -> DType:
     require(code in onnx.helper.get_all_tensor_dtypes(), f"there is no element type {code}")
+    require(code != onnx.TensorProto.STRING, "string tensors are not supported")
     return DType.of(onnx.helper.tensor_dtype_to_np_dtype(code))
 
 

@@ -1,0 +1,36 @@
+"""Which of a graph's nodes are needed, and in what order."""
+
+from collections.abc import Iterator, Sequence
+
+import networkx as nx
+import onnx
+
+from layoutc.errors import ModelError
+
+
+def label(node: onnx.NodeProto) -> str:
+    return node.name or next(iter(node.output), node.op_type)
+
+
+def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx.NodeProto]:
+    """The nodes that the outputs need, in the file's order as far as that can run."""
+    producers = {name: at for at, node in enumerate(nodes) for name in node.output if name}
+    sink = len(nodes)
+    flow: nx.DiGraph[int] = nx.DiGraph()
+    flow.add_nodes_from(range(sink + 1))
+    for at, names in enumerate([*map(_reads, nodes), iter(outputs)]):
+        flow.add_edges_from((producers[name], at) for name in names if name in producers)
+    needed = flow.subgraph(nx.ancestors(flow, sink))
+    if not nx.is_directed_acyclic_graph(needed):
+        culprit = nodes[nx.find_cycle(needed)[0][0]]
+        raise ModelError(f"node {label(culprit)!r} depends on its own result")
+    return [nodes[at] for at in nx.lexicographical_topological_sort(needed)]
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """Its inputs, and the tensors that its subgraphs take from outside."""
+    yield from node.input
+    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        own = {name for inner in graph.node for name in inner.output}
+        used = [name for inner in graph.node for name in _reads(inner)]
+        yield from {*used, *(output.name for output in graph.output)} - own

@@ -1,0 +1,137 @@
+"""Converting the nodes of one graph or function body."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+import onnx
+
+from layoutc.errors import ModelError
+from layoutc.frontends.network import Network
+from layoutc.frontends.onnx import converters  # noqa: F401
+from layoutc.frontends.onnx.functions import (
+    STANDARD_DOMAINS,
+    has_standard_body,
+    opset_of,
+    standard_body,
+)
+from layoutc.frontends.onnx.layer import CONVERTERS, DependsOnData, Layer, array_of
+from layoutc.frontends.onnx.ordering import label, needed_nodes
+from layoutc.frontends.onnx.refusals import REASONS, refusal
+from layoutc.ir import InvalidIR, Value, require
+
+FunctionKey = tuple[str, str, str]  # domain, name and overload
+
+_DEEPEST_NESTING = 64
+
+
+@dataclass(frozen=True)
+class Scope:
+    """`tensors` holds values, weights not yet read, or the node whose result is not supported."""
+
+    net: Network
+    functions: Mapping[FunctionKey, onnx.FunctionProto]
+    opset: int
+    tensors: dict[str, Value | onnx.TensorProto | onnx.NodeProto | None]
+    arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
+    depth: int = 0
+
+    def check(self, nodes: Sequence[onnx.NodeProto]) -> None:
+        """Refuse all that is unsupported, here or in any function that the nodes call."""
+        pending, called, unsupported = list(nodes), set(), []
+        for node in pending:
+            if (key := _key(node)) in self.functions:
+                pending += [] if key in called else self.functions[key].node
+                called.add(key)
+            elif not is_supported(node, self.opset):
+                unsupported.append(node)
+        if unsupported:
+            raise refusal(unsupported)
+
+    def run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Value | None]:
+        require(self.depth <= _DEEPEST_NESTING, "its functions call themselves")
+        nodes = needed_nodes(nodes, outputs)
+        self.check(nodes)
+        for node in nodes:
+            if not self.depth:
+                self.net.sources = (label(node),)
+            with blaming(f"{node.op_type} node {label(node)!r}"):
+                results = self._convert(node)
+            self.tensors.update(dict.fromkeys(node.output, node))
+            self.tensors.update(zip(node.output, results, strict=False))
+        return [self._lookup(name) for name in outputs]
+
+    def _lookup(self, name: str) -> Value | None:
+        if not name:
+            return None
+        require(name in self.tensors, f"tensor {name!r} is not defined")
+        found = self.tensors[name]
+        if isinstance(found, onnx.NodeProto):
+            position = list(found.output).index(name)
+            raise InvalidIR(f"output {position} of {found.op_type}, {name!r}, is not supported")
+        if isinstance(found, onnx.TensorProto):
+            found = self.tensors[name] = self.net.constant(array_of(found))
+        return found
+
+    def _convert(self, node: onnx.NodeProto) -> Sequence[Value | None]:
+        inputs = [self._lookup(name) for name in node.input]
+        layer = Layer(self.net, node, self.opset, inputs, dict(self._attributes(node)))
+        if _key(node) in self.functions:
+            return self._call(self.functions[_key(node)], layer)
+        if node.op_type == "If":
+            branch = layer.attribute(
+                "then_branch" if layer.scalar("condition", 0) else "else_branch"
+            )
+            weights = {tensor.name: tensor for tensor in branch.initializer}
+            inner = replace(self, tensors=self.tensors | weights, depth=self.depth + 1)
+            return inner.run(branch.node, [output.name for output in branch.output])
+        if node.op_type not in CONVERTERS:
+            return self._call(standard_body(layer), layer)
+        results = CONVERTERS[node.op_type](layer)
+        return [results] if isinstance(results, Value) else results
+
+    def _attributes(self, node: onnx.NodeProto) -> Iterator[tuple[str, onnx.AttributeProto]]:
+        """Within a function, an attribute may stand for one of the caller's."""
+        for attribute in node.attribute:
+            if not attribute.ref_attr_name:
+                yield attribute.name, attribute
+            elif attribute.ref_attr_name in self.arguments:
+                bound = onnx.AttributeProto()
+                bound.CopyFrom(self.arguments[attribute.ref_attr_name])
+                bound.name = attribute.name
+                yield attribute.name, bound
+
+    def _call(self, function: onnx.FunctionProto, layer: Layer) -> list[Value | None]:
+        defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+        inner = replace(
+            self,
+            opset=opset_of(function) or self.opset,
+            tensors={name: layer.optional(at) for at, name in enumerate(function.input)},
+            arguments=defaults | dict(layer.attributes),
+            depth=self.depth + 1,
+        )
+        pairs = zip(function.output, layer.proto.output, strict=False)
+        return inner.run(function.node, [own if wanted else "" for own, wanted in pairs])
+
+
+def is_supported(node: onnx.NodeProto, opset: int) -> bool:
+    if node.domain not in STANDARD_DOMAINS or node.op_type in REASONS:
+        return False
+    return node.op_type in (*CONVERTERS, "If") or has_standard_body(node.op_type, opset)
+
+
+def _key(node: onnx.NodeProto) -> FunctionKey:
+    return node.domain, node.op_type, node.overload
+
+
+@contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    """Malformed attributes and tensors surface as many kinds of error; name where they stand."""
+    try:
+        yield
+    except DependsOnData as error:
+        raise DependsOnData(f"{culprit}: {error}", error.inputs) from None
+    except (ModelError, ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise ModelError(f"{culprit}: {error}") from None

@@ -1,0 +1,82 @@
+"""The loop of an LSTM, a GRU or a plain RNN, as one op."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from layoutc.ir import Array, Formula, Op, TensorType, require
+from layoutc.ir.formula import widened
+from layoutc.ops.elementwise import broadcast_shape
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Recurrence(Op):
+    """States of shape [batch, hidden] that change over `steps` steps, each of one or more stages.
+
+    A stage multiplies its source state by its weights, [gates, hidden, hidden], and then gives
+    some states new values, all at once. A formula's arguments are every state's latest value,
+    then each operand at this step, then the product for each gate.
+
+    The inputs are each stage's weights, each state's first value as [1, batch, hidden], and the
+    operands, which broadcast to [steps, batch, hidden]. The results are each state's history,
+    [1 + steps, batch, hidden].
+    """
+
+    steps: int
+    sources: tuple[int, ...]  # for each stage
+    stages: tuple[int, ...]  # for each state, the stage that changes it
+    formulas: tuple[Formula, ...]  # for each state
+
+    def roles(self, inputs: Sequence[T]) -> tuple[Sequence[T], Sequence[T], Sequence[T]]:
+        """The weights, first values and operands."""
+        stages, states = len(self.sources), len(self.formulas)
+        return inputs[:stages], inputs[stages : stages + states], inputs[stages + states :]
+
+    def changed_in(self, stage: int) -> list[int]:
+        return [state for state, own in enumerate(self.stages) if own == stage]
+
+    def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        weights, states, operands = self.roles(inputs)
+        first = states[0]
+        require(
+            len(states) == len(self.stages) == len(self.formulas)
+            and set(self.stages) == set(range(len(weights)))
+            and set(self.sources) <= set(range(len(states))),
+            "its stages and states do not fit each other",
+        )
+        require(
+            first.rank == 3
+            and all(state.shape == (1, *first.shape[1:]) for state in states)
+            and all(matrix.shape[1:] == first.shape[2:] * 2 for matrix in weights)
+            and all(type.dtype == first.dtype for type in (*weights, *states)),
+            f"weights {', '.join(map(str, weights))} do not fit {', '.join(map(str, states))}",
+        )
+        whole = (self.steps, *first.shape[1:])
+        stretched = broadcast_shape([whole, *(operand.shape for operand in operands)])
+        require(stretched == whole, f"the operands do not broadcast to {whole}")
+        for stage, formula in zip(self.stages, self.formulas, strict=True):
+            dtype = formula.dtype([x.dtype for x in self._arguments(inputs, stage)])
+            require(dtype == first.dtype, f"{formula} gives {dtype}, not {first.dtype}")
+        return (first.with_shape((1 + self.steps, *first.shape[1:])),) * len(states)
+
+    def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
+        weights, first, operands = self.roles(inputs)
+        histories = [[widened(state[0])] for state in first]
+        for step in range(self.steps):
+            now = [operand[step % len(operand)] for operand in operands]
+            for stage, source in enumerate(self.sources):
+                latest = [history[-1] for history in histories]
+                arguments = [*latest, *now, *(latest[source] @ weights[stage])]
+                dtypes = [type.dtype for type in self._arguments(types, stage)]
+                for state in self.changed_in(stage):
+                    value = self.formulas[state].evaluate(dtypes, arguments)
+                    histories[state].append(np.broadcast_to(value, latest[state].shape))
+        return tuple(map(np.stack, histories))
+
+    def _arguments(self, inputs: Sequence[TensorType], stage: int) -> list[TensorType]:
+        weights, states, operands = self.roles(inputs)
+        return [*states, *operands, *[states[0]] * weights[stage].shape[0]]
