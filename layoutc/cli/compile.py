@@ -11,7 +11,17 @@ from layoutc.errors import UsageError
 
 
 def compile(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")],
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="An ONNX file, or a Caffe prototxt.")
+    ],
+    weights: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A Caffe model's weights: .caffemodel or HDF5."),
+    ] = None,
+    random_weights: Annotated[
+        bool,
+        typer.Option("--random-weights", help="Compile a Caffe definition alone, for timing."),
+    ] = False,
     target: Annotated[
         str, typer.Option(help="cpu (this machine), cpu:x86-64, cpu:avx2 or cpu:avx512.")
     ] = "cpu",
@@ -54,7 +64,15 @@ def compile(
 
         cpu = CpuTarget(machine_named(target))
         destination = Destination.checked(output or Path(f"{model.stem}.so"), name, model)
-        graph = read(model, shapes=shapes, outputs=outputs.split(",") if outputs else None)
+        if weights and weights.resolve() == destination.library.resolve():
+            raise UsageError(f"the library would overwrite the weights {weights}")
+        graph = read(
+            model,
+            weights=weights,
+            random_weights=random_weights,
+            shapes=shapes,
+            outputs=outputs.split(",") if outputs else None,
+        )
         program = build(graph, cpu, Choices(layout, winograd == "auto"), destination, progress)
 
     print(

@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from onnx import ModelProto
 
+from layoutc.errors import UsageError
+from layoutc.frontends.caffe import read_caffe
+from layoutc.frontends.files import Format, format_of
 from layoutc.frontends.onnx import import_model, load_model
 from layoutc.ir import Graph
 
@@ -14,13 +17,43 @@ __all__ = ["read"]
 def read(
     model: str | os.PathLike[str] | ModelProto,
     *,
+    weights: str | os.PathLike[str] | None = None,
+    random_weights: bool = False,
     shapes: Mapping[str, Sequence[int]] | None = None,
     outputs: Sequence[str] | None = None,
 ) -> Graph:
-    """Read an ONNX model.
+    """Read an ONNX model, or a Caffe definition.
 
+    A Caffe definition takes `weights`, a .caffemodel or HDF5 file, or `random_weights` for timing.
     `shapes` fixes inputs' dimensions; a symbolic batch is 1 unless it is given. `outputs` names
     the tensors to return in place of the model's own, and drops what they do not need.
     """
-    proto = model if isinstance(model, ModelProto) else load_model(model)
-    return import_model(proto, shapes or {}, outputs)
+    if weights and random_weights:
+        raise UsageError("give --weights or --random-weights, not both")
+    if isinstance(model, ModelProto) or format_of(model) is Format.ONNX:
+        if weights or random_weights:
+            raise UsageError(
+                "an ONNX model holds its own weights; --weights and --random-weights are for Caffe"
+            )
+        proto = model if isinstance(model, ModelProto) else load_model(model)
+        return import_model(proto, shapes or {}, outputs)
+    _check_caffe_roles(model, weights)
+    return read_caffe(model, weights, random_weights, shapes or {}, outputs)
+
+
+def _check_caffe_roles(
+    model: str | os.PathLike[str], weights: str | os.PathLike[str] | None
+) -> None:
+    definition = format_of(model)
+    if weights and format_of(weights) is Format.PROTOTXT:
+        if definition is Format.PROTOTXT:
+            raise UsageError(f"{weights} is text, but --weights takes a .caffemodel or HDF5 file")
+        raise UsageError(
+            f"the arguments are swapped: {model} holds the weights. "
+            f"Compile {weights} with --weights {model}"
+        )
+    if definition is Format.HDF5:
+        raise UsageError(
+            f"{model} is an HDF5 file, not a definition. "
+            f"If it holds Caffe weights, compile their prototxt with --weights {model}"
+        )

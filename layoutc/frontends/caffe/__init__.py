@@ -1,0 +1,47 @@
+"""The Caffe frontend. Importing a module of converters registers them."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from layoutc.frontends.caffe import (
+    activations,
+    arithmetic,
+    convolution,
+    movement,
+    normalization,
+    pooling,
+    resampling,
+)
+from layoutc.frontends.caffe.importer import import_net
+from layoutc.frontends.caffe.loader import load_net
+from layoutc.frontends.caffe.phases import takes_part
+from layoutc.frontends.caffe.weight_files import blobs_of, load_weights
+from layoutc.frontends.caffe.weights import RandomWeights, TrainedWeights
+from layoutc.ir import Graph
+
+__all__ = [
+    "activations",
+    "arithmetic",
+    "convolution",
+    "movement",
+    "normalization",
+    "pooling",
+    "read_caffe",
+    "resampling",
+]
+
+
+def read_caffe(
+    definition: str | os.PathLike[str],
+    weights: str | os.PathLike[str] | None,
+    random_weights: bool,
+    shapes: Mapping[str, Sequence[int]],
+    outputs: Sequence[str] | None,
+) -> Graph:
+    net = load_net(definition)
+    if random_weights:
+        return import_net(net, RandomWeights(), shapes, outputs)
+    layers = [layer for layer in net.layer if takes_part(layer, "TEST", net.state)]
+    trained = blobs_of(layers, str(definition)) | (load_weights(weights) if weights else {})
+    source = TrainedWeights(trained, layers, str(weights) if weights else None)
+    return import_net(net, source, shapes, outputs)

@@ -1,0 +1,126 @@
+"""From a net in V2 syntax to the graph of its TEST phase."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from layoutc.errors import ModelError
+from layoutc.frontends.caffe import feeds, unknown_fields
+from layoutc.frontends.caffe.descriptors import Proto
+from layoutc.frontends.caffe.layer import CONVERTERS, Layer
+from layoutc.frontends.caffe.phases import takes_part
+from layoutc.frontends.caffe.weights import Weights
+from layoutc.frontends.caffe.wiring import Top, Wiring
+from layoutc.frontends.network import Network
+from layoutc.frontends.shapes import resolve_shapes
+from layoutc.ir import Graph, InvalidIR, Value, require
+
+_LAYERS_LISTED = 5
+_REASONS = {"Filter": " (the shape of its result depends on the data)"}
+
+
+def import_net(
+    proto: Proto,
+    weights: Weights,
+    shapes: Mapping[str, Sequence[int]],
+    outputs: Sequence[str] | None,
+) -> Graph:
+    unknown_fields.refuse_unknown_structure(proto)
+    wiring = Wiring.of(_test_layers(proto))
+    fed = {at for at, layer in enumerate(wiring.layers) if feeds.is_feed(layer, proto)}
+    wanted = wiring.named(outputs) if outputs else _own_outputs(wiring, fed)
+    if not wanted:
+        raise ModelError(f"{proto.found_at} has no layer that computes an output in the TEST phase")
+    computed = [at for at in wiring.needed_for(wanted) if at not in fed]
+    _refuse_unsupported(wiring, computed, wanted)
+    declarations = [layer for layer in wiring.layers if layer.type == "Input"]
+    unknown_fields.refuse_unknown_settings(declarations + [wiring.layers[at] for at in computed])
+
+    net = Network()
+    read = set(wanted).union(*(wiring.bottoms[at] for at in computed))
+    values = _add_inputs(net, wiring, fed, read, shapes)
+    for at in computed:
+        bottoms = [values[top] for top in wiring.bottoms[at]]
+        tops = _convert(Layer(net, wiring.layers[at], bottoms, weights))
+        values |= {Top(at, position): value for position, value in enumerate(tops)}
+    unknown_fields.warn_of_unknown_fields(proto)
+    return net.finish({wiring.name(top): values[top] for top in wanted}).pruned()
+
+
+def _test_layers(proto: Proto) -> list[Proto]:
+    layers = [layer for layer in proto.layer if takes_part(layer, "TEST", proto.state)]
+    # Where a stage or a snapshot leaves the phase without its data layer, any other names the
+    # inputs as well.
+    written = {top for layer in layers for top in layer.top if top not in layer.bottom}
+    unwritten = {name for layer in layers for name in layer.bottom} - written
+    for layer in proto.layer:
+        tops = set(layer.top)
+        if feeds.is_feed(layer, proto) and tops & unwritten and not tops & written:
+            layers.insert(0, layer)
+            written |= tops
+    return layers
+
+
+def _own_outputs(wiring: Wiring, fed: set[int]) -> list[Top]:
+    """The tops that nothing reads, with each loss or accuracy replaced by what it judges."""
+    judges = {at: count for at, layer in enumerate(wiring.layers) if (count := _judged(layer))}
+    tops = wiring.unread().union(*(wiring.bottoms[at][:count] for at, count in judges.items()))
+    return sorted(top for top in tops if top.layer not in judges and top.layer not in fed)
+
+
+def _judged(layer: Proto) -> int:
+    """How many of a layer's first bottoms are predictions that it scores or saves."""
+    if layer.type == "ContrastiveLoss":
+        return 2
+    return int(layer.type.endswith("Loss") or layer.type in ("Accuracy", "HDF5Output"))
+
+
+def _refuse_unsupported(wiring: Wiring, computed: Sequence[int], wanted: Sequence[Top]) -> None:
+    unsupported = [at for at in computed if wiring.layers[at].type not in CONVERTERS]
+    if not unsupported:
+        return
+    by_type = defaultdict(list)
+    for at in unsupported:
+        by_type[wiring.layers[at].type].append(repr(wiring.layers[at].name))
+    lines = [f"{wiring.layers[unsupported[0]].found_at}: the model uses unsupported layers:"]
+    for kind, names in by_type.items():
+        more = f" and {len(names) - _LAYERS_LISTED} more" if len(names) > _LAYERS_LISTED else ""
+        listed = ", ".join(names[:_LAYERS_LISTED])
+        lines.append(f"  {kind or 'no type'}{_REASONS.get(kind, '')}: {listed}{more}")
+    cut = ",".join(map(wiring.name, wiring.cut_before(unsupported, wanted))) or "BLOB,..."
+    lines.append(f"Replace them, or cut the model before them with --outputs {cut}")
+    raise ModelError("\n".join(lines))
+
+
+def _add_inputs(
+    net: Network,
+    wiring: Wiring,
+    fed: set[int],
+    read: set[Top],
+    given: Mapping[str, Sequence[int]],
+) -> dict[Top, Value]:
+    """Only the tops that are read become inputs, so labels need no shape and no value."""
+    declared = {
+        Top(at, position): shape
+        for at in sorted(fed)
+        for position, shape in enumerate(feeds.declared_shapes(wiring.layers[at]))
+    }
+    inputs = [top for top in declared if top in read]
+    checked = [top for top in declared if top in read or wiring.name(top) in given]
+    shapes = resolve_shapes({wiring.name(top): declared[top] for top in checked}, given)
+    for top in inputs:
+        if top.position == 0:
+            feeds.warn_of_preprocessing(wiring.layers[top.layer])
+    return {top: net.input(wiring.name(top), shapes[wiring.name(top)]) for top in inputs}
+
+
+def _convert(layer: Layer) -> Sequence[Value]:
+    proto = layer.proto
+    layer.net.sources = (proto.name or proto.top[0],)
+    try:
+        results = CONVERTERS[proto.type](layer)
+        tops = [results] if isinstance(results, Value) else results
+        require(len(tops) == len(proto.top), f"it has {len(tops)} top(s), not {len(proto.top)}")
+        require(all(top.type.size for top in tops), "its result would be empty")
+    except (InvalidIR, ArithmeticError) as error:
+        raise ModelError(f"{proto.found_at}: {proto.type} layer {proto.name!r}: {error}") from None
+    return tops

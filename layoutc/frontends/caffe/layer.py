@@ -1,0 +1,65 @@
+"""One Caffe layer as its converter sees it, and the table of converters."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from layoutc.frontends.caffe.descriptors import Proto, enum_name
+from layoutc.frontends.caffe.weights import Blob, Weights
+from layoutc.frontends.network import Network
+from layoutc.ir import Value, require
+
+
+@dataclass(frozen=True)
+class Layer:
+    net: Network
+    proto: Proto
+    bottoms: Sequence[Value]
+    source: Weights
+
+    @property
+    def is_training(self) -> bool:
+        """A layer may override the net's phase."""
+        return self.proto.HasField("phase") and enum_name(self.proto, "phase") == "TRAIN"
+
+    def take(self, least: int, most: int | None = None) -> Sequence[Value]:
+        """The bottoms, checked to be so many."""
+        most, count = most or least, len(self.bottoms)
+        wanted = least if least == most else f"{least} or {most}"
+        require(least <= count <= most, f"it takes {wanted} bottom(s), not {count}")
+        return self.bottoms
+
+    def bottom(self) -> Value:
+        return self.take(1)[0]
+
+    def all_bottoms(self) -> Sequence[Value]:
+        require(self.bottoms, "it has no bottom")
+        return self.bottoms
+
+    def weights(self, *blobs: Blob) -> list[Value]:
+        """All the layer's blobs, asked for at once so that one too many is noticed."""
+        return [self.net.constant(array) for array in self.source.arrays(self.proto, blobs)]
+
+
+def axis_of(axis: int, value: Value) -> int:
+    rank = value.type.rank
+    require(-rank <= axis < rank, f"axis {axis} is out of range for shape {value.shape}")
+    return axis % rank
+
+
+def require_images(value: Value) -> None:
+    require(value.type.rank == 4, f"its bottom must have 4 axes, not shape {value.shape}")
+
+
+Converter = Callable[[Layer], Value | Sequence[Value]]
+C = TypeVar("C", bound=Converter)
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*layer_types: str) -> Callable[[C], C]:
+    def register(converter: C) -> C:
+        CONVERTERS.update(dict.fromkeys(layer_types, converter))
+        return converter
+
+    return register

@@ -1,0 +1,139 @@
+"""Converters for the layers that move elements without arithmetic, and for constants."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from layoutc.frontends.caffe.descriptors import Proto
+from layoutc.frontends.caffe.feeds import declared_shapes, for_each_top
+from layoutc.frontends.caffe.layer import Layer, axis_of, converts
+from layoutc.frontends.caffe.weights import Blob
+from layoutc.ir import DType, Value, require
+from layoutc.ops import Concat
+
+
+@converts("Split")
+def split(layer: Layer) -> Sequence[Value]:
+    return [layer.bottom()] * len(layer.proto.top)
+
+
+@converts("Silence")
+def silence(layer: Layer) -> Sequence[Value]:
+    return []
+
+
+@converts("Concat")
+def concat(layer: Layer) -> Value:
+    parts = layer.all_bottoms()
+    axis = _axis_or_alias(layer.proto.concat_param, "concat_dim", parts[0])
+    return layer.net.add(Concat(axis), *parts) if len(parts) > 1 else parts[0]
+
+
+@converts("Slice")
+def slice_(layer: Layer) -> Sequence[Value]:
+    data, param, count = layer.bottom(), layer.proto.slice_param, len(layer.proto.top)
+    axis = _axis_or_alias(param, "slice_dim", data)
+    extent, points = data.shape[axis], list(param.slice_point)
+    if not points:
+        require(extent % count == 0, f"{extent} does not divide evenly among {count} tops")
+        points = list(range(0, extent, extent // count))[1:]
+    spans = list(itertools.starmap(range, itertools.pairwise([0, *points, extent])))
+    require(all(spans), f"its slice points must rise, and lie between 0 and {extent}")
+    return [layer.net.slice(data, axis, span) for span in spans]
+
+
+@converts("Crop")
+def crop(layer: Layer) -> Value:
+    (data, like), param = layer.take(2), layer.proto.crop_param
+    problem = f"{data.shape} cannot be cropped to {like.shape} at offset {param.offset or 0}"
+    axes = range(axis_of(param.axis, data), data.type.rank)
+    offsets = param.offset if len(param.offset) > 1 else list(param.offset or [0]) * len(axes)
+    require(data.type.rank == like.type.rank and len(offsets) == len(axes), problem)
+    for axis, offset in zip(axes, offsets, strict=True):
+        require(offset + like.shape[axis] <= data.shape[axis], problem)
+        data = layer.net.slice(data, axis, range(offset, offset + like.shape[axis]))
+    return data
+
+
+@converts("Flatten")
+def flatten(layer: Layer) -> Value:
+    data, param = layer.bottom(), layer.proto.flatten_param
+    first, end = axis_of(param.axis, data), axis_of(param.end_axis, data) + 1
+    require(first < end, "its end_axis lies before its axis")
+    joined = math.prod(data.shape[first:end])
+    return layer.net.reshape(data, (*data.shape[:first], joined, *data.shape[end:]))
+
+
+@converts("Reshape")
+def reshape(layer: Layer) -> Value:
+    data, param = layer.bottom(), layer.proto.reshape_param
+    rank, dims = data.type.rank, list(param.shape.dim)
+    problem = f"{data.shape} cannot be reshaped to {tuple(dims)} from axis {param.axis} on"
+    # Here axis -1 is the place after the last axis.
+    first = param.axis if param.axis >= 0 else rank + param.axis + 1
+    end = rank if param.num_axes == -1 else first + param.num_axes
+    require(0 <= first <= end <= rank and 0 not in dims[rank - first :], problem)
+    require(dims.count(-1) <= 1 and min(dims, default=0) >= -1, problem)
+    middle = [size or data.shape[axis] for axis, size in enumerate(dims, first)]
+    shape = [*data.shape[:first], *middle, *data.shape[end:]]
+    if -1 in shape:
+        shape[shape.index(-1)] = data.type.size // -math.prod(shape)
+    require(math.prod(shape) == data.type.size, problem)
+    return layer.net.reshape(data, shape)
+
+
+@converts("Permute")
+def permute(layer: Layer) -> Value:
+    data, order = layer.bottom(), list(layer.proto.permute_param.order)
+    rest = [axis for axis in range(data.type.rank) if axis not in order]
+    return layer.net.transpose(data, order + rest)
+
+
+@converts("ShuffleChannel")
+def shuffle_channel(layer: Layer) -> Value:
+    net, data, groups = layer.net, layer.bottom(), layer.proto.shuffle_channel_param.group
+    channels = data.shape[axis_of(1, data)]
+    require(groups and channels % groups == 0, f"{channels} channels do not make {groups} groups")
+    grouped = net.reshape(data, (data.shape[0], groups, channels // groups, *data.shape[2:]))
+    return net.reshape(net.transpose(grouped, (0, 2, 1, *range(3, grouped.type.rank))), data.shape)
+
+
+@converts("Tile")
+def tile(layer: Layer) -> Value:
+    data, param = layer.bottom(), layer.proto.tile_param
+    require(param.tiles > 0, "it needs a positive number of tiles")
+    axis = axis_of(param.axis, data)
+    return layer.net.take(data, axis, np.tile(np.arange(data.shape[axis]), param.tiles))
+
+
+@converts("BatchReindex")
+def batch_reindex(layer: Layer) -> Value:
+    data, indices = layer.take(2)
+    require(indices.type.rank == 1, f"its indices must have one axis, not shape {indices.shape}")
+    return layer.net.take(data, axis_of(0, data), indices)
+
+
+@converts("Parameter")
+def parameter(layer: Layer) -> Sequence[Value]:
+    shape = tuple(layer.proto.parameter_param.shape.dim)
+    require(min(shape, default=1) > 0, f"its shape must be positive, not {shape}")
+    return layer.weights(Blob.factors(shape))
+
+
+@converts("DummyData")
+def constant_data(layer: Layer) -> Sequence[Value]:
+    proto = layer.proto
+    numbers = [filler.value for filler in proto.dummy_data_param.data_filler] or [0]
+    tops = []
+    for declared, number in zip(declared_shapes(proto), for_each_top(proto, numbers), strict=True):
+        shape = tuple(size for size in declared or () if isinstance(size, int))
+        require(shape == declared, "it needs a positive shape")
+        tops.append(layer.net.full(shape, number, DType.f32))
+    return tops
+
+
+def _axis_or_alias(param: Proto, alias: str, data: Value) -> int:
+    require(not (param.HasField("axis") and param.HasField(alias)), f"it has both axis and {alias}")
+    return axis_of(getattr(param, alias) if param.HasField(alias) else param.axis, data)

@@ -1,0 +1,57 @@
+"""Converters for the forks' layers that change the size of images."""
+
+import numpy as np
+
+from layoutc.frontends.caffe.layer import Layer, converts, require_images
+from layoutc.frontends.resizing import resize_axis
+from layoutc.ir import Shape, Value, require
+
+
+@converts("Upsample")
+def upsample(layer: Layer) -> Value:
+    """Darknet's layer, which repeats each pixel."""
+    require(len(layer.bottoms) < 2, "SegNet's upsampling by a pooling mask is not supported")
+    data, scale = layer.bottom(), layer.proto.upsample_param.scale
+    require_images(data)
+    # Forks differ in the default, so there is none.
+    require(scale >= 1 and scale.is_integer(), "it needs a scale that is a whole number")
+    for axis in (2, 3):
+        data = layer.net.take(data, axis, np.arange(data.shape[axis]).repeat(int(scale)))
+    return data
+
+
+@converts("Interp")
+def interp(layer: Layer) -> Value:
+    """DeepLab's and PSPNet's layer: bilinear, with the corners aligned."""
+    net, param = layer.net, layer.proto.interp_param
+    for bottom in layer.take(1, 2):
+        require_images(bottom)
+    data = layer.bottoms[0]
+    require(max(param.pad_beg, param.pad_end) <= 0, "its pads crop, so they cannot be positive")
+    for axis in (2, 3):
+        kept = range(-param.pad_beg, data.shape[axis] + param.pad_end)
+        require(kept, f"its pads leave nothing of shape {layer.bottoms[0].shape}")
+        data = net.slice(data, axis, kept)
+    for axis, size in enumerate(_interpolated_size(layer, data.shape[2:]), 2):
+        if size != data.shape[axis]:
+            below, fraction = np.divmod(np.linspace(0, data.shape[axis] - 1, size), 1)
+            indices = below.astype(np.int64)[:, None] + (0, 1)
+            data = resize_axis(net, data, axis, indices, np.stack([1 - fraction, fraction], 1))
+    return data
+
+
+def _interpolated_size(layer: Layer, extents: Shape) -> Shape:
+    param = layer.proto.interp_param
+    has_factor = param.HasField("zoom_factor") or param.HasField("shrink_factor")
+    has_size = param.HasField("height") or param.HasField("width")
+    require(
+        has_factor + has_size + (len(layer.bottoms) == 2) == 1,
+        "it needs just one of: zoom and shrink factors, height and width, or a second bottom",
+    )
+    if has_size:
+        require(min(param.height, param.width) > 0, "it needs a positive height and width")
+        return param.height, param.width
+    if has_factor:
+        require(min(param.zoom_factor, param.shrink_factor) > 0, "its factors must be positive")
+        return tuple((n - 1) // param.shrink_factor * param.zoom_factor + 1 for n in extents)
+    return layer.bottoms[1].shape[2:]
