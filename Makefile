@@ -12,6 +12,7 @@ test: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 sweep: $(READY)
+	$(BIN)/pip install --quiet --editable ".[exports]"
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup -m sweep
 
 lint: $(READY)

@@ -51,6 +51,7 @@ class Code:
         self.begin, self.end = tirx.Var("begin", "int64"), tirx.Var("end", "int64")
         self.task_count = 0
         self._scopes: list[list[Stmt]] = [[]]
+        self._vector: tuple[Expr, int, list[Stmt]] | None = None  # lane, lanes and outer scope
 
     @property
     def body(self) -> Stmt:
@@ -60,13 +61,22 @@ class Code:
         self._scopes[-1].append(statement)
 
     def let(self, value: Expr) -> Expr:
-        variable = tirx.Var("value", value.ty)
-        self.emit(tirx.Bind(variable, value))
-        return variable
+        """Compute a value once.
+
+        It is held in a local buffer, which ends as a register. TVM's analyser would substitute a
+        bound variable into each use, and take exponential time over a chain of them.
+        """
+        if isinstance(value, tirx.Var | tirx.FloatImm | tirx.IntImm) or value.ty.dtype == "bool":
+            return value
+        lane, lanes, scope = self._vector or (index(0), 1, self._scopes[-1])
+        holder = _local_buffer([lanes], str(value.ty.dtype))
+        scope.append(tirx.AllocBuffer(holder))
+        self.store(holder, [lane], value)
+        return holder[lane]
 
     def local(self, shape: Sequence[int], dtype: str) -> Buffer:
         """A small array on the stack, or in registers if all its indices are constant."""
-        buffer = tirx.decl_buffer([index(size) for size in shape], dtype, "local", layout=None)
+        buffer = _local_buffer(shape, dtype)
         self.emit(tirx.AllocBuffer(buffer))
         return buffer
 
@@ -79,8 +89,12 @@ class Code:
             yield index(start)
             return
         variable = tirx.Var("i", "int64")
+        if kind == VECTORIZED:
+            self._vector = variable, extent, self._scopes[-1]
         self._scopes.append([])
         yield variable
+        if kind == VECTORIZED:
+            self._vector = None
         self._emit_around(lambda body: tirx.For(variable, index(start), index(extent), kind, body))
 
     @contextmanager
@@ -162,6 +176,10 @@ class Code:
     def _emit_around(self, wrap: Any) -> None:
         body = _sequence(self._scopes.pop())
         self.emit(wrap(body))
+
+
+def _local_buffer(shape: Sequence[int], dtype: str) -> Buffer:
+    return tirx.decl_buffer([index(size) for size in shape], dtype, "local", layout=None)
 
 
 def _sequence(statements: Sequence[Stmt]) -> Stmt:

@@ -8,15 +8,14 @@ from functools import partial, reduce
 from tvm import tirx
 
 from layoutc.codegen import transcendental
-from layoutc.codegen.code import Expr
-from layoutc.codegen.transcendental import Bindings
+from layoutc.codegen.code import Code, Expr
 from layoutc.ir import Call, DType, Formula
 
 _LARGEST_UNROLLED_POWER = 8
 
 
-def lower_formula(formula: Formula, arguments: Sequence[Expr]) -> Expr:
-    let = Bindings()
+def lower_formula(code: Code, formula: Formula, arguments: Sequence[Expr]) -> Expr:
+    let = code.let
 
     def apply(term: Call, dtype: DType, operands: list[Expr]) -> Expr:
         if dtype is DType.f32 and term.function in transcendental.FUNCTIONS:
@@ -24,7 +23,8 @@ def lower_formula(formula: Formula, arguments: Sequence[Expr]) -> Expr:
         return let(_LOWERINGS.get(term.function, partial(_libm, term.function))(*operands))
 
     dtypes = [dtype_of(argument) for argument in arguments]
-    return let.around(formula.fold(dtypes, [let(x) for x in arguments], constant, apply))
+    used = [let(x) if at in formula.arguments else x for at, x in enumerate(arguments)]
+    return formula.fold(dtypes, used, constant, apply)
 
 
 def constant(value: float, dtype: DType) -> Expr:
@@ -117,8 +117,10 @@ def _libm(function: str, x: Expr, *rest: Expr) -> Expr:
 
 
 def _cast(dtype: DType, x: Expr) -> Expr:
-    if dtype is DType.bool_ and dtype_of(x) is not DType.bool_:
-        return tirx.Select(x == constant(0, dtype_of(x)), constant(0, dtype), constant(1, dtype))
+    if dtype_of(x) is DType.bool_:  # TVM's analyser fails on a cast of a vector of conditions
+        return x if dtype is DType.bool_ else tirx.Select(x, constant(1, dtype), constant(0, dtype))
+    if dtype is DType.bool_:
+        return tirx.Not(x == constant(0, dtype_of(x)))
     return x.astype(dtype.value)
 
 

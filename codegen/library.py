@@ -25,6 +25,9 @@ from layoutc.runtime.abi import FUNCTIONS, SOURCES, declarations
 # A stage, and how many of its items are done, of how many.
 Progress = Callable[[str, int, int], None]
 
+_C_FLAGS = "-std=gnu11", "-fPIC", "-pthread", "-I.", f"-I{SOURCES}"
+_RUNTIME_HEADER = f"#include <stdint.h>\n{declarations('model')}"
+
 
 @dataclass(frozen=True)
 class Destination:
@@ -71,7 +74,7 @@ def write_library(program: Program, destination: Destination, progress: Progress
             progress("Packing weights", 0, 1)
             _write_sources(program, name, symbols, folder)
             progress("Linking", 0, 1)
-            _link(destination, [f"{symbol}.o" for symbol in symbols.values()], folder)
+            _link(destination, folder)
             (folder / "header").write_text(header(program, name))
             (folder / "header").replace(destination.header)
             (folder / "library").replace(library)
@@ -106,19 +109,32 @@ def _write_sources(program: Program, name: str, symbols: dict[Launch, str], fold
             return blob.add(value.constant, value.type.layout)
 
         (folder / "model.c").write_text(model_source(program, name, symbols, weight))
-    (folder / "model.h").write_text(f"#include <stdint.h>\n{declarations('model')}")
+    (folder / "model.h").write_text(_RUNTIME_HEADER)
+    for file_name, content in _runtime_objects(name, tuple(find_compiler())).items():
+        (folder / file_name).write_bytes(content)
     exported = " ".join(f"{name}_{function};" for function in FUNCTIONS)
     (folder / "exports").write_text(f"{{ global: {exported} local: *; }};")
 
 
-def _link(destination: Destination, objects: list[str], folder: Path) -> None:
+@cache
+def _runtime_objects(name: str, compiler: tuple[str, ...]) -> dict[str, bytes]:
+    """Built once in a process for each compiler: it takes longer than a small model does."""
+    renames = (f"-Dmodel_{function}={name}_{function}" for function in FUNCTIONS)
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        (folder / "model.h").write_text(_RUNTIME_HEADER)
+        run_compiler([*_C_FLAGS, "-O2", *renames, "-c", *map(str, SOURCES.glob("*.c"))], folder)
+        return {path.name: path.read_bytes() for path in folder.glob("*.o")}
+
+
+def _link(destination: Destination, folder: Path) -> None:
+    objects = sorted(path.name for path in folder.glob("*.o"))
     run_compiler(
         [
-            *("-std=gnu11", "-O1", "-fPIC", "-shared", "-pthread", "-I.", f"-I{SOURCES}"),
-            *(f"-Dmodel_{function}={destination.name}_{function}" for function in FUNCTIONS),
+            *(*_C_FLAGS, "-shared"),
             *("-Wl,--version-script=exports", "-Wl,-z,defs", "-Wl,-z,noexecstack"),
             *("-Xlinker", f"-soname={destination.library.name}"),
-            *("-o", "library", "model.c", *map(str, sorted(SOURCES.glob("*.c"))), *objects, "-lm"),
+            *("-o", "library", "model.c", *objects, "-lm"),
         ],
         folder,
     )

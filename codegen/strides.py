@@ -80,7 +80,8 @@ def _joined(digits: Iterable[Digit]) -> tuple[Digit, ...]:
 def reshaped(type: TensorType, shape: Shape) -> TensorType | None:
     """The layout in which a tensor's memory holds it reshaped, if there is one."""
     digits = list(Strides.of(type).merged([range(type.rank)]).axes[0])
-    outer, blocks = {}, {}  # each axis's outermost stride; the stride and size of its block
+    outer: dict[int, float] = {}  # each axis's outermost stride
+    blocks: dict[int, Digit] = {}
     for axis, size in enumerate(shape):
         own = []
         while size > 1 and digits:

@@ -15,24 +15,7 @@ _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 
-
-class Bindings:
-    """Names values inside one expression, so that each is computed once."""
-
-    def __init__(self) -> None:
-        self._bound: list[tuple[Expr, Expr]] = []
-
-    def __call__(self, value: Expr) -> Expr:
-        # TVM's vectoriser fails on a named condition.
-        if isinstance(value, tirx.Var | tirx.FloatImm | tirx.IntImm) or value.ty.dtype == "bool":
-            return value
-        self._bound.append((tirx.Var("term", value.ty), value))
-        return self._bound[-1][0]
-
-    def around(self, body: Expr) -> Expr:
-        for variable, value in reversed(self._bound):
-            body = tirx.Let(variable, value, body)
-        return body
+Let = Callable[[Expr], Expr]  # computes a value once
 
 
 def _float(value: float) -> Expr:
@@ -47,7 +30,7 @@ def _horner(x: Expr, coefficients: Sequence[float]) -> Expr:
     return total
 
 
-def _clamped(x: Expr, low: float, high: float, let: Bindings) -> Expr:
+def _clamped(x: Expr, low: float, high: float, let: Let) -> Expr:
     x = let(tirx.Select(x < _float(low), _float(low), x))
     return let(tirx.Select(x > _float(high), _float(high), x))
 
@@ -56,7 +39,7 @@ def _power_of_two(exponent: Expr) -> Expr:
     return tirx.reinterpret("float32", (exponent + _EXPONENT_BIAS) << _MANTISSA_BITS)
 
 
-def exp(x: Expr, let: Bindings) -> Expr:
+def exp(x: Expr, let: Let) -> Expr:
     """2^n * e^r with |r| <= ln 2 / 2. Scaling in two halves reaches infinity and denormals."""
     x = _clamped(x, -104.0, 89.0, let)
     n = let(tirx.floor(x * _float(1 / math.log(2)) + _float(0.5)))
@@ -69,7 +52,7 @@ def exp(x: Expr, let: Bindings) -> Expr:
     return series * _power_of_two(half) * _power_of_two(whole - half)
 
 
-def log(x: Expr, let: Bindings) -> Expr:
+def log(x: Expr, let: Let) -> Expr:
     """n ln 2 + 2 atanh((m - 1) / (m + 1)), where x = 2^n * m and m is near 1."""
     is_denormal = let(x < _float(2.0 ** (1 - _EXPONENT_BIAS)))
     bits = let(tirx.reinterpret("int32", tirx.Select(is_denormal, x * _float(2.0**24), x)))
@@ -84,19 +67,19 @@ def log(x: Expr, let: Bindings) -> Expr:
     return tirx.Select(x > _float(0), tirx.Select(x < _float(math.inf), finite, x), not_positive)
 
 
-def expm1(x: Expr, let: Bindings) -> Expr:
+def expm1(x: Expr, let: Let) -> Expr:
     near = x * _horner(x, [1 / math.factorial(k) for k in range(1, 9)])
     return tirx.Select(tirx.abs(x) < _float(0.5), near, exp(x, let) - _float(1))
 
 
-def log1p(x: Expr, let: Bindings) -> Expr:
+def log1p(x: Expr, let: Let) -> Expr:
     """Near zero, the series of `log` on a ratio that 1 + x has not rounded."""
     s = let(x / (x + _float(2)))
     near = s * _horner(let(s * s), [2 / (2 * k + 1) for k in range(8)])
     return tirx.Select(tirx.abs(x) < _float(0.5), near, log(let(x + _float(1)), let))
 
 
-def tanh(x: Expr, let: Bindings) -> Expr:
+def tanh(x: Expr, let: Let) -> Expr:
     """A convergent of Lambert's continued fraction near zero, and exp beyond."""
     square = let(x * x)
     near = x * _horner(square, [945, 105, 1]) / _horner(square, [945, 420, 15])
@@ -104,7 +87,7 @@ def tanh(x: Expr, let: Bindings) -> Expr:
     return tirx.Select(square < _float(1), near, far)
 
 
-def erf(x: Expr, let: Bindings) -> Expr:
+def erf(x: Expr, let: Let) -> Expr:
     """The Taylor series near zero, and formula 7.1.26 of Abramowitz and Stegun beyond."""
     square = let(x * x)
     taylor = [
@@ -117,7 +100,7 @@ def erf(x: Expr, let: Bindings) -> Expr:
     return tirx.Select(square < _float(0.4), x * _horner(square, taylor), signed)
 
 
-FUNCTIONS: dict[str, Callable[[Expr, Bindings], Expr]] = {
+FUNCTIONS: dict[str, Callable[[Expr, Let], Expr]] = {
     "erf": erf,
     "exp": exp,
     "expm1": expm1,

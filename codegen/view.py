@@ -46,8 +46,9 @@ class View:
         )
 
     def store(self, code: Code, position: Sequence[Expr], value: Expr) -> None:
-        stored = value.astype("uint8") if self.type.dtype is DType.bool_ else value
-        code.store(self.buffer, [self.offset(position)], stored)
+        if self.type.dtype is DType.bool_:
+            value = tirx.Select(value, tirx.const(1, "uint8"), tirx.const(0, "uint8"))
+        code.store(self.buffer, [self.offset(position)], value)
 
     def offset(self, position: Sequence[Expr]) -> Expr:
         return index(self.base + self.strides.offset(position))

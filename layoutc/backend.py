@@ -28,7 +28,7 @@ class _Prepared(BackendRep):
         self._compiled: tuple[object, Model] | None = None
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        arrays = self._by_name(inputs)
+        arrays = self.by_name(inputs)
         if self._compiled is None or self._compiled[0] != self._signature(arrays):
             model = compile(self.read(arrays))
             self._compiled = self._signature(arrays), model
@@ -51,7 +51,7 @@ class _Prepared(BackendRep):
             except DependsOnData as error:
                 self._frozen.update(error.inputs)
 
-    def _by_name(self, inputs: Any) -> dict[str, Array]:
+    def by_name(self, inputs: Any) -> dict[str, Array]:
         if not isinstance(inputs, Mapping):
             listed = inputs if isinstance(inputs, Sequence) else [inputs]
             inputs = (

@@ -30,9 +30,9 @@ class Alias(Kernel):
         (data,), result = node.input_types, node.output.type
         back = Dimshuffle(invert(op.perm)) if isinstance(op, Dimshuffle) else Reshape(data.shape)
         sources = [data, *menu.types(data), *menu.views]
-        pairs = [(source, _seen_through(op, source)) for source in sources]
-        pairs += [(_seen_through(back, view), view) for view in (result, *menu.types(result))]
-        for source, view in dict.fromkeys(pairs):
+        forward = [(source, _seen_through(op, source)) for source in sources]
+        backward = [(_seen_through(back, view), view) for view in (result, *menu.types(result))]
+        for source, view in dict.fromkeys([*forward, *backward]):
             if source and view:
                 yield cls(menu.machine).offer([source.layout], [view.layout], cost=0)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from layoutc.codegen.code import Expr
 from layoutc.codegen.cpu.kernel import Kernel
-from layoutc.codegen.cpu.menu import Menu, following
+from layoutc.codegen.cpu.menu import Menu, axes_inward, following
 from layoutc.codegen.cpu.sweep import Sweep
 from layoutc.codegen.cpu.transposing import transposing_cost, write_transposed
 from layoutc.codegen.formulas import lower_formula, operation_count
@@ -44,7 +44,7 @@ class Map(Kernel):
     def lower(self, op: Elementwise, routine: Routine) -> None:
         (output,) = routine.outputs
         leader = _leader([view.type for view in routine.inputs], output.type)
-        if leader and leader.layout != output.type.layout:
+        if leader and axes_inward(leader)[-1:] != axes_inward(output.type)[-1:]:
             self._lower_transposing(op, routine, leader.layout)
             return
         sweep, groups = self._sweep(op, [view.type for view in routine.inputs], output.type)
@@ -53,13 +53,16 @@ class Map(Kernel):
         )
         with routine.launch() as code:
             for index in sweep.indices(code):
-                output.store(code, index, lower_formula(op.formula, [x[index] for x in inputs]))
+                output.store(
+                    code, index, lower_formula(code, op.formula, [x[index] for x in inputs])
+                )
 
     def _lower_transposing(self, op: Elementwise, routine: Routine, source: Layout) -> None:
-        def element(index: Sequence[Expr]) -> Expr:
-            return lower_formula(op.formula, [view[index] for view in routine.inputs])
-
         with routine.launch() as code:
+
+            def element(index: Sequence[Expr]) -> Expr:
+                return lower_formula(code, op.formula, [view[index] for view in routine.inputs])
+
             write_transposed(code, self.machine, source, routine.outputs[0], element)
 
     def _sweep(

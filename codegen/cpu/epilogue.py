@@ -44,9 +44,10 @@ class Epilogue:
             self._statistics.clear(code, slot, first_channel, channels)
 
     def store(self, code: Code, index: Sequence[Expr], total: Expr) -> None:
-        value = lower_formula(self._formula, [total, *(extra[index] for extra in self._extras)])
+        value = lower_formula(
+            code, self._formula, [total, *(extra[index] for extra in self._extras)]
+        )
         if self._statistics:
-            value = code.let(value)
             self._statistics.add(code, self._slot, index[1], value)
         self._result.store(code, index, value)
 

@@ -53,6 +53,8 @@ def _distinct(types: Iterable[TensorType]) -> list[TensorType]:
 
 def following(layout: Layout, type: TensorType) -> Layout:
     """The layout for a tensor that is broadcast against, or reduced from, one in `layout`."""
+    if type.size in type.shape:  # a vector lies alike in all
+        return Layout.plain(type.rank)
     return Layout(layout.order, tuple(block for block in layout.blocks if type.shape[block[0]] > 1))
 
 

@@ -47,7 +47,7 @@ class Pooling(Kernel):
                 for row, column in patch.elements(code):
                     index, value = patch.index(row, column), combined(row, column)
                     if isinstance(op, LRN):
-                        value = lower_formula(_normalisation(op), [data[index], value])
+                        value = lower_formula(code, _normalisation(op), [data[index], value])
                     elif op.kind == "mean":
                         value *= _inverse_count(op, data.type, index, patch.doubtful_axes)
                     result.store(code, index, value)
@@ -63,7 +63,7 @@ class Pooling(Kernel):
         def term(row: Expr, column: Expr, tap: Sequence[Expr]) -> Expr:
             index = tap_index(op.windows, patch.index(row, column), tap)
             value = data.load_or(fill, index, patch.doubtful_axes)
-            return lower_formula(Arg(0) * Arg(0), [value]) if isinstance(op, LRN) else value
+            return value * value if isinstance(op, LRN) else value
 
         return reduce_tile(code, patch.shape, self.machine.lanes, op.sizes, term, combiner)
 

@@ -89,6 +89,7 @@ class Stepping(Kernel):
             arguments = [state[0, *place] for state in latest]
             arguments += [operand[step, *place] for operand in operands]
             arguments += [sums(row, gate * self.columns + column) for gate in range(gates)]
+            arguments = list(map(code.let, arguments))
             for state in op.changed_in(stage):
-                value = lower_formula(op.formulas[state], arguments)
+                value = lower_formula(code, op.formulas[state], arguments)
                 routine.outputs[state].store(code, (step + 1, *place), value)

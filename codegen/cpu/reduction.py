@@ -165,7 +165,9 @@ def _moments(lines: _Lines, data: View, *results: View) -> None:
 def _softmax(lines: _Lines, data: View, result: View) -> None:
     largest = lines.combine(lambda index, *_: data[index], MAX)
     for index, row, column in lines.elements():
-        power = lower_formula(call("exp", Arg(0) - Arg(1)), [data[index], largest(row, column)])
+        power = lower_formula(
+            lines.code, call("exp", Arg(0) - Arg(1)), [data[index], largest(row, column)]
+        )
         result.store(lines.code, index, power)
     total = lines.sum(lambda index, *_: result[index])
     for index, row, column in lines.elements():

@@ -20,7 +20,7 @@ def results(formula, *arrays):
         return actual, interpret(graph, inputs)["y"].astype(actual.dtype)
 
 
-@pytest.mark.parametrize("function", ["exp", "log", "tanh", "erf", "sqrt"])
+@pytest.mark.parametrize("function", ["exp", "expm1", "log", "log1p", "tanh", "erf", "sqrt"])
 def test_functions_are_right_to_a_few_last_places(function):
     actual, expected = results(call(function, Arg(0)), SAMPLES)
     np.testing.assert_allclose(actual, expected, rtol=6e-7, atol=1e-44)

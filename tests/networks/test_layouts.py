@@ -28,7 +28,7 @@ def test_a_forced_layout_is_used_by_every_kernel_on_images(layout, batch):
         for node in result.nodes
         if not isinstance(node.op, Dimshuffle)
         for type in (node.input_types[0], node.types[0])
-        if type.rank == 4
+        if type.rank == 4 and type.shape[2:] != (1, 1)
     }
     assert used == {FORCED[layout]}
     assert len(convolutions(result)) == 5

@@ -1,4 +1,10 @@
-from layoutc.passes import FoldConstants, RemoveDeadCode, ShareCommonSubexpressions, Simplify
+from layoutc.passes import (
+    FoldConstants,
+    RemoveDeadCode,
+    ShareCommonSubexpressions,
+    Simplify,
+    WidenHalves,
+)
 from tests.passes.checks import assert_keeps, assert_rewrites
 
 X = "%x = input() {name='x'} : f32[2,3]"
@@ -106,4 +112,54 @@ def test_a_reversal_is_not_taken_for_a_whole_slice():
         %y = slice(%x) {{starts=(0, 2), steps=(1, -1), shape=(2, 3)}} : f32[2,3]
         output 'y' = %y
         """,
+    )
+
+
+def test_slices_join_and_a_broadcast_before_arithmetic_goes():
+    assert_rewrites(
+        Simplify(),
+        f"""
+        {X}
+        %a = slice(%x) {{starts=(0, 2), steps=(1, -1), shape=(2, 3)}} : f32[2,3]
+        %b = slice(%a) {{starts=(1, 0), steps=(1, 2), shape=(1, 2)}} : f32[1,2]
+        %v = input() {{name='v'}} : f32[2,1]
+        %w = slice(%v) {{starts=(0, 0), steps=(1, 0), shape=(2, 3)}} : f32[2,3]
+        %z = elementwise(%x, %w) {{formula=mul(x0, x1)}} : f32[2,3]
+        output 'y' = %b
+        output 'z' = %z
+        """,
+        f"""
+        {X}
+        %b = slice(%x) {{starts=(1, 2), steps=(1, -2), shape=(1, 2)}} : f32[1,2]
+        %v = input() {{name='v'}} : f32[2,1]
+        %z = elementwise(%x, %v) {{formula=mul(x0, x1)}} : f32[2,3]
+        output 'y' = %b
+        output 'z' = %z
+        """,
+    )
+
+
+def test_halves_are_widened_between_input_and_output():
+    assert_rewrites(
+        WidenHalves(),
+        """
+        %x = input() {name='x'} : f16[4]
+        %a = reduce(%x) {axes=(0,), kind='max'} : f16[1]
+        %y = elementwise(%a) {formula=neg(x0)} : f16[1]
+        output 'y' = %y
+        """,
+        """
+        %x = input() {name='x'} : f16[4]
+        %w = elementwise(%x) {formula=f32(x0)} : f32[4]
+        %a = reduce(%w) {axes=(0,), kind='max'} : f32[1]
+        %b = elementwise(%a) {formula=neg(x0)} : f32[1]
+        %y = elementwise(%b) {formula=f16(x0)} : f16[1]
+        output 'y' = %y
+        """,
+    )
+
+
+def test_other_types_are_not_widened():
+    assert_keeps(
+        WidenHalves(), f"{X}\n%y = elementwise(%x) {{formula=i8(x0)}} : i8[2,3]\noutput 'y' = %y"
     )

@@ -12,7 +12,7 @@ from layoutc.ops import Concat, MatMul, Recurrence
 
 Activation = Callable[[Formula], Formula]
 
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, tuple[Callable[..., Formula], dict[str, float | str]]] = {
     **{name.lower(): entry for name, entry in ACTIVATIONS.items()},
     "affine": (lambda x, alpha, beta: x * alpha + beta, {"alpha": 1.0, "beta": 0.0}),
     "scaledtanh": (
@@ -29,7 +29,7 @@ class _Cell:
     layer: Layer
     direction: int
     sequence: Value  # [steps, batch, features], in the order in which this direction reads it
-    lengths: Value | None
+    within: Value | None  # whether each step lies within each sample's length
     state_count: int
     operands: list[Value] = field(default_factory=list)
 
@@ -67,13 +67,9 @@ class _Cell:
 
     def freezer(self) -> Callable[[Formula, Formula], Formula]:
         """Chooses a state's new value or, past the end of its sequence, the old one."""
-        if self.lengths is None:
+        if self.within is None:
             return lambda new, old: new
-        return partial(call, "select", self.operand(self.within()))
-
-    def within(self) -> Value:
-        net = self.layer.net
-        return net.map(partial(call, "less"), net.positions(self.sequence, 0), self.lengths)
+        return partial(call, "select", self.operand(self.within))
 
     def run(
         self,
@@ -181,11 +177,12 @@ def _direction(
 
     op_type = layer.proto.op_type
     states = {"RNN": 1, "LSTM": 2, "GRU": 1 if layer.attribute("linear_before_reset", 0) else 3}
-    cell = _Cell(layer, at, ordered(sequence), lengths, states[op_type])
+    within = lengths and net.map(partial(call, "less"), net.positions(sequence, 0), lengths)
+    cell = _Cell(layer, at, ordered(sequence), within, states[op_type])
     histories = _CELLS[op_type][0](cell, *activations)
     every = net.slice(histories[0], 0, range(1, steps + 1))
-    if lengths:
-        every = net.map(lambda x, within: call("select", within, x, 0), every, cell.within())
+    if within:
+        every = net.map(lambda x, inside: call("select", inside, x, 0), every, within)
     return [ordered(every), *(net.slice(x, 0, range(steps, steps + 1)) for x in histories)]
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from layoutc.frontends.onnx.layer import Layer, axis_of, converts
 from layoutc.frontends.resizing import resize_axis
@@ -34,7 +35,8 @@ class _Axis:
 
     def coordinates(self, mode: str, real: type[np.floating]) -> Array:
         """Where each output falls in the input."""
-        at, scale = np.arange(self.new, dtype=real), real(self.scale)
+        at: NDArray[np.floating] = np.arange(self.new, dtype=real)
+        scale = real(self.scale)
         centred: Array = (at + 0.5) / scale - 0.5
         match mode:
             case "asymmetric":

@@ -109,7 +109,12 @@ def max_pool(layer: Layer) -> Value:
 def average_pool(layer: Layer) -> Value:
     (declared, windows), counted = _pool_windows(layer), None
     if layer.attribute("count_include_pad", 0):
-        pairs = zip(declared, windows, strict=True)
+        pairs = list(zip(declared, windows, strict=True))
+        require(
+            not any(old.dilation > 1 and new.pads[1] > old.pads[1] for old, new in pairs),
+            "runtimes disagree on the divisor of a dilated window that ceil_mode lets overhang. "
+            "Pad the input, or turn count_include_pad off.",
+        )
         counted = tuple((old.pads[0], min(old.pads[1], new.pads[1])) for old, new in pairs)
     return layer.net.add(Pool.spatial("mean", windows, counted), layer.input())
 

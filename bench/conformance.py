@@ -1,0 +1,119 @@
+"""ONNX's own node cases: `python -m bench.conformance` runs all, and writes docs/operators.md."""
+
+import multiprocessing
+import sys
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import onnx
+from onnx.backend.test.case.test_case import TestCase
+from onnx.backend.test.loader import load_model_tests
+from onnx.reference import ReferenceEvaluator
+
+from layoutc import LayoutcError, backend
+from layoutc.frontends.onnx.layer import CONVERTERS
+from layoutc.frontends.onnx.scope import is_supported
+
+PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+TABLE_HEADING = "## ONNX's node cases"
+
+Outcome = Literal["passed", "refused", "unreachable", "wrong"]
+Runner = Callable[[onnx.ModelProto, list[Any]], Sequence[Any]]
+
+
+@cache
+def cases() -> list[TestCase]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return load_model_tests(kind="node")
+
+
+def outcome(case: TestCase, run: Runner = backend.run_model) -> Outcome:
+    """A case is unreachable if ONNX's reference evaluator misses it too, with the same answer."""
+    assert case.model and case.data_sets
+    inputs, expected = ([_array(x) for x in side] for side in case.data_sets[0])
+    try:
+        actual = run(case.model, inputs)
+    except LayoutcError:
+        return "refused"
+    if _agree(case, actual, expected):
+        return "passed"
+    feeds = {x.name: value for x, value in zip(case.model.graph.input, inputs, strict=True)}
+    reference = ReferenceEvaluator(case.model).run(None, feeds)
+    return "unreachable" if _agree(case, actual, list(reference)) else "wrong"
+
+
+def _array(value: Any) -> Any:
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def _agree(case: TestCase, actual: Sequence[Any], expected: Sequence[Any]) -> bool:
+    return all(
+        (a.shape, a.dtype) == (b.shape, b.dtype)
+        and (
+            np.allclose(a, b, case.rtol, case.atol, equal_nan=True)
+            if a.dtype.kind == "f"
+            else np.array_equal(a, b)
+        )
+        for a, b in zip(actual, map(np.asarray, expected), strict=True)
+    )
+
+
+def supported_ops() -> list[str]:
+    newest = onnx.defs.onnx_opset_version()
+    names = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    return sorted(name for name in names if is_supported(onnx.NodeProto(op_type=name), newest))
+
+
+def _table(outcomes: dict[str, Outcome]) -> str:
+    by_op: dict[str, Counter[Outcome]] = defaultdict(Counter)
+    for case in cases():
+        if case.model and len(case.model.graph.node) == 1 and "expanded" not in case.name:
+            by_op[case.model.graph.node[0].op_type][outcomes[case.name]] += 1
+    totals = Counter(outcomes.values())
+    lines = [
+        TABLE_HEADING,
+        "",
+        f"Of the {len(outcomes):,} cases in onnx {onnx.__version__}, on compiled libraries, "
+        f"{totals['passed']:,} pass and {totals['refused']:,} are refused.",
+        f"In {totals['unreachable']}, layoutc agrees with `onnx.reference`, and both miss the "
+        f"expected values. {totals['wrong']} are wrong.",
+        "The table counts the cases that hold one node. `python -m bench.conformance` writes it.",
+        "",
+        "| Op | Read as | Passed | Refused |",
+        "| --- | --- | --- | --- |",
+    ]
+    for op in supported_ops():
+        how = "native" if op in (*CONVERTERS, "If") else "function"
+        lines.append(f"| {op} | {how} | {by_op[op]['passed']} | {by_op[op]['refused']} |")
+    return "\n".join(lines) + "\n"
+
+
+def _outcome_at(index: int) -> tuple[str, Outcome]:
+    case = cases()[index]
+    try:
+        result = outcome(case)
+    except Exception as error:  # a crash is a wrong answer, and the rest still run
+        print(case.name, repr(error)[-300:], flush=True)
+        result = "wrong"
+    if result in ("wrong", "unreachable"):
+        print(case.name, result, flush=True)
+    return case.name, result
+
+
+def main() -> None:
+    indices = range(len(cases()))
+    with multiprocessing.Pool() as pool:
+        outcomes = dict(pool.imap_unordered(_outcome_at, indices, chunksize=8))
+    PAGE.write_text(PAGE.read_text().partition(TABLE_HEADING)[0] + _table(outcomes))
+    print(dict(Counter(outcomes.values())))
+    sys.exit("wrong" in outcomes.values())
+
+
+if __name__ == "__main__":
+    main()
