@@ -89,10 +89,15 @@ def _shift(shift: Callable[[Expr, Expr], Expr], x: Expr, count: Expr) -> Expr:
     return tirx.Select(count == within, shift(x, within), shift(shift(x, last), constant(1, dtype)))
 
 
-def _bitwise(
-    on_booleans: Callable[..., Expr], on_integers: Callable[..., Expr]
+def _by_kind(
+    on_booleans: Callable[..., Expr], on_numbers: Callable[..., Expr]
 ) -> Callable[..., Expr]:
-    return lambda x, *rest: (on_booleans if dtype_of(x) is DType.bool_ else on_integers)(x, *rest)
+    return lambda x, *rest: (on_booleans if dtype_of(x) is DType.bool_ else on_numbers)(x, *rest)
+
+
+def _differ(a: Expr, b: Expr) -> Expr:
+    """TVM would compare booleans as floats."""
+    return tirx.And(tirx.Or(a, b), tirx.Not(tirx.And(a, b)))
 
 
 def _is_zero(value: Expr) -> bool:
@@ -120,7 +125,7 @@ def _cast(dtype: DType, x: Expr) -> Expr:
     if dtype_of(x) is DType.bool_:  # TVM's analyser fails on a cast of a vector of conditions
         return x if dtype is DType.bool_ else tirx.Select(x, constant(1, dtype), constant(0, dtype))
     if dtype is DType.bool_:
-        return tirx.Not(x == constant(0, dtype_of(x)))
+        return tirx.Not(tirx.EQ(x, constant(0, dtype_of(x))))
     return x.astype(dtype.value)
 
 
@@ -141,13 +146,13 @@ _LOWERINGS: dict[str, Callable[..., Expr]] = {
     "ceil": tirx.ceil,
     "rint": tirx.nearbyint,
     "isnan": tirx.isnan,
-    "equal": tirx.EQ,
+    "equal": _by_kind(lambda a, b: tirx.Not(_differ(a, b)), tirx.EQ),
     "less": tirx.LT,
     "less_equal": tirx.LE,
-    "bit_and": _bitwise(tirx.And, operator.and_),
-    "bit_or": _bitwise(tirx.Or, operator.or_),
-    "bit_xor": _bitwise(tirx.NE, operator.xor),
-    "invert": _bitwise(tirx.Not, operator.invert),
+    "bit_and": _by_kind(tirx.And, operator.and_),
+    "bit_or": _by_kind(tirx.Or, operator.or_),
+    "bit_xor": _by_kind(_differ, operator.xor),
+    "invert": _by_kind(tirx.Not, operator.invert),
     "shift_left": partial(_shift, operator.lshift),
     "shift_right": partial(_shift, operator.rshift),
     "select": tirx.Select,

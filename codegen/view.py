@@ -35,7 +35,7 @@ class View:
 
     def __getitem__(self, position: Sequence[Expr]) -> Expr:
         value = tirx.BufferLoad(self.buffer, [self.offset(position)])
-        return value != 0 if self.type.dtype is DType.bool_ else value
+        return tirx.NE(value, tirx.const(0, "uint8")) if self.type.dtype is DType.bool_ else value
 
     def load_or(self, fill: Expr, position: Sequence[Expr], checked: Sequence[int]) -> Expr:
         """The element, or `fill` if it lies outside the tensor along one of the `checked` axes."""

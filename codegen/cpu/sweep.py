@@ -101,12 +101,16 @@ class Sweep:
         """The tasks along each axis, outermost first."""
         return list(map(ceil_div, self._counts, self._shares))
 
-    def cost(self, per_vector: float, nbytes: int) -> float:
-        """The cost of a launch that spends so many cycles on each vector, and moves `nbytes`."""
+    @property
+    def vectors(self) -> int:
+        """A partial vector counts once for each power of two that LLVM splits it into."""
         extent = 1 if self.vector_axis is None else self.type.shape[self.vector_axis]
         whole, rest = divmod(extent, self.machine.lanes)
-        vectors = self.type.size // extent * (whole + rest.bit_count())
-        work = costs.overlapped(vectors * per_vector, costs.traffic(self.machine, nbytes))
+        return self.type.size // extent * (whole + rest.bit_count())
+
+    def cost(self, per_vector: float, nbytes: int) -> float:
+        """The cost of a launch that spends so many cycles on each vector, and moves `nbytes`."""
+        work = costs.overlapped(self.vectors * per_vector, costs.traffic(self.machine, nbytes))
         return costs.LAUNCH + work
 
     def _step(self, axis: int) -> int:

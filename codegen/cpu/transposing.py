@@ -36,8 +36,12 @@ def write_transposed(
 def transposing_cost(
     machine: Machine, source: Layout, result: TensorType, per_vector: float, nbytes: int
 ) -> float:
-    sweep = _sweep(machine, source, result)
-    return sweep.cost(per_vector + (machine.lanes * 0.6 if sweep.rows > 1 else 0.5), nbytes)
+    sweep, reading = (
+        _sweep(machine, source, result),
+        Sweep.over(machine, result.with_layout(source)),
+    )
+    storing = machine.lanes * 0.6 if sweep.rows > 1 else 0.5
+    return sweep.cost(storing + per_vector * reading.vectors / sweep.vectors, nbytes)
 
 
 def _sweep(machine: Machine, source: Layout, result: TensorType) -> Sweep:
