@@ -42,4 +42,6 @@ class Kernel(ABC):
         return Algorithm(self.name, tuple((p.name, getattr(self, p.name)) for p in parameters))
 
     def offer(self, inputs: Sequence[Layout], outputs: Sequence[Layout], cost: float) -> Candidate:
-        return Candidate(self.algorithm, tuple(inputs), tuple(outputs), cost)
+        # Many plans cost the same. Ties go to blocked layouts, and not to the solver's whim.
+        tie_break = sum(not layout.blocks for layout in outputs) if cost else 0
+        return Candidate(self.algorithm, tuple(inputs), tuple(outputs), cost + tie_break)
