@@ -179,7 +179,8 @@ class Code:
 
 
 def _local_buffer(shape: Sequence[int], dtype: str) -> Buffer:
-    return tirx.decl_buffer([index(size) for size in shape], dtype, "local", layout=None)
+    extents = [index(size) for size in shape]
+    return tirx.decl_buffer(extents, dtype, "local", scope="local", layout=None)
 
 
 def _sequence(statements: Sequence[Stmt]) -> Stmt:
