@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 Arrays = Mapping[str, NDArray[Any]]
 
-TOLERANCE = 1e-4  # for float32, as a `relative_error`
+TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2}  # as a `relative_error`
+TOLERANCE = TOLERANCES["fp32"]
 
 
 class OnnxRuntime:

@@ -1,15 +1,16 @@
 """From a selected graph to a shared library. This is the only package that imports TVM."""
 
-from layoutc.codegen.cpu import CpuTarget, machine_named
 from layoutc.codegen.library import Destination, Progress, write_library
 from layoutc.codegen.program import Program, plan_program
+from layoutc.codegen.targets import AnyTarget, Precision, target_named
 
 __all__ = [
-    "CpuTarget",
+    "AnyTarget",
     "Destination",
+    "Precision",
     "Program",
     "Progress",
-    "machine_named",
     "plan_program",
+    "target_named",
     "write_library",
 ]

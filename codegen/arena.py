@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-ALIGNMENT = 64
+ALIGNMENT = 128  # a GPU's cache line, and two of a CPU's
 
 
 def aligned(nbytes: int) -> int:

@@ -18,7 +18,7 @@ SERIAL, UNROLLED, VECTORIZED = tirx.ForKind.SERIAL, tirx.ForKind.UNROLLED, tirx.
 
 
 def index(value: Expr) -> Expr:
-    """All index arithmetic is 64 bits wide, so that no tensor is too large for it."""
+    """Index arithmetic on a CPU is 64 bits wide, so that no tensor is too large for it."""
     return tirx.const(value, "int64") if isinstance(value, int) else value
 
 
@@ -45,10 +45,12 @@ class Span:
 
 
 class Code:
-    """The body of one launch: a function that does the tasks from `begin` up to `end`."""
+    """The body of one launch: a function that does one `task`."""
+
+    index_type = "int64"
 
     def __init__(self) -> None:
-        self.begin, self.end = tirx.Var("begin", "int64"), tirx.Var("end", "int64")
+        self.task = tirx.Var("task", self.index_type)
         self.task_count = 0
         self._scopes: list[list[Stmt]] = [[]]
         self._vector: tuple[Expr, int, list[Stmt]] | None = None  # lane, lanes and outer scope
@@ -56,6 +58,9 @@ class Code:
     @property
     def body(self) -> Stmt:
         return _sequence(self._scopes[0])
+
+    def index(self, value: Expr) -> Expr:
+        return tirx.const(value, self.index_type) if isinstance(value, int) else value
 
     def emit(self, statement: Stmt) -> None:
         self._scopes[-1].append(statement)
@@ -86,21 +91,22 @@ class Code:
     @contextmanager
     def loop(self, stop: Expr, *, start: Expr = 0, kind: Any = SERIAL) -> Iterator[Expr]:
         if isinstance(extent := stop - start, int) and extent == 1:
-            yield index(start)
+            yield self.index(start)
             return
-        variable = tirx.Var("i", "int64")
+        variable = tirx.Var("i", self.index_type)
         if kind == VECTORIZED:
             self._vector = variable, extent, self._scopes[-1]
         self._scopes.append([])
         yield variable
         if kind == VECTORIZED:
             self._vector = None
-        self._emit_around(lambda body: tirx.For(variable, index(start), index(extent), kind, body))
+        bounds = self.index(start), self.index(extent)
+        self._emit_around(lambda body: tirx.For(variable, *bounds, kind, body))
 
     @contextmanager
-    def loops(self, extents: Sequence[int]) -> Iterator[list[Expr]]:
+    def loops(self, extents: Sequence[int], kind: Any = SERIAL) -> Iterator[list[Expr]]:
         with ExitStack() as nest:
-            yield [nest.enter_context(self.loop(extent)) for extent in extents]
+            yield [nest.enter_context(self.loop(extent, kind=kind)) for extent in extents]
 
     @contextmanager
     def when(self, *conditions: Expr) -> Iterator[None]:
@@ -118,11 +124,10 @@ class Code:
     @contextmanager
     def tasks(self, *extents: int) -> Iterator[list[Expr]]:
         """A grid of independent tasks. A launch may hold several, one after another."""
-        first, count = self.task_count, math.prod(extents)
-        self.task_count += count
-        start, stop = tirx.max(self.begin - first, 0), tirx.min(self.end - first, count)
-        with self.loop(stop, start=start) as task:
-            yield unflatten(task, extents)
+        first = self.task_count
+        self.task_count += math.prod(extents)
+        with self.when(self.task >= first, self.task < self.task_count):
+            yield unflatten(self.task - first, extents)
 
     def spans(
         self,
@@ -153,6 +158,9 @@ class Code:
             if is_all:
                 with self.loop(stop, start=start) as at:
                     yield Span(at * step, size, inside)
+            elif count == 1 and stop - start > 1:
+                with self.when(index(first) >= start, index(first) < stop):
+                    yield Span(index(first) * step, size, inside)
             elif stop - start == 1:
                 with self.when(index(first) <= start, index(first) + count > start):
                     yield Span(index(start * step), size, inside)

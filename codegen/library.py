@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 import os
 import re
 import tempfile
@@ -13,7 +14,6 @@ from functools import cache
 from pathlib import Path
 
 from layoutc.codegen.c_source import WEIGHTS_FILE, header, model_source
-from layoutc.codegen.cpu.llvm import write_object
 from layoutc.codegen.program import Program
 from layoutc.codegen.routine import Launch
 from layoutc.codegen.toolchain import find_compiler, run_compiler
@@ -74,7 +74,7 @@ def write_library(program: Program, destination: Destination, progress: Progress
             progress("Packing weights", 0, 1)
             _write_sources(program, name, symbols, folder)
             progress("Linking", 0, 1)
-            _link(destination, folder)
+            _link(destination, program.target.runtime, folder)
             (folder / "header").write_text(header(program, name))
             (folder / "header").replace(destination.header)
             (folder / "library").replace(library)
@@ -86,14 +86,12 @@ def _write_kernels(program: Program, folder: Path, progress: Progress) -> dict[L
     launches = dict.fromkeys(step.launch for step in program.steps)
     symbols = {launch: f"lc_kernel{at}" for at, launch in enumerate(launches)}
 
-    def build(launch: Launch) -> None:
-        path = folder / f"{symbols[launch]}.o"
-        write_object(launch.function, symbols[launch], program.machine, path)
-
+    jobs = program.target.kernel_jobs(symbols, folder)
+    progress("Building kernels", 0, len(jobs))
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     try:
-        for done, _ in enumerate(pool.map(build, launches), 1):
-            progress("Building kernels", done, len(launches))
+        for done, _ in enumerate(pool.map(operator.call, jobs), 1):
+            progress("Building kernels", done, len(jobs))
     finally:
         pool.shutdown(cancel_futures=True)
     return symbols
@@ -110,31 +108,38 @@ def _write_sources(program: Program, name: str, symbols: dict[Launch, str], fold
 
         (folder / "model.c").write_text(model_source(program, name, symbols, weight))
     (folder / "model.h").write_text(_RUNTIME_HEADER)
-    for file_name, content in _runtime_objects(name, tuple(find_compiler())).items():
+    objects = _runtime_objects(name, program.target.runtime, tuple(find_compiler()))
+    for file_name, content in objects.items():
         (folder / file_name).write_bytes(content)
     exported = " ".join(f"{name}_{function};" for function in FUNCTIONS)
     (folder / "exports").write_text(f"{{ global: {exported} local: *; }};")
 
 
 @cache
-def _runtime_objects(name: str, compiler: tuple[str, ...]) -> dict[str, bytes]:
+def _runtime_objects(name: str, runtime: str, compiler: tuple[str, ...]) -> dict[str, bytes]:
     """Built once in a process for each compiler: it takes longer than a small model does."""
     renames = (f"-Dmodel_{function}={name}_{function}" for function in FUNCTIONS)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         (folder / "model.h").write_text(_RUNTIME_HEADER)
-        run_compiler([*_C_FLAGS, "-O2", *renames, "-c", *map(str, SOURCES.glob("*.c"))], folder)
+        sources = map(str, (*SOURCES.glob("*.c"), *(SOURCES / runtime).glob("*.c")))
+        run_compiler([*_C_FLAGS, "-O2", *renames, "-c", *sources], folder)
         return {path.name: path.read_bytes() for path in folder.glob("*.o")}
 
 
-def _link(destination: Destination, folder: Path) -> None:
+def _link(destination: Destination, runtime: str, folder: Path) -> None:
     objects = sorted(path.name for path in folder.glob("*.o"))
     run_compiler(
         [
-            *(*_C_FLAGS, "-shared"),
-            *("-Wl,--version-script=exports", "-Wl,-z,defs", "-Wl,-z,noexecstack"),
+            *(*_C_FLAGS, f"-I{SOURCES / runtime}", "-shared"),
+            *(
+                "-Wl,--version-script=exports",
+                "-Wl,-Bsymbolic",
+                "-Wl,-z,defs",
+                "-Wl,-z,noexecstack",
+            ),
             *("-Xlinker", f"-soname={destination.library.name}"),
-            *("-o", "library", "model.c", *objects, "-lm"),
+            *("-o", "library", "model.c", *objects, "-lm", "-Wl,--as-needed", "-ldl"),
         ],
         folder,
     )

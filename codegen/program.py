@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from layoutc.codegen.arena import Lifetime, aligned, pack
-from layoutc.codegen.cpu import CpuTarget, Machine
 from layoutc.codegen.routine import Launch, Role
+from layoutc.codegen.target import Target
 from layoutc.ir import Graph, Node, TensorType, Value
 from layoutc.ops import Dimshuffle
 
@@ -30,7 +31,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Program:
-    machine: Machine
+    target: Target[Any]
     inputs: Mapping[str, TensorType]
     outputs: Mapping[str, TensorType]
     steps: tuple[Step, ...]
@@ -38,7 +39,7 @@ class Program:
     thread_bytes: int
 
 
-def plan_program(graph: Graph, target: CpuTarget) -> Program:
+def plan_program(graph: Graph, target: Target[Any]) -> Program:
     nodes, owners, homes = _assign_owners(graph, target)
     lifetimes: dict[Value, Lifetime] = {}
     scratch: dict[Node, list[Lifetime]] = {}
@@ -72,11 +73,11 @@ def plan_program(graph: Graph, target: CpuTarget) -> Program:
             steps.append(Step(node, launch, arguments))
 
     inputs, outputs = ({k: v.type for k, v in x.items()} for x in (graph.inputs, graph.outputs))
-    return Program(target.machine, inputs, outputs, tuple(steps), arena_bytes, thread_bytes)
+    return Program(target, inputs, outputs, tuple(steps), arena_bytes, thread_bytes)
 
 
 def _assign_owners(
-    graph: Graph, target: CpuTarget
+    graph: Graph, target: Target[Any]
 ) -> tuple[list[Node], dict[Value, Value], dict[Value, Address]]:
     """The nodes that run, the value whose memory each value is, and the callers' buffers."""
     nodes: list[Node] = []

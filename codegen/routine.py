@@ -8,7 +8,7 @@ from typing import Any
 
 from tvm import tirx
 
-from layoutc.codegen.code import Code
+from layoutc.codegen.code import Code, Expr, Stmt
 from layoutc.codegen.view import View
 from layoutc.ir import DType, TensorType
 
@@ -30,15 +30,15 @@ class Operand:
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """`function(*operands, begin, end)` does a range of tasks.
+    """A function of the operands. On a CPU it takes a task's number; on a GPU a task is a block.
 
-    They fall into equal `rounds`, which run in order. Within a round they are independent.
+    The tasks fall into equal `rounds`, which run in order. Those of a round are independent.
     """
 
     function: Any
     operands: tuple[Operand, ...]
     tasks: int
-    rounds: int
+    rounds: int = 1
 
 
 class Routine:
@@ -49,6 +49,11 @@ class Routine:
         self._views: dict[Operand, View] = {}
         self.inputs = [self._declare(Role.INPUT, type) for type in inputs]
         self.outputs = [self._declare(Role.OUTPUT, type) for type in outputs]
+
+    @property
+    def types(self) -> list[TensorType]:
+        """Of all its operands, scratch space included."""
+        return [view.type for view in self._views.values()]
 
     def operands(self, role: Role) -> list[Operand]:
         return [operand for operand in self._views if operand.role is role]
@@ -64,13 +69,26 @@ class Routine:
     def launch(self, rounds: int = 1) -> Iterator[Code]:
         code = Code()
         yield code
-        body = code.body
-        used = set(tirx.analysis.undefined_vars(body, [code.begin, code.end]))
+        function, operands = self.function(code.body, code.task)
+        self.launches.append(Launch(function, operands, code.task_count, rounds))
+
+    def function(self, body: Stmt, *scalars: Expr) -> tuple[Any, tuple[Operand, ...]]:
+        """The function of the operands that a body uses, and then of the scalars."""
+        used = set(tirx.analysis.undefined_vars(body, list(scalars)))
         buffers = {key: view.buffer for key, view in self._views.items() if view.buffer in used}
-        function = tirx.PrimFunc([*buffers.values(), code.begin, code.end], body)
-        self.launches.append(Launch(function, tuple(buffers), code.task_count, rounds))
+        return tirx.PrimFunc([*buffers.values(), *scalars], body), tuple(buffers)
 
     def _declare(self, role: Role, type: TensorType) -> View:
         operand = Operand(role, len(self.operands(role)), type.nbytes)
         self._views[operand] = View.declare(f"{role.name.lower()}{operand.position}", type)
         return self._views[operand]
+
+
+def taking_pointers(function: Any, scalars: int = 0) -> Any:
+    """The function with plain pointers in place of its buffers, which come before its scalars."""
+    parameters = list(function.params)
+    buffers, rest = parameters[: len(parameters) - scalars], parameters[len(parameters) - scalars :]
+    pointers = [tirx.Var(b.name, tirx.buffer_data_pointer_type(b)) for b in buffers]
+    views = [tirx.DeclBuffer(b, data=pointer) for b, pointer in zip(buffers, pointers, strict=True)]
+    body = tirx.stmt_seq(*views, function.body)
+    return tirx.PrimFunc([*pointers, *rest], body, function.ret_type, function.attrs)

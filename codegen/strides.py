@@ -110,3 +110,15 @@ def same_memory(a: TensorType, b: TensorType) -> bool:
     if not a.nbytes == b.nbytes == a.size * a.dtype.numpy.itemsize:
         return a == b
     return Strides.of(a).merged([range(a.rank)]) == Strides.of(b).merged([range(b.rank)])
+
+
+def mergeable_axes(inputs: Sequence[TensorType], result: TensorType) -> list[list[int]]:
+    """Runs of axes along which every operand is contiguous, or broadcast, throughout."""
+    operands = [Strides.of(type).stretched(result.shape) for type in (*inputs, result)]
+    groups: list[list[int]] = []
+    for axis in result.layout.order:
+        if groups and all(len(x.merged([[*groups[-1], axis]]).axes[0]) <= 1 for x in operands):
+            groups[-1].append(axis)
+        else:
+            groups.append([axis])
+    return groups

@@ -1,4 +1,4 @@
-"""The system's C compiler."""
+"""The system's C compiler, and running tools like it."""
 
 import os
 import shlex
@@ -27,7 +27,12 @@ def find_compiler() -> list[str]:
 
 def run_compiler(arguments: Sequence[str], folder: Path) -> None:
     command = [*find_compiler(), *arguments]
+    run_tool(f"the C compiler {command[0]}", command, folder)
+
+
+def run_tool(title: str, command: Sequence[str], folder: Path | None = None) -> str:
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     if done.returncode != 0:
         reason = "\n".join(done.stderr.strip().splitlines()[-10:]) or f"status {done.returncode}"
-        raise BuildError(f"the C compiler {command[0]} failed: {reason}")
+        raise BuildError(f"{title} failed: {reason}")
+    return done.stdout

@@ -25,14 +25,15 @@ def write_top_k(
     def sink(element: Expr, start: Expr, size: Expr) -> None:
         """Put an element in the hole at `start`, or as far below it as it belongs."""
         hole, child = code.local([1], "int64"), code.local([1], "int64")
-        code.store(hole, [0], index(start))
-        code.store(child, [0], index(2 * start + 1))
+        element, start, size = (index(x).astype("int64") for x in (element, start, size))
+        code.store(hole, [0], start)
+        code.store(child, [0], 2 * start + 1)
         with code.while_(child[0] < size):
             left, right = code.let(child[0]), code.let(tirx.min(child[0] + 1, size - 1))
             first, second = (code.let(indices[along(at)]) for at in (left, right))
             place = code.let(tirx.Select(is_worse(second, first), right, left))
             worst = code.let(indices[along(place)])
-            code.store(child, [0], index(size))
+            code.store(child, [0], size)
             with code.when(is_worse(worst, element)):
                 indices.store(code, along(hole[0]), worst)
                 code.store(hole, [0], place)

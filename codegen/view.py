@@ -39,11 +39,14 @@ class View:
 
     def load_or(self, fill: Expr, position: Sequence[Expr], checked: Sequence[int]) -> Expr:
         """The element, or `fill` if it lies outside the tensor along one of the `checked` axes."""
-        bounds = [(index(position[axis]), self.type.shape[axis]) for axis in checked]
-        inside = [condition for at, extent in bounds for condition in (at >= 0, at < extent)]
+        inside = self.inside(position, checked)
         return (
             tirx.if_then_else(tirx.all(*inside), self[position], fill) if inside else self[position]
         )
+
+    def inside(self, position: Sequence[Expr], checked: Sequence[int]) -> list[Expr]:
+        bounds = [(index(position[axis]), self.type.shape[axis]) for axis in checked]
+        return [condition for at, extent in bounds for condition in (at >= 0, at < extent)]
 
     def store(self, code: Code, position: Sequence[Expr], value: Expr) -> None:
         if self.type.dtype is DType.bool_:
@@ -55,7 +58,12 @@ class View:
 
     def at(self, position: Sequence[Expr]) -> View:
         """The view whose origin is this element. Later indices must not cross a block's end."""
-        return replace(self, base=self.offset(position))
+        return replace(self, base=self.base + self.strides.offset(position))
+
+    def within(self, first: Expr) -> View:
+        """The view of one entry of the first axis, without that axis."""
+        entry = self.at([first] + [0] * (len(self.strides.axes) - 1))
+        return replace(entry, strides=Strides(self.strides.axes[1:]))
 
     def shifted(self, elements: Expr) -> View:
         return replace(self, base=self.base + elements)

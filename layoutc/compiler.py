@@ -9,12 +9,13 @@ from onnx import ModelProto
 
 from layoutc import passes
 from layoutc.codegen import (
-    CpuTarget,
+    AnyTarget,
     Destination,
+    Precision,
     Program,
     Progress,
-    machine_named,
     plan_program,
+    target_named,
     write_library,
 )
 from layoutc.errors import UsageError
@@ -46,13 +47,14 @@ OPTIMIZE: tuple[passes.Pass, ...] = (
 
 def build(
     graph: Graph,
-    target: CpuTarget,
+    target: AnyTarget,
     choices: Choices,
     destination: Destination,
     progress: Progress = lambda stage, done, total: None,
 ) -> Program:
     pipeline: list[passes.Pass] = [
         *OPTIMIZE,
+        *target.passes,
         passes.Select(target, choices),
         passes.FoldConstants(),
     ]
@@ -73,6 +75,7 @@ def compile(
     target: str = "cpu",
     output: str | os.PathLike[str] | None = None,
     name: str | None = None,
+    precision: Precision = "fp32",
     layout: LayoutChoice = "auto",
     winograd: Literal["auto", "off"] = "auto",
 ) -> Model:
@@ -82,6 +85,7 @@ def compile(
     is the prefix of the C symbols, by default the file's own.
     """
     for option, value, allowed in (
+        ("precision", precision, get_args(Precision)),
         ("layout", layout, get_args(LayoutChoice)),
         ("winograd", winograd, ("auto", "off")),
     ):
@@ -90,7 +94,7 @@ def compile(
     with tempfile.TemporaryDirectory() as folder:
         source = Path(model) if isinstance(model, str | os.PathLike) else None
         destination = Destination.checked(Path(output or Path(folder, "model.so")), name, source)
-        cpu = CpuTarget(machine_named(target))
+        chosen = target_named(target, precision)
         graph = model if isinstance(model, Graph) else read(model)
-        build(graph, cpu, Choices(layout, winograd == "auto"), destination)
+        build(graph, chosen, Choices(layout, winograd == "auto"), destination)
         return load(destination.library)

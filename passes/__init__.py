@@ -13,6 +13,7 @@ from layoutc.passes.rewriter import Pass, Rewriter, Rule
 from layoutc.passes.selection import Select
 from layoutc.passes.simplify import Simplify
 from layoutc.passes.sink_dimshuffles import SinkDimshuffles
+from layoutc.passes.store_halves import StoreHalves
 from layoutc.passes.widen_halves import WidenHalves
 
 __all__ = [
@@ -31,5 +32,6 @@ __all__ = [
     "ShareCommonSubexpressions",
     "Simplify",
     "SinkDimshuffles",
+    "StoreHalves",
     "WidenHalves",
 ]

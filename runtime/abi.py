@@ -5,7 +5,8 @@ from pathlib import Path
 
 ABI_VERSION = 1
 SOURCES = Path(__file__).parent / "c"
-FUNCTIONS = ("describe", "create", "run", "destroy", "status_text")
+FUNCTIONS = ("describe", "create", "run", "enqueue", "wait", "destroy", "status_text")
+BAD_INDEX = 6  # the one status of a run that its inputs cause
 
 # An ELF section with JSON in it, from which a loader learns the prefix of the symbols.
 MANIFEST_SECTION = ".layoutc"

@@ -7,36 +7,33 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import cffi
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-from layoutc.errors import BuildError, LayoutcError, ModelError, UsageError
-from layoutc.runtime.abi import DTYPES, FUNCTIONS, declarations
+from layoutc.errors import BuildError, ModelError, UsageError
+from layoutc.runtime.abi import BAD_INDEX, DTYPES, FUNCTIONS, declarations
 from layoutc.runtime.manifest import symbol_prefix
+from layoutc.runtime.tensors import Place, Tensor, address_of, overlap
 
 _MAX_THREADS = 1024
 
 
-@dataclass(frozen=True)
-class Tensor:
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    def __str__(self) -> str:
-        return f"{self.dtype} {'x'.join(map(str, self.shape)) or 'scalar'}"
-
-
 class Model:
-    """`inputs` and `outputs` map names to a `shape` and a `dtype`, in the model's order."""
+    """`inputs` and `outputs` map names to a `shape` and a `dtype`, in the model's order.
 
-    def __init__(self, path: str | os.PathLike[str], *, threads: int | None = None) -> None:
+    Memory, threads and the GPU are taken at the first run, so a library loads on any machine.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, threads: int | None = None, device: int = 0
+    ) -> None:
         if threads is not None and not 1 <= threads <= _MAX_THREADS:
             raise UsageError(f"threads must be from 1 to {_MAX_THREADS}, not {threads}")
+        if not 0 <= device < 2**31:
+            raise UsageError(f"GPUs are counted from 0, so there is no device {device}")
         name = symbol_prefix(Path(path))
         self._ffi = ffi = cffi.FFI()
         ffi.cdef(declarations(name))
@@ -45,50 +42,77 @@ class Model:
 
         info = self._c["describe"]()
         self._batch = info.batch
+        self._device = device if self._text(info.target).startswith("cuda") else None
         self.inputs = dict(self._describe(info.inputs[at]) for at in range(info.input_count))
         self.outputs = dict(self._describe(info.outputs[at]) for at in range(info.output_count))
 
-        options = ffi.new(f"{name}_options *", [ffi.sizeof(f"{name}_options"), threads or 0])
-        created = ffi.new(f"{name}_context **")
-        self._check(self._c["create"](options, created), BuildError)
-        self._context = created[0]
+        options = [ffi.sizeof(f"{name}_options"), threads or 0, device]
+        self._options = ffi.new(f"{name}_options *", options)
+        self._context = context = ffi.new(f"{name}_context **")
         self._lock = threading.Lock()
         # At exit another thread may still be inside `run`; the system frees everything anyway.
-        weakref.finalize(self, _close, ffi, library, self._c["destroy"], created[0]).atexit = False
+        weakref.finalize(self, _close, ffi, library, self._c["destroy"], context).atexit = False
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
-        """Calls from several threads take turns; load the library again to run side by side."""
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        outputs: Mapping[str, Any] | None = None,
+        stream: int = 0,
+    ) -> dict[str, Any]:
+        """Run the model and wait for it. Results are NumPy arrays, or the `outputs` given.
+
+        For CUDA, an array may be on the GPU if it supports DLPack, and `stream` is the handle of
+        the stream to run on. Calls from several threads take turns; load the library again to
+        run side by side.
+        """
         if not isinstance(inputs, Mapping) or inputs.keys() != self.inputs.keys():
             wanted = ", ".join(f"{name!r} ({tensor})" for name, tensor in self.inputs.items())
             given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
             raise UsageError(
                 f"the model takes these inputs, by name: {wanted}. It was given {given}."
             )
-        arrays = [_fitted(name, inputs[name], tensor) for name, tensor in self.inputs.items()]
         results = {name: np.empty(x.shape, x.dtype) for name, x in self.outputs.items()}
+        place = Place(self._device, stream)
+        read = [place.input(name, inputs[name], tensor) for name, tensor in self.inputs.items()]
+        written: dict[str, Any] = dict(results)
+        for name, value in (outputs or {}).items():
+            if name not in results:
+                raise UsageError(f"there is no output {name!r}. The model has {list(results)}.")
+            operand = place.output(name, value, self.outputs[name])
+            if any(overlap(operand, other) for other in (*read, *written.values())):
+                raise UsageError(f"output {name!r} shares memory with another tensor of the run")
+            written[name], results[name] = operand, value
+
         pointers = (
-            [self._ffi.cast("void *", array.ctypes.data) for array in side]
-            for side in (arrays, results.values())
+            [self._ffi.cast("void *", address_of(operand)) for operand in side]
+            for side in (read, written.values())
         )
         with self._lock:
-            self._check(self._c["run"](self._context, self._batch, *pointers), UsageError)
+            if not self._context[0]:
+                self._check(self._c["create"](self._options, self._context))
+            context, handle = self._context[0], self._ffi.cast("void *", stream)
+            enqueued = self._c["enqueue"](context, self._batch, *pointers, handle)
+            waited = self._c["wait"](context)
+        self._check(enqueued or waited)
         return results
 
     def _describe(self, tensor: Any) -> tuple[str, Tensor]:
         shape = tuple(tensor.shape[axis] for axis in range(tensor.rank))
         return self._text(tensor.name), Tensor(shape, np.dtype(DTYPES[tensor.dtype - 1]))
 
-    def _check(self, status: int, error: type[LayoutcError]) -> None:
+    def _check(self, status: int) -> None:
         if status:
+            error = UsageError if status == BAD_INDEX else BuildError
             raise error(self._text(self._c["status_text"](status)))
 
     def _text(self, pointer: Any) -> str:
         return os.fsdecode(self._ffi.string(pointer))
 
 
-def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
-    """Load a compiled library. By default it uses every CPU that the process may."""
-    return Model(path, threads=threads)
+def load(path: str | os.PathLike[str], *, threads: int | None = None, device: int = 0) -> Model:
+    """Load a compiled library. By default it uses every CPU that the process may, or GPU 0."""
+    return Model(path, threads=threads, device=device)
 
 
 def _open(ffi: cffi.FFI, path: Path) -> Any:
@@ -104,16 +128,5 @@ def _open(ffi: cffi.FFI, path: Path) -> Any:
 
 
 def _close(ffi: cffi.FFI, library: Any, destroy: Any, context: Any) -> None:
-    destroy(context)
+    destroy(context[0])
     ffi.dlclose(library)
-
-
-def _fitted(name: str, value: ArrayLike, tensor: Tensor) -> NDArray[Any]:
-    array = np.asarray(value)
-    given = Tensor(array.shape, array.dtype.newbyteorder("="))
-    if given != tensor:
-        remedy = f"Convert it with .astype('{tensor.dtype}')."
-        if given.shape != tensor.shape:
-            remedy = "Reshape it, or compile the model for this shape with --shape."
-        raise UsageError(f"input {name!r} must be {tensor}, not {given}. {remedy}")
-    return np.require(array, tensor.dtype, ["C_CONTIGUOUS", "ALIGNED"])

@@ -10,7 +10,8 @@ import numpy as np
 
 import layoutc
 from bench.peers import TOLERANCE, OnnxRuntime, relative_error
-from layoutc.codegen import CpuTarget, Destination, Program, machine_named
+from layoutc.codegen import Destination, Program
+from layoutc.codegen.cpu import CpuTarget, machine_named
 from layoutc.compiler import build
 from layoutc.ir import Graph
 from layoutc.passes.selection import Choices

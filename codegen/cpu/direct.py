@@ -6,17 +6,18 @@ from dataclasses import dataclass
 
 from layoutc.codegen.code import Code, Expr, Span, ceil_div
 from layoutc.codegen.cpu import costs
-from layoutc.codegen.cpu.epilogue import Epilogue, epilogue_cost, epilogue_layouts
+from layoutc.codegen.cpu.epilogue import Epilogue, epilogue_cost
 from layoutc.codegen.cpu.gemm import Gemm, block_sizes, tile_shapes
-from layoutc.codegen.cpu.geometry import Geometry
-from layoutc.codegen.cpu.menu import Menu
+from layoutc.codegen.cpu.kernel import CpuMenu
 from layoutc.codegen.cpu.movement import copy_padded
 from layoutc.codegen.cpu.sweep import Sweep
-from layoutc.codegen.cpu.windows import tap_index
 from layoutc.codegen.formulas import constant
+from layoutc.codegen.geometry import Geometry
+from layoutc.codegen.menu import epilogue_layouts
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.strides import Strides
 from layoutc.codegen.view import View
+from layoutc.codegen.windows import tap_index
 from layoutc.ir import Layout, Node, TensorType
 from layoutc.ops import Conv
 from layoutc.passes.selection import Candidate
@@ -60,7 +61,7 @@ class PixelGemm(Gemm):
     ops = (Conv,)
 
     @classmethod
-    def candidates(cls, op: Conv, node: Node, menu: Menu) -> Iterator[Candidate]:
+    def candidates(cls, op: Conv, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
         geometry, machine = Geometry.of(op, *node.input_types[:2]), menu.machine
         if not cls.suits(geometry):
             return

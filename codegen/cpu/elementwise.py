@@ -5,25 +5,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from layoutc.codegen.code import Expr
-from layoutc.codegen.cpu.kernel import Kernel
-from layoutc.codegen.cpu.menu import Menu, axes_inward, following
+from layoutc.codegen.cpu.kernel import CpuKernel, CpuMenu
 from layoutc.codegen.cpu.sweep import Sweep
 from layoutc.codegen.cpu.transposing import transposing_cost, write_transposed
 from layoutc.codegen.formulas import lower_formula, operation_count
+from layoutc.codegen.menu import axes_inward, following
 from layoutc.codegen.routine import Routine
-from layoutc.codegen.strides import Strides
+from layoutc.codegen.strides import mergeable_axes
 from layoutc.ir import Layout, Node, TensorType
 from layoutc.ops import Elementwise
 from layoutc.passes.selection import Candidate
 
 
 @dataclass(frozen=True)
-class Map(Kernel):
+class Map(CpuKernel):
     name = "map"
     ops = (Elementwise,)
 
     @classmethod
-    def candidates(cls, op: Elementwise, node: Node, menu: Menu) -> Iterator[Candidate]:
+    def candidates(cls, op: Elementwise, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
         kernel = cls(menu.machine)
         per_vector = (
             operation_count(op.formula) + len(node.inputs) + 1
@@ -71,7 +71,7 @@ class Map(Kernel):
         """A sweep over the result with neighbouring axes merged, and the groups of axes."""
         groups = [[axis] for axis in range(result.rank)]
         if not result.layout.blocks:
-            groups = _mergeable(inputs, result)
+            groups = mergeable_axes(inputs, result)
             result = result.with_shape(tuple(math.prod(result.shape[a] for a in g) for g in groups))
         effort = 1 + operation_count(op.formula) // 8
         return Sweep.over(self.machine, result, effort=effort), groups
@@ -80,15 +80,3 @@ class Map(Kernel):
 def _leader(inputs: Sequence[TensorType], result: TensorType) -> TensorType | None:
     """The first operand that is not broadcast."""
     return next((type for type in inputs if type.shape == result.shape), None)
-
-
-def _mergeable(inputs: Sequence[TensorType], result: TensorType) -> list[list[int]]:
-    """Runs of axes along which every operand is contiguous, or broadcast, throughout."""
-    operands = [Strides.of(type).stretched(result.shape) for type in (*inputs, result)]
-    groups: list[list[int]] = []
-    for axis in result.layout.order:
-        if groups and all(len(x.merged([[*groups[-1], axis]]).axes[0]) <= 1 for x in operands):
-            groups[-1].append(axis)
-        else:
-            groups.append([axis])
-    return groups

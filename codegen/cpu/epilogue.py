@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from layoutc.codegen.code import Code, Expr
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.machine import Machine
-from layoutc.codegen.cpu.menu import following
 from layoutc.codegen.cpu.statistics import Statistics
 from layoutc.codegen.formulas import lower_formula, operation_count
 from layoutc.codegen.routine import Routine
-from layoutc.ir import Layout, Node
+from layoutc.ir import Node
 from layoutc.ops import Contraction
 
 
@@ -54,12 +53,6 @@ class Epilogue:
     def finish(self) -> None:
         if self._statistics:
             self._statistics.finish()
-
-
-def epilogue_layouts(node: Node, result: Layout) -> tuple[list[Layout], list[Layout]]:
-    """The layouts of the epilogue's operands, and of all the results."""
-    extras = [following(result, type) for type in node.input_types[2:]]
-    return extras, [result, *(moment.layout for moment in node.types[1:])]
 
 
 def epilogue_cost(machine: Machine, op: Contraction, node: Node, is_vectorised: bool) -> float:

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 
 from layoutc.codegen.code import Code, Expr, Span, ceil_div
 from layoutc.codegen.cpu import costs
-from layoutc.codegen.cpu.kernel import Kernel
+from layoutc.codegen.cpu.kernel import CpuKernel
 from layoutc.codegen.cpu.machine import Machine
-from layoutc.codegen.cpu.register_tile import Prefetch, reduce_tile
+from layoutc.codegen.cpu.prefetch import Prefetch
+from layoutc.codegen.cpu.register_tile import reduce_tile
 from layoutc.codegen.view import View
 
 Left = Callable[[Expr, Sequence[Expr]], Expr]  # of a row and a position in the depth
@@ -25,7 +26,7 @@ _TILE_OVERHEAD = 25  # addresses, clearing, and the mispredicted end of the loop
 
 
 @dataclass(frozen=True)
-class Gemm(Kernel):
+class Gemm(CpuKernel):
     """Tiles are `rows` by `columns`; a task multiplies a `block` of rows by one panel."""
 
     rows: int
@@ -54,14 +55,14 @@ class Gemm(Kernel):
         if upcoming:
             share = ceil_div(math.prod(depth) * self.columns, self.block // self.rows)
             start = upcoming.base + rows.start % self.block // self.rows * share
-            prefetch = Prefetch(upcoming.buffer, start, share)
+            prefetch = Prefetch(upcoming.buffer, start, share).spread_over
         sums = reduce_tile(
             code,
             (rows.size, columns),
             self.machine.lanes,
             depth,
             lambda row, column, at: left(rows.start + row, at) * right(at, column),
-            prefetch=prefetch,
+            extend=prefetch,
         )
         for row, column in code.tile(rows.size, columns, self.machine.lanes):
             yield rows.start + row, column, sums(row, column)

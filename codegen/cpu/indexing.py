@@ -3,31 +3,27 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tvm import tirx
-
-from layoutc.codegen.code import Code, Expr, index
+from layoutc.codegen.checked_index import checked_index
+from layoutc.codegen.code import Code, Expr
 from layoutc.codegen.cpu import costs
-from layoutc.codegen.cpu.kernel import Kernel
-from layoutc.codegen.cpu.menu import Menu, following
+from layoutc.codegen.cpu.kernel import CpuKernel, CpuMenu
 from layoutc.codegen.cpu.register_tile import Tile, reduce_tile
 from layoutc.codegen.cpu.sweep import Patch, Sweep
-from layoutc.codegen.formulas import constant
+from layoutc.codegen.menu import following
 from layoutc.codegen.routine import Routine
-from layoutc.ir import DType, Node
+from layoutc.ir import Node
 from layoutc.ops import CheckIndex, Gather, Resample
 from layoutc.ops.axes import replace_at
 from layoutc.passes.selection import Candidate
 
 
 @dataclass(frozen=True)
-class Checking(Kernel):
-    """A bad index raises the fault flag and becomes 0, so that the rest of the run is safe."""
-
+class Checking(CpuKernel):
     name = "checking"
     ops = (CheckIndex,)
 
     @classmethod
-    def candidates(cls, op: CheckIndex, node: Node, menu: Menu) -> Iterator[Candidate]:
+    def candidates(cls, op: CheckIndex, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
         type = node.output.type
         yield cls(menu.machine).offer([type.layout], [type.layout], costs.LAUNCH + 3 * type.size)
 
@@ -35,21 +31,16 @@ class Checking(Kernel):
         type, fault = routine.outputs[0].type, routine.fault()
         given, result = (x.merged([range(type.rank)]) for x in (*routine.inputs, *routine.outputs))
         with routine.launch() as code, code.tasks(1), code.loop(type.size) as at:
-            value = code.let(given[(at,)])
-            value = code.let(tirx.Select(value < 0, value + op.extent, value))
-            is_bad = tirx.any(value < 0, value >= op.extent)
-            result.store(code, [at], tirx.Select(is_bad, index(0), value))
-            with code.when(is_bad):
-                fault.store(code, [], constant(1, DType.i32))
+            result.store(code, [at], checked_index(code, given[(at,)], op.extent, fault))
 
 
 @dataclass(frozen=True)
-class Gathering(Kernel):
+class Gathering(CpuKernel):
     name = "gathering"
     ops = (Gather,)
 
     @classmethod
-    def candidates(cls, op: Gather, node: Node, menu: Menu) -> Iterator[Candidate]:
+    def candidates(cls, op: Gather, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
         _, *indices = node.input_types
         for result in menu.types(node.output.type):
             sweep = Sweep.over(menu.machine, result)
@@ -70,12 +61,12 @@ class Gathering(Kernel):
 
 
 @dataclass(frozen=True)
-class Resampling(Kernel):
+class Resampling(CpuKernel):
     name = "resampling"
     ops = (Resample,)
 
     @classmethod
-    def candidates(cls, op: Resample, node: Node, menu: Menu) -> Iterator[Candidate]:
+    def candidates(cls, op: Resample, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
         data, indices, weights = node.input_types
         for result in menu.types(node.output.type):
             sweep = Sweep.over(menu.machine, result)

@@ -1,47 +1,8 @@
-"""What every CPU kernel provides."""
-
-from __future__ import annotations
-
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Self
+"""Kernels and menus for a CPU. Costs are cycles of one core."""
 
 from layoutc.codegen.cpu.machine import Machine
-from layoutc.codegen.cpu.menu import Menu
-from layoutc.codegen.routine import Routine
-from layoutc.ir import Algorithm, Layout, Node, Op
-from layoutc.passes.selection import Candidate
+from layoutc.codegen.kernel import Kernel
+from layoutc.codegen.menu import Menu
 
-
-@dataclass(frozen=True)
-class Kernel(ABC):
-    """One algorithm for some ops. Its fields, but for the machine, are schedule parameters."""
-
-    name: ClassVar[str]
-    ops: ClassVar[tuple[type[Op], ...]]
-
-    machine: Machine
-
-    @classmethod
-    @abstractmethod
-    def candidates(cls, op: Any, node: Node, menu: Menu) -> Iterator[Candidate]:
-        """The ways in which it can compute a node, with costs in cycles of one core."""
-
-    @abstractmethod
-    def lower(self, op: Any, routine: Routine) -> None:
-        """Write the launches that compute the op."""
-
-    @classmethod
-    def configured(cls, machine: Machine, algorithm: Algorithm) -> Self:
-        return cls(machine, **dict(algorithm.parameters))
-
-    @property
-    def algorithm(self) -> Algorithm:
-        _, *parameters = fields(self)
-        return Algorithm(self.name, tuple((p.name, getattr(self, p.name)) for p in parameters))
-
-    def offer(self, inputs: Sequence[Layout], outputs: Sequence[Layout], cost: float) -> Candidate:
-        # Many plans cost the same. Ties go to blocked layouts, and not to the solver's whim.
-        tie_break = sum(not layout.blocks for layout in outputs) if cost else 0
-        return Candidate(self.algorithm, tuple(inputs), tuple(outputs), cost + tie_break)
+CpuKernel = Kernel[Machine]
+CpuMenu = Menu[Machine]

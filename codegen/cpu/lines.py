@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from layoutc.codegen.code import Code, Expr
+from layoutc.codegen.combiners import COMBINERS
 from layoutc.codegen.cpu import costs
-from layoutc.codegen.cpu.kernel import Kernel
-from layoutc.codegen.cpu.menu import Menu
-from layoutc.codegen.cpu.register_tile import COMBINERS
+from layoutc.codegen.cpu.kernel import CpuKernel, CpuMenu
 from layoutc.codegen.cpu.sweep import Sweep
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.top_k import write_top_k
@@ -23,14 +22,14 @@ def _starts(type: TensorType, axis: int) -> TensorType:
 
 
 @dataclass(frozen=True)
-class Running(Kernel):
+class Running(CpuKernel):
     """Neighbouring lines share a vector."""
 
     name = "running"
     ops = (Accumulate,)
 
     @classmethod
-    def candidates(cls, op: Accumulate, node: Node, menu: Menu) -> Iterator[Candidate]:
+    def candidates(cls, op: Accumulate, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
         for type in menu.arriving(node.output.type):
             sweep = Sweep.over(menu.machine, type)
             per_vector = (
@@ -57,12 +56,12 @@ class Running(Kernel):
 
 
 @dataclass(frozen=True)
-class Heap(Kernel):
+class Heap(CpuKernel):
     name = "heap"
     ops = (TopK,)
 
     @classmethod
-    def candidates(cls, op: TopK, node: Node, menu: Menu) -> Iterator[Candidate]:
+    def candidates(cls, op: TopK, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
         for data in menu.arriving(node.inputs[0].type):
             cost = costs.LAUNCH + 3 * data.size + costs.traffic(menu.machine, data.nbytes)
             yield cls(menu.machine).offer([data.layout], [data.layout] * 2, cost)

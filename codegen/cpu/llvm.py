@@ -7,6 +7,7 @@ import tvm
 from tvm import tirx
 
 from layoutc.codegen.cpu.machine import Machine
+from layoutc.codegen.routine import taking_pointers
 
 
 def write_object(function: Any, symbol: str, machine: Machine, path: Path) -> None:
@@ -28,13 +29,5 @@ def write_object(function: Any, symbol: str, machine: Machine, path: Path) -> No
         transform.ConvertSSA(),
     ):
         module = lower(module)
-    module = tvm.IRModule({symbol: _taking_pointers(module[symbol])})
+    module = tvm.IRModule({symbol: taking_pointers(module[symbol], scalars=1)})
     tvm.get_global_func("target.build.llvm")(module, target).write_to_file(str(path), "o")
-
-
-def _taking_pointers(function: Any) -> Any:
-    *buffers, begin, end = function.params
-    pointers = [tirx.Var(b.name, tirx.buffer_data_pointer_type(b)) for b in buffers]
-    views = [tirx.DeclBuffer(b, data=pointer) for b, pointer in zip(buffers, pointers, strict=True)]
-    body = tirx.stmt_seq(*views, function.body)
-    return tirx.PrimFunc([*pointers, begin, end], body, function.ret_type, function.attrs)

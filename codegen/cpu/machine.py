@@ -30,6 +30,7 @@ class Machine:
     l2_rate: float = 32
     l3_rate: float = 14
     memory_rate: float = 5.5
+    favours_blocks = True
 
     @property
     def llvm_target(self) -> Target:
@@ -53,13 +54,10 @@ MACHINES = (
 def machine_named(name: str) -> Machine:
     if name == "cpu":
         return host()
-    for machine in MACHINES:
-        if machine.name == name:
-            if machine.architecture != platform.machine():
-                raise UsageError(f"{name} can only be compiled on a {machine.architecture} machine")
-            return machine
-    known = ", ".join(machine.name for machine in MACHINES)
-    raise UsageError(f"there is no target {name!r}. The targets are cpu, {known}.")
+    (machine,) = (machine for machine in MACHINES if machine.name == name)
+    if machine.architecture != platform.machine():
+        raise UsageError(f"{name} can only be compiled on a {machine.architecture} machine")
+    return machine
 
 
 @cache

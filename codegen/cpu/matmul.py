@@ -1,14 +1,15 @@
 """Dense layers and batched matrix products."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from layoutc.codegen.code import Code, Expr, Span, ceil_div
 from layoutc.codegen.cpu import costs
-from layoutc.codegen.cpu.epilogue import Epilogue, epilogue_cost, epilogue_layouts
+from layoutc.codegen.cpu.epilogue import Epilogue, epilogue_cost
 from layoutc.codegen.cpu.gemm import Gemm, block_sizes, tile_shapes
-from layoutc.codegen.cpu.menu import Menu
+from layoutc.codegen.cpu.kernel import CpuMenu
+from layoutc.codegen.matrices import as_matrices, batches_and_rows
+from layoutc.codegen.menu import epilogue_layouts
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.strides import Strides
 from layoutc.codegen.view import View
@@ -23,9 +24,9 @@ class Dense(Gemm):
     ops = (MatMul,)
 
     @classmethod
-    def candidates(cls, op: MatMul, node: Node, menu: Menu) -> Iterator[Candidate]:
+    def candidates(cls, op: MatMul, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
         (data, weights, *_), result = node.input_types, node.output.type
-        _, rows = _batches_and_rows(weights, result)
+        _, rows = batches_and_rows(weights, result)
         kernels = [
             cls(menu.machine, height, width, block)
             for height, width in tile_shapes(menu.machine, rows, result.shape[-1])
@@ -47,16 +48,9 @@ class Dense(Gemm):
                 yield kernel.offer([left, plain, *extras], results, cost * left_penalty * 1.1)
 
     def lower(self, op: MatMul, routine: Routine) -> None:
-        data, weights, *_ = routine.inputs
+        data, weights, groups = as_matrices(routine)
         shape = routine.outputs[0].type.shape
-        batches, rows = _batches_and_rows(weights.type, routine.outputs[0].type)
-        first_row_axis = 0 if batches == 1 else len(shape) - 2
-        groups = [range(first_row_axis), range(first_row_axis, len(shape) - 1), [len(shape) - 1]]
-        data, weights = (
-            view.stretched((*shape[:-2], *view.type.shape[-2:])) for view in (data, weights)
-        )
-        data = data.merged(groups)
-        weights = weights.merged([groups[0], [len(shape) - 2], groups[2]])
+        batches, rows = batches_and_rows(weights.type, routine.outputs[0].type)
         epilogue = Epilogue(op, routine, self.machine.lanes, groups=groups)
 
         grid = batches, ceil_div(rows, self.block), ceil_div(shape[-1], self.columns)
@@ -84,16 +78,9 @@ class Dense(Gemm):
         )
 
     def _cost(self, data: TensorType, weights: TensorType, result: TensorType) -> float:
-        (batches, rows), (depth, columns) = _batches_and_rows(weights, result), weights.shape[-2:]
+        (batches, rows), (depth, columns) = batches_and_rows(weights, result), weights.shape[-2:]
         itemsize = data.dtype.numpy.itemsize
         memory = self.streaming(rows, columns, rows * depth * itemsize, depth * columns * itemsize)
         tasks = batches * ceil_div(rows, self.block) * ceil_div(columns, self.columns)
         work = costs.overlapped(self.arithmetic(rows, columns, depth), memory)
         return costs.launch(batches * work, tasks)
-
-
-def _batches_and_rows(weights: TensorType, result: TensorType) -> tuple[int, int]:
-    """If all batches share the weights, they are one tall matrix."""
-    *batch, rows, _ = result.shape
-    is_shared = math.prod(weights.shape[:-2]) == 1
-    return (1, math.prod(batch) * rows) if is_shared else (math.prod(batch), rows)

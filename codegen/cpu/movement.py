@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 from layoutc.codegen.code import Code
 from layoutc.codegen.cpu import costs
-from layoutc.codegen.cpu.kernel import Kernel
+from layoutc.codegen.cpu.kernel import CpuKernel, CpuMenu
 from layoutc.codegen.cpu.machine import Machine
-from layoutc.codegen.cpu.menu import Menu
 from layoutc.codegen.cpu.sweep import Sweep
 from layoutc.codegen.cpu.transposing import transposing_cost, write_transposed
 from layoutc.codegen.formulas import constant
@@ -20,14 +19,14 @@ from layoutc.passes.selection import Candidate
 
 
 @dataclass(frozen=True)
-class Shuffle(Kernel):
+class Shuffle(CpuKernel):
     """Any permutation, into any layout."""
 
     name = "shuffle"
     ops = ()
 
     @classmethod
-    def candidates(cls, op: Dimshuffle, node: Node, menu: Menu) -> Iterator[Candidate]:
+    def candidates(cls, op: Dimshuffle, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
         """None: it runs only as the conversion between two layouts."""
         yield from ()
 
@@ -42,14 +41,14 @@ class Shuffle(Kernel):
 
 
 @dataclass(frozen=True)
-class Copy(Kernel):
+class Copy(CpuKernel):
     """Concatenation, padding and slicing, in whichever layout the neighbours have."""
 
     name = "copy"
     ops = (Concat, Pad, Slice)
 
     @classmethod
-    def candidates(cls, op: Concat | Pad | Slice, node: Node, menu: Menu) -> Iterator[Candidate]:
+    def candidates(cls, op: Concat | Pad | Slice, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
         machine = menu.machine
         larger = max((node.output.type, *node.input_types), key=lambda type: type.size)
         for layout in menu.layouts(larger):

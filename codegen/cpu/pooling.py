@@ -4,18 +4,17 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tvm import tirx
-
 from layoutc.codegen.code import Code, Expr
-from layoutc.codegen.cpu.kernel import Kernel
-from layoutc.codegen.cpu.menu import Menu
-from layoutc.codegen.cpu.register_tile import MAX, SUM, Tile, reduce_tile
+from layoutc.codegen.combiners import MAX, SUM
+from layoutc.codegen.cpu.kernel import CpuKernel, CpuMenu
+from layoutc.codegen.cpu.register_tile import Tile, reduce_tile
 from layoutc.codegen.cpu.sweep import Patch, Sweep
-from layoutc.codegen.cpu.windows import interiors, load_cost, tap_index
-from layoutc.codegen.formulas import constant, lower_formula, operation_count
+from layoutc.codegen.cpu.windows import interiors, load_cost
+from layoutc.codegen.formulas import lower_formula, operation_count
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.view import View
-from layoutc.ir import Arg, Formula, Node, TensorType, call
+from layoutc.codegen.windows import inverse_count, normalisation, tap_index
+from layoutc.ir import Node, TensorType
 from layoutc.ops import LRN, Pool
 from layoutc.passes.selection import Candidate
 
@@ -23,14 +22,14 @@ _ROWS = 4
 
 
 @dataclass(frozen=True)
-class Pooling(Kernel):
+class Pooling(CpuKernel):
     name = "pooling"
     ops = (Pool, LRN)
 
     @classmethod
-    def candidates(cls, op: Pool | LRN, node: Node, menu: Menu) -> Iterator[Candidate]:
+    def candidates(cls, op: Pool | LRN, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
         kernel = cls(menu.machine)
-        finish = operation_count(_normalisation(op)) if isinstance(op, LRN) else 2
+        finish = operation_count(normalisation(op)) if isinstance(op, LRN) else 2
         for data in menu.types(node.inputs[0].type):
             result = node.output.type.with_layout(data.layout)
             sweep = kernel._sweep(op, data, result)
@@ -47,9 +46,11 @@ class Pooling(Kernel):
                 for row, column in patch.elements(code):
                     index, value = patch.index(row, column), combined(row, column)
                     if isinstance(op, LRN):
-                        value = lower_formula(code, _normalisation(op), [data[index], value])
+                        value = lower_formula(code, normalisation(op), [data[index], value])
                     elif op.kind == "mean":
-                        value *= _inverse_count(op, data.type, index, patch.doubtful_axes)
+                        value *= inverse_count(
+                            op, data.type.shape, data.type.dtype, index, patch.doubtful_axes
+                        )
                     result.store(code, index, value)
 
     def _sweep(self, op: Pool | LRN, data: TensorType, result: TensorType) -> Sweep:
@@ -66,23 +67,3 @@ class Pooling(Kernel):
             return value * value if isinstance(op, LRN) else value
 
         return reduce_tile(code, patch.shape, self.machine.lanes, op.sizes, term, combiner)
-
-
-def _normalisation(op: LRN) -> Formula:
-    """Of an element and its window's sum of squares."""
-    return Arg(0) / call("pow", Arg(1) * op.scale + op.bias, op.power)
-
-
-def _inverse_count(op: Pool, data: TensorType, index: Sequence[Expr], doubtful: list[int]) -> Expr:
-    """One over the number of taps that a mean's divisor counts at this position."""
-    count = math.prod(size for axis, size in enumerate(op.sizes) if axis not in doubtful)
-    total = constant(count, data.dtype)
-    for axis in doubtful:
-        window, (before, after) = op.windows[axis], op.counted[axis]
-        start = index[axis] * window.stride - window.pads[0]
-        first = tirx.max(tirx.ceildiv(-before - start, window.dilation), 0)
-        stop = tirx.min(
-            tirx.ceildiv(data.shape[axis] + after - start, window.dilation), window.size
-        )
-        total *= tirx.max(stop - first, 0).astype(data.dtype.value)
-    return constant(1, data.dtype) / total

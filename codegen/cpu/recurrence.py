@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from layoutc.codegen.code import Code, Expr, Span, ceil_div, index
 from layoutc.codegen.cpu import costs
-from layoutc.codegen.cpu.kernel import Kernel
-from layoutc.codegen.cpu.menu import Menu
+from layoutc.codegen.cpu.kernel import CpuKernel, CpuMenu
 from layoutc.codegen.cpu.register_tile import reduce_tile
 from layoutc.codegen.cpu.sweep import Sweep
 from layoutc.codegen.formulas import lower_formula
@@ -19,7 +18,7 @@ _ACCUMULATORS = 8  # enough to hide the latency of an FMA
 
 
 @dataclass(frozen=True)
-class Stepping(Kernel):
+class Stepping(CpuKernel):
     """A task computes every gate of `columns` hidden units, so it can finish them by itself."""
 
     name = "stepping"
@@ -29,7 +28,7 @@ class Stepping(Kernel):
     columns: int
 
     @classmethod
-    def candidates(cls, op: Recurrence, node: Node, menu: Menu) -> Iterator[Candidate]:
+    def candidates(cls, op: Recurrence, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
         machine, (weights, states, operands) = menu.machine, op.roles(node.input_types)
         gates, (_, batch, hidden) = max(type.shape[0] for type in weights), states[0].shape
         rows = min(batch, max((machine.registers - 1) // gates - 1, 1), _ACCUMULATORS)

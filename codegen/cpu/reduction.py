@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from layoutc.codegen.code import Code, Expr
-from layoutc.codegen.cpu.kernel import Kernel
-from layoutc.codegen.cpu.menu import Menu, axes_inward, following
-from layoutc.codegen.cpu.register_tile import COMBINERS, MAX, SUM, Combiner, Tile, reduce_tile
-from layoutc.codegen.cpu.statistics import mean_and_variance
+from layoutc.codegen.combiners import COMBINERS, MAX, SUM, Combiner
+from layoutc.codegen.cpu.kernel import CpuKernel, CpuMenu
+from layoutc.codegen.cpu.register_tile import Tile, reduce_tile
 from layoutc.codegen.cpu.sweep import Patch, Sweep
-from layoutc.codegen.formulas import constant, dtype_of, lower_formula
+from layoutc.codegen.formulas import constant, dtype_of, lower_formula, mean_and_variance
+from layoutc.codegen.menu import axes_inward, following
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.view import View
 from layoutc.ir import Arg, Axes, DType, Node, TensorType, call
@@ -26,12 +26,12 @@ _LONGEST_FLOAT32_SUM = 4096  # longer sums run in float64, lest rounding pile up
 
 
 @dataclass(frozen=True)
-class Reduction(Kernel):
+class Reduction(CpuKernel):
     name = "reduction"
     ops = (Reduce, Moments, Softmax)
 
     @classmethod
-    def candidates(cls, op: AxisOp, node: Node, menu: Menu) -> Iterator[Candidate]:
+    def candidates(cls, op: AxisOp, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
         for data in menu.arriving(node.inputs[0].type):
             cost = Sweep.over(menu.machine, data).cost(_CYCLES_PER_VECTOR[type(op)], data.nbytes)
             layouts = [following(data.layout, result) for result in node.types]

@@ -10,16 +10,17 @@ from dataclasses import dataclass, replace
 
 from layoutc.codegen.code import Code, Expr, unflatten
 from layoutc.codegen.cpu import costs
-from layoutc.codegen.cpu.epilogue import Epilogue, epilogue_cost, epilogue_layouts
-from layoutc.codegen.cpu.geometry import Geometry
-from layoutc.codegen.cpu.kernel import Kernel
-from layoutc.codegen.cpu.menu import Menu
+from layoutc.codegen.cpu.epilogue import Epilogue, epilogue_cost
+from layoutc.codegen.cpu.kernel import CpuKernel, CpuMenu
 from layoutc.codegen.cpu.register_tile import Tile, reduce_tile
 from layoutc.codegen.cpu.sweep import Patch, Sweep
-from layoutc.codegen.cpu.windows import interiors, load_cost, tap_index
+from layoutc.codegen.cpu.windows import interiors, load_cost
 from layoutc.codegen.formulas import constant
+from layoutc.codegen.geometry import Geometry
+from layoutc.codegen.menu import epilogue_layouts
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.view import View
+from layoutc.codegen.windows import tap_index
 from layoutc.ir import Layout, Node, TensorType
 from layoutc.ops import Conv, Window
 from layoutc.passes.selection import Candidate
@@ -28,12 +29,12 @@ _ROWS = 7
 
 
 @dataclass(frozen=True)
-class Sliding(Kernel):
+class Sliding(CpuKernel):
     name = "sliding"
     ops = (Conv,)
 
     @classmethod
-    def candidates(cls, op: Conv, node: Node, menu: Menu) -> Iterator[Candidate]:
+    def candidates(cls, op: Conv, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
         kernel, geometry = cls(menu.machine), Geometry.of(op, *node.input_types[:2])
         is_depthwise = geometry.group_inputs == geometry.group_outputs == 1
         for data in menu.types(geometry.data):

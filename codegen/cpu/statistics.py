@@ -9,17 +9,11 @@ from collections.abc import Sequence
 
 from layoutc.codegen.code import Code, Expr, Span
 from layoutc.codegen.cpu.register_tile import Tile, reduce_tile
-from layoutc.codegen.formulas import constant, maximum
+from layoutc.codegen.formulas import constant, mean_and_variance
 from layoutc.codegen.routine import Routine
 from layoutc.ir import DType, TensorType
 
 _SUM, _SQUARES = 0, 1
-
-
-def mean_and_variance(total: Expr, squares: Expr, count: int) -> tuple[Expr, Expr]:
-    samples = constant(count, DType.f64)
-    mean = total / samples
-    return mean, maximum(squares / samples - mean * mean, constant(0, DType.f64))
 
 
 class Statistics:

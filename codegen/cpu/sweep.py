@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from layoutc.codegen.code import Code, Expr, Span, ceil_div
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.machine import Machine
-from layoutc.codegen.cpu.menu import axes_inward
+from layoutc.codegen.menu import axes_inward
 from layoutc.ir import TensorType
 
 _TASK_ELEMENTS, _MAX_TASKS = 4096, 64

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from layoutc.codegen.code import Code, Expr
 from layoutc.codegen.cpu.machine import Machine
-from layoutc.codegen.cpu.menu import axes_inward
 from layoutc.codegen.cpu.sweep import Sweep
+from layoutc.codegen.menu import axes_inward
 from layoutc.codegen.view import View
 from layoutc.ir import Layout, TensorType
 

@@ -2,21 +2,11 @@
 
 from collections.abc import Sequence
 
-from layoutc.codegen.code import Expr, ceil_div
+from layoutc.codegen.code import ceil_div
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.sweep import Sweep
 from layoutc.ir import Shape, TensorType
 from layoutc.ops import Window
-
-
-def tap_index(
-    windows: Sequence[Window], position: Sequence[Expr], tap: Sequence[Expr]
-) -> list[Expr]:
-    """Where a tap of the window at `position` falls in the input."""
-    return [
-        at * window.stride + k * window.dilation - window.pads[0]
-        for window, at, k in zip(windows, position, tap, strict=True)
-    ]
 
 
 def interiors(windows: Sequence[Window], shape: Shape) -> dict[int, range]:

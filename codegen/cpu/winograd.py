@@ -11,13 +11,14 @@ from tvm import tirx
 
 from layoutc.codegen.code import Code, Expr, Span, ceil_div, index, unflatten
 from layoutc.codegen.cpu import costs
-from layoutc.codegen.cpu.epilogue import Epilogue, epilogue_cost, epilogue_layouts
+from layoutc.codegen.cpu.epilogue import Epilogue, epilogue_cost
 from layoutc.codegen.cpu.gemm import Gemm, block_sizes, tile_shapes
-from layoutc.codegen.cpu.geometry import Geometry
+from layoutc.codegen.cpu.kernel import CpuMenu
 from layoutc.codegen.cpu.machine import CACHE_LINE
-from layoutc.codegen.cpu.menu import Menu
 from layoutc.codegen.cpu.winograd_transform import transform, transform_cycles
 from layoutc.codegen.formulas import constant
+from layoutc.codegen.geometry import Geometry
+from layoutc.codegen.menu import epilogue_layouts
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.strides import Digit, Strides
 from layoutc.codegen.view import View
@@ -46,15 +47,14 @@ class Winograd(Gemm):
     fused: int
 
     @classmethod
-    def candidates(cls, op: Conv, node: Node, menu: Menu) -> Iterator[Candidate]:
+    def candidates(cls, op: Conv, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
         geometry, machine = Geometry.of(op, *node.input_types[:2]), menu.machine
-        shapes = [(window.size, window.stride, window.dilation) for window in geometry.windows]
-        if not menu.choices.winograd or shapes != [(TAPS, 1, 1)] * 2:
+        if not menu.choices.winograd or not geometry.suits_winograd:
             return
         if node.inputs[1].constant is None or geometry.data.dtype is not DType.f32:
             return
         for tile in POINTS:
-            tiles = _tile_count(geometry, tile)
+            tiles = geometry.tile_count(tile)
             kernels = [
                 cls(machine, rows, columns, block, tile, fused)
                 for rows, columns in tile_shapes(machine, tiles, geometry.group_outputs)
@@ -66,9 +66,11 @@ class Winograd(Gemm):
                 best = min(kernels, key=lambda kernel: (kernel._cost(geometry), kernel.block))
                 yield from best._offers(op, node, menu, geometry)
 
-    def _offers(self, op: Conv, node: Node, menu: Menu, geometry: Geometry) -> Iterator[Candidate]:
+    def _offers(
+        self, op: Conv, node: Node, menu: CpuMenu, geometry: Geometry
+    ) -> Iterator[Candidate]:
         weights, base = Layout((0, 2, 3, 1), ((0, self.columns),)), self._cost(geometry)
-        gathered = _tile_count(geometry, self.tile) * self._positions * geometry.data.shape[1]
+        gathered = geometry.tile_count(self.tile) * self._positions * geometry.data.shape[1]
         for data in menu.types(geometry.data):
             reading = 0 if Strides.of(data).is_contiguous(1) else gathered * costs.SCATTER * 1.5
             for result in menu.types(geometry.result):
@@ -106,7 +108,7 @@ class Winograd(Gemm):
 
     def _cost(self, geometry: Geometry) -> float:
         machine, matrices = self.machine, transforms(self.tile)
-        tiles, depth = _tile_count(geometry, self.tile), geometry.group_inputs
+        tiles, depth = geometry.tile_count(self.tile), geometry.group_inputs
         inputs, outputs = geometry.data.shape[1], geometry.result.shape[1]
         blocks, panels = ceil_div(tiles, self.block), ceil_div(outputs, self.columns)
 
@@ -140,16 +142,6 @@ class Winograd(Gemm):
         return first + costs.launch(products + after, blocks * panels)
 
 
-def _tile_grid(geometry: Geometry, tile: int) -> tuple[int, int, int]:
-    batch, _, height, width = geometry.result.shape
-    return batch, ceil_div(height, tile), ceil_div(width, tile)
-
-
-def _tile_count(geometry: Geometry, tile: int) -> int:
-    batch, down, across = _tile_grid(geometry, tile)
-    return batch * down * across
-
-
 class _Stages:
     """Writes the three stages for one block of tiles."""
 
@@ -158,7 +150,7 @@ class _Stages:
         self.data, self.weights, *_ = routine.inputs
         self.geometry = Geometry.of(op, self.data.type, self.weights.type)
         self.side = kernel.tile + TAPS - 1
-        self.tiles = _tile_count(self.geometry, kernel.tile)
+        self.tiles = self.geometry.tile_count(kernel.tile)
         self.blocks = ceil_div(self.tiles, kernel.block)
         self.epilogue = Epilogue(op, routine, self.lanes, slots=self.blocks)
         kept, channels = 1 if kernel.fused else self.blocks, self.data.type.shape[1]
@@ -180,7 +172,7 @@ class _Stages:
 
     def _tiles_of(self, code: Code, block: Expr) -> Iterator[tuple[Expr, Expr, Expr, Expr]]:
         """Loop over a block's tiles: each one's number in the block, sample, row and column."""
-        size, grid = self.kernel.block, _tile_grid(self.geometry, self.kernel.tile)
+        size, grid = self.kernel.block, self.geometry.tile_grid(self.kernel.tile)
         with code.loop(tirx.min(index(self.tiles) - block * size, size)) as tile:
             sample, down, across = unflatten(block * size + tile, grid)
             yield tile, sample, index(down * self.kernel.tile), index(across * self.kernel.tile)

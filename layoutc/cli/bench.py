@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
-from layoutc.cli.options import Library, Threads
+from layoutc.cli.options import Device, Library, Threads
 
 
 def bench(
     library: Library,
     threads: Threads = None,
+    device: Device = 0,
     seconds: Annotated[float, typer.Option(min=0, help="How long to keep running.")] = 3,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
@@ -19,7 +20,7 @@ def bench(
     from layoutc.runtime.timing import sample_inputs, time_runs
 
     threads = threads or len(os.sched_getaffinity(0))
-    model = load(library, threads=threads)
+    model = load(library, threads=threads, device=device)
     inputs = sample_inputs(model)
     times = time_runs(lambda: model.run(inputs), seconds)
     median, fastest = statistics.median(times), min(times)

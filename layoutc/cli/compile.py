@@ -23,8 +23,16 @@ def compile(
         typer.Option("--random-weights", help="Compile a Caffe definition alone, for timing."),
     ] = False,
     target: Annotated[
-        str, typer.Option(help="cpu (this machine), cpu:x86-64, cpu:avx2 or cpu:avx512.")
+        str,
+        typer.Option(
+            help="cpu (this machine), cpu:x86-64, cpu:avx2, cpu:avx512, cuda, or cuda with "
+            "architectures, such as cuda:sm_90."
+        ),
     ] = "cpu",
+    precision: Annotated[
+        Literal["fp32", "tf32", "fp16"],
+        typer.Option(help="On CUDA, tf32 and fp16 multiply on tensor cores, and sum in fp32."),
+    ] = "fp32",
     output: Annotated[
         Path | None,
         typer.Option("-o", "--output", metavar="OUT.so", help="By default, the model's name."),
@@ -57,12 +65,12 @@ def compile(
     started = time.perf_counter()
     shapes = {input: _sizes(text) for input, text in by_name("--shape", shape or ()).items()}
     with progress_bar() as progress:
-        from layoutc.codegen import CpuTarget, Destination, machine_named
+        from layoutc.codegen import Destination, target_named
         from layoutc.compiler import build
         from layoutc.frontends import read
         from layoutc.passes.selection import Choices
 
-        cpu = CpuTarget(machine_named(target))
+        chosen = target_named(target, precision)
         destination = Destination.checked(output or Path(f"{model.stem}.so"), name, model)
         if weights and weights.resolve() == destination.library.resolve():
             raise UsageError(f"the library would overwrite the weights {weights}")
@@ -73,11 +81,11 @@ def compile(
             shapes=shapes,
             outputs=outputs.split(",") if outputs else None,
         )
-        program = build(graph, cpu, Choices(layout, winograd == "auto"), destination, progress)
+        build(graph, chosen, Choices(layout, winograd == "auto"), destination, progress)
 
     print(
         f"Wrote {destination.library} ({destination.library.stat().st_size / 1e6:.1f} MB) and "
-        f"{destination.header} for {program.machine.name} in {time.perf_counter() - started:.1f} s",
+        f"{destination.header} for {chosen.machine.name} in {time.perf_counter() - started:.1f} s",
         file=sys.stderr,
     )
 

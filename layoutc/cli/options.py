@@ -12,6 +12,7 @@ Library = Annotated[Path, typer.Argument(metavar="LIB.so", help="A compiled libr
 Threads = Annotated[
     int | None, typer.Option(min=1, help="Threads to run on. By default, one for each CPU.")
 ]
+Device = Annotated[int, typer.Option(min=0, help="The GPU to run a CUDA library on.")]
 
 
 def by_name(flag: str, settings: Sequence[str], inputs: Sequence[str] = ()) -> dict[str, str]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from layoutc.cli.options import Library, Threads, by_name
+from layoutc.cli.options import Device, Library, Threads, by_name
 from layoutc.errors import UsageError
 
 if TYPE_CHECKING:
@@ -22,11 +22,12 @@ def run(
         Path | None, typer.Option("-o", "--output", metavar="OUT.npz", help="Save the outputs.")
     ] = None,
     threads: Threads = None,
+    device: Device = 0,
 ) -> None:
     """Run a compiled library on arrays from files."""
     from layoutc.runtime import load
 
-    model = load(library, threads=threads)
+    model = load(library, threads=threads, device=device)
     files = by_name("--input", input or (), list(model.inputs))
     results = model.run({name: _read_array(path) for name, path in files.items()})
     if output:

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from layoutc.ir import Arg, Array, Formula, Op, Shape, TensorType, require
+from layoutc.ir import Arg, Array, DType, Formula, Op, Shape, TensorType, require
 from layoutc.ir.formula import widened
 from layoutc.ops.elementwise import Elementwise
 
@@ -14,9 +14,12 @@ class Contraction(Op):
     """A sum of products of data and weights, the first two inputs, and then an epilogue.
 
     In the epilogue x0 is the sum, and x1, x2, ... are the further inputs, broadcast to it.
+    If `mixed`, the factors are rounded to float16, whichever of float16 and float32 they come in;
+    the sum is float32; and the epilogue may round it to float16.
     """
 
     epilogue: Formula = field(default=Arg(0), kw_only=True)
+    mixed: bool = field(default=False, kw_only=True)
 
     @abstractmethod
     def product_shape(self, data: Shape, weights: Shape) -> Shape: ...
@@ -28,16 +31,28 @@ class Contraction(Op):
     def channel_axes(self, rank: int) -> tuple[int, int]:
         """The axis that counts output channels: in the weights, and in the result."""
 
+    def sum_dtype(self, data: TensorType) -> DType:
+        return DType.f32 if self.mixed else data.dtype
+
     def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         data, weights, *extras = inputs
-        require(data.dtype == weights.dtype, f"the data is {data} but the weights are {weights}")
-        product = data.with_shape(self.product_shape(data.shape, weights.shape))
+        dtypes = {DType.f16, DType.f32} if self.mixed else {data.dtype}
+        require(
+            {data.dtype, weights.dtype} <= dtypes,
+            f"the data is {data} but the weights are {weights}",
+        )
+        product = TensorType.plain(
+            self.sum_dtype(data), self.product_shape(data.shape, weights.shape)
+        )
         (result,) = Elementwise(self.epilogue).infer([product, *extras])
-        require(result == product, f"the epilogue turns {product} into {result}")
+        require(
+            result.shape == product.shape and result.dtype in dtypes,
+            f"the epilogue turns {product} into {result}",
+        )
         return (result,)
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
         data, weights, *extras = inputs
         product = self.product(widened(data), widened(weights))
-        operand_types = [types[0].with_shape(product.shape), *types[2:]]
+        operand_types = [TensorType.plain(self.sum_dtype(types[0]), product.shape), *types[2:]]
         return Elementwise(self.epilogue).evaluate([product, *extras], operand_types)

@@ -5,7 +5,13 @@ typedef enum {
   MODEL_OUT_OF_MEMORY = 3,
   MODEL_NO_THREADS = 4,
   MODEL_UNSUPPORTED_CPU = 5,
-  MODEL_BAD_INDEX = 6
+  MODEL_BAD_INDEX = 6,
+  MODEL_NO_DRIVER = 7,
+  MODEL_OLD_DRIVER = 8,
+  MODEL_NO_DEVICE = 9,
+  MODEL_UNSUPPORTED_GPU = 10,
+  MODEL_OUT_OF_DEVICE_MEMORY = 11,
+  MODEL_DEVICE_FAILED = 12
 } model_status;
 
 typedef enum {
@@ -38,6 +44,7 @@ typedef struct {
 typedef struct {
   uint32_t size;   /* set this to sizeof(model_options) */
   int32_t threads; /* 0 for one on each CPU that the process may use */
+  int32_t device;  /* which GPU, as CUDA counts them */
 } model_options;
 
 /* Owns the memory and threads of one run at a time. Contexts share only the weights. */
@@ -49,9 +56,17 @@ const model_info *model_describe(void);
 model_status model_create(const model_options *options, model_context **context);
 
 /* One pointer for each input and output, in the order of model_describe(). An output may not
- * overlap any other tensor. Allocates nothing. */
+ * overlap any other tensor. For CUDA, each may point to host or device memory. Allocates nothing. */
 model_status model_run(model_context *context, int64_t batch,
                        const void *const *inputs, void *const *outputs);
+
+/* Puts a run on a CUDA stream (a CUstream or cudaStream_t), after the work that is already there.
+ * The tensors must live until it ends. A library for the CPU ignores `stream`, and runs at once. */
+model_status model_enqueue(model_context *context, int64_t batch,
+                           const void *const *inputs, void *const *outputs, void *stream);
+
+/* Waits for the enqueued runs, and tells whether any of them failed since the last wait. */
+model_status model_wait(model_context *context);
 
 /* `context` may be NULL. */
 void model_destroy(model_context *context);

@@ -81,8 +81,7 @@ def sample(folder):
     return tuple(dict(np.load(folder / name)) for name in ("input.npz", "expected.npz"))
 
 
-@pytest.mark.parametrize("name", TRAINED)
-def test_a_trained_model_matches_caffe(name):
+def read_trained(name):
     folder = corpus_path("caffe", name)
     inputs, expected = sample(folder)
     graph = layoutc.read(
@@ -91,6 +90,12 @@ def test_a_trained_model_matches_caffe(name):
         shapes={name: array.shape for name, array in inputs.items()},
         outputs=list(expected),
     )
+    return graph, inputs, expected
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_a_trained_model_matches_caffe(name):
+    graph, inputs, expected = read_trained(name)
     assert_matches(compiled(graph).model.run(inputs), expected)
 
 

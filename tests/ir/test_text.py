@@ -3,7 +3,7 @@ import pytest
 
 import layoutc
 from layoutc import passes
-from layoutc.codegen import CpuTarget, machine_named
+from layoutc.codegen.cpu import CpuTarget, machine_named
 from layoutc.compiler import OPTIMIZE
 from layoutc.ir import Builder, InvalidIR, from_text, interpret, to_text
 from tests.networks.small import odd_network

@@ -1,73 +1,32 @@
-"""Running an op in the ways that a target offers, all in one library."""
+"""Comparing the ways in which a target computes an op with the reference."""
 
-import random
-import tempfile
-from collections import defaultdict
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 
-import layoutc
+from bench.candidates import Trial, sampled
 from bench.peers import TOLERANCE, relative_error
-from layoutc.codegen import CpuTarget, Destination, machine_named, plan_program, write_library
-from layoutc.ir import Array, Builder, DType, interpret, verify
-from layoutc.passes import FoldConstants, Select
-from layoutc.passes.selection import Choices
+from layoutc.codegen.cpu import CpuTarget, machine_named
 
 # Any CPU runs the tilings of any other: LLVM splits vectors that are too wide for it.
-MACHINES = [
-    replace(machine_named("cpu"), lanes=lanes, registers=registers)
+CPUS = [
+    CpuTarget(replace(machine_named("cpu"), lanes=lanes, registers=registers))
     for lanes, registers in ((4, 32), (8, 16), (16, 32))
 ]
 
 
-@dataclass
-class Fixed:
-    """An operand that is a constant, and not an input."""
-
-    array: Array
-
-
-def check_candidates(op, *operands, machine=None, each=4, tolerance=TOLERANCE):
-    """Compare `each` candidates of every algorithm with the reference. Gives those algorithms."""
-    target = CpuTarget(machine or machine_named("cpu"))
-    builder = Builder()
-    feeds = {f"x{at}": x for at, x in enumerate(operands) if not isinstance(x, Fixed)}
-    inputs = [
-        builder.constant(x.array)
-        if isinstance(x, Fixed)
-        else builder.input(f"x{at}", x.shape, DType.of(x.dtype))
-        for at, x in enumerate(operands)
-    ]
-    probe = builder.node(op, inputs)
-    expected = interpret(builder.finish(dict(enumerate(probe.outputs))), feeds)
-
-    offered = defaultdict(list)
-    for candidate in target.candidates(probe, Choices()):
-        offered[candidate.algorithm].append(candidate)
-    sample = random.Random(repr(op)).sample
-    chosen = [c for group in offered.values() for c in sample(group, min(each, len(group)))]
-    assert chosen, "the target has no kernel"
-    plan = {builder.node(op, inputs): candidate for candidate in chosen}
-    outputs = {f"{n} {v.index}": v for n, node in enumerate(plan) for v in node.outputs}
-    graph = Select(target).apply(builder.finish(outputs).pruned(), plan)
-
-    for name, actual in _run(FoldConstants()(graph), target, feeds).items():
-        number, index = map(int, name.split())
-        assert_close(actual, expected[index], tolerance, chosen[number])
-    return set(offered)
-
-
-def _run(graph, target, feeds):
-    verify(graph)
-    with tempfile.TemporaryDirectory() as folder:
-        destination = Destination.checked(Path(folder, "model.so"), None)
-        write_library(plan_program(graph, target), destination, lambda *_: None)
-        model = layoutc.load(destination.library, threads=2)
-    # A first run leaves NaN all over the arena, to show up any read of what was not written.
-    model.run({name: x * np.nan if x.dtype.kind == "f" else x for name, x in feeds.items()})
-    return model.run(feeds)
+def check_candidates(target, op, *operands, each=4, choose=None, tolerance=TOLERANCE):
+    """Check `each` candidates of every algorithm, or those chosen. Gives their algorithms."""
+    trial = Trial.of(target, op, operands, choose or sampled(each, repr(op)))
+    assert trial.candidates, "the target has no kernel"
+    model = trial.load(target)
+    if target.runtime == "cpu":
+        # A first run leaves NaN all over the arena, to show up any read of what was not written.
+        model.run({k: x * np.nan if x.dtype.kind == "f" else x for k, x in trial.inputs.items()})
+    for name, actual in model.run(trial.inputs).items():
+        candidate = trial.candidates[int(name.split()[0])]
+        assert_close(actual, trial.expected[name], tolerance, candidate)
+    return {candidate.algorithm for candidate in trial.candidates}
 
 
 def assert_close(actual, expected, tolerance, label):
@@ -76,3 +35,7 @@ def assert_close(actual, expected, tolerance, label):
     np.testing.assert_array_equal(actual[exact], expected[exact], str(label))
     if not exact.all():
         assert relative_error(actual[~exact], expected[~exact]) <= tolerance, label
+
+
+def names(algorithms):
+    return {algorithm.name for algorithm in algorithms}

@@ -1,30 +1,29 @@
 import pytest
 
+from bench.candidates import Fixed
 from layoutc.ir import Arg, call
 from layoutc.ops import Conv, MatMul
-from tests.kernels.harness import MACHINES, Fixed, check_candidates
+from tests.kernels.harness import CPUS, check_candidates, names
 from tests.support import normal
 
 RESIDUAL = call("max", Arg(0) + Arg(1) + Arg(2), 0)
+
+GENERAL = {"cpu": "direct", "cuda": "implicit"}  # the algorithm that takes every convolution
 
 
 def conv(rank=2, stride=1, pad=(0, 0), dilation=1, **fields):
     return Conv((stride,) * rank, (pad,) * rank, (dilation,) * rank, **fields)
 
 
-def names(algorithms):
-    return {algorithm.name for algorithm in algorithms}
-
-
-@pytest.mark.parametrize("machine", MACHINES, ids=lambda machine: f"{machine.lanes} lanes")
-def test_every_algorithm_with_an_epilogue_and_partial_tiles(machine):
+@pytest.mark.parametrize("target", CPUS, ids=lambda cpu: f"{cpu.machine.lanes} lanes")
+def test_every_algorithm_with_an_epilogue_and_partial_tiles(target):
     algorithms = check_candidates(
+        target,
         conv(pad=(1, 1), epilogue=RESIDUAL),
         normal(2, 19, 11, 13),
         Fixed(normal(37, 19, 3, 3)),
         Fixed(normal(1, 37, 1, 1)),
         normal(2, 37, 11, 13),
-        machine=machine,
     )
     assert names(algorithms) == {"direct", "lowered", "sliding", "winograd"}
     assert {dict(a.parameters)["tile"] for a in algorithms if a.name == "winograd"} == {2, 4, 6}
@@ -50,13 +49,17 @@ def test_every_algorithm_with_an_epilogue_and_partial_tiles(machine):
         pytest.param(conv(groups=9, statistics=True), (2, 9, 9, 7), (9, 1, 3, 3), id="both"),
     ],
 )
-def test_convolution(op, data, weights):
-    assert "direct" in names(check_candidates(op, normal(*data), Fixed(normal(*weights)), each=3))
+def test_convolution(target, op, data, weights):
+    assert GENERAL[target.runtime] in names(
+        check_candidates(target, op, normal(*data), Fixed(normal(*weights)), each=3)
+    )
 
 
-def test_convolution_with_computed_weights():
-    algorithms = check_candidates(conv(pad=(1, 1)), normal(1, 9, 6, 7), normal(20, 9, 3, 3), each=2)
-    assert "direct" in names(algorithms)
+def test_convolution_with_computed_weights(target):
+    algorithms = check_candidates(
+        target, conv(pad=(1, 1)), normal(1, 9, 6, 7), normal(20, 9, 3, 3), each=2
+    )
+    assert GENERAL[target.runtime] in names(algorithms)
 
 
 @pytest.mark.parametrize("is_fixed", [True, False])
@@ -70,8 +73,8 @@ def test_convolution_with_computed_weights():
         ((2, 1, 7, 9), (1, 3, 9, 20)),
     ],
 )
-def test_matmul(left, right, is_fixed):
+def test_matmul(target, left, right, is_fixed):
     weights = Fixed(normal(*right)) if is_fixed else normal(*right)
     bias = Fixed(normal(*[1] * (len(right) - 1), right[-1]))
     op = MatMul(epilogue=call("tanh", Arg(0) * 0.1 + Arg(1)))
-    assert "dense" in names(check_candidates(op, normal(*left, seed=1), weights, bias))
+    assert "dense" in names(check_candidates(target, op, normal(*left, seed=1), weights, bias))

@@ -10,30 +10,30 @@ MAGNITUDES = np.geomspace(1e-30, 200, 20_000)
 SAMPLES = np.float32([*SPECIAL, *MAGNITUDES, *-MAGNITUDES, *np.linspace(-9, 9, 20_001)])
 
 
-def results(formula, *arrays):
+def results(target, formula, *arrays):
     builder = Builder()
     inputs = {f"x{at}": array for at, array in enumerate(arrays)}
     values = [builder.input(name, x.shape, DType.of(x.dtype)) for name, x in inputs.items()]
     graph = builder.finish({"y": builder.add(Elementwise(formula), *values)})
-    actual = compiled(graph).model.run(inputs)["y"]
+    actual = compiled(graph, target).model.run(inputs)["y"]
     with np.errstate(over="ignore"):
         return actual, interpret(graph, inputs)["y"].astype(actual.dtype)
 
 
 @pytest.mark.parametrize("function", ["exp", "expm1", "log", "log1p", "tanh", "erf", "sqrt"])
-def test_functions_are_right_to_a_few_last_places(function):
-    actual, expected = results(call(function, Arg(0)), SAMPLES)
+def test_functions_are_right_to_a_few_last_places(target, function):
+    actual, expected = results(target, call(function, Arg(0)), SAMPLES)
     np.testing.assert_allclose(actual, expected, rtol=6e-7, atol=1e-44)
 
 
 @pytest.mark.parametrize("exponent", [2, 3, -1, 0.5, 0.75, -1.5, 0.6, 0])
-def test_powers(exponent):
+def test_powers(target, exponent):
     bases = np.float32([0, np.nan, np.inf, *np.linspace(-9, 9, 1000)])
-    np.testing.assert_allclose(*results(call("pow", Arg(0), exponent), bases), rtol=6e-7)
+    np.testing.assert_allclose(*results(target, call("pow", Arg(0), exponent), bases), rtol=6e-7)
 
 
-def test_integer_division_rounds_toward_zero_and_never_traps():
+def test_integer_division_rounds_toward_zero_and_never_traps(target):
     lowest = np.iinfo(np.int32).min
     dividends, divisors = np.int32([7, -7, 7, 5, lowest]), np.int32([2, 2, -2, 0, -1])
-    actual, _ = results(Arg(0) / Arg(1), dividends, divisors)
+    actual, _ = results(target, Arg(0) / Arg(1), dividends, divisors)
     assert actual.tolist() == [3, -3, -3, 0, lowest]

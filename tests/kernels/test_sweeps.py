@@ -20,7 +20,7 @@ from layoutc.ops import (
     Softmax,
     Window,
 )
-from tests.kernels.harness import MACHINES, check_candidates
+from tests.kernels.harness import CPUS, check_candidates
 from tests.support import compiled, normal
 
 SHAPE = (3, 19, 10, 21)
@@ -48,42 +48,42 @@ OPS = [
 
 
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.mnemonic)
-def test_op(op):
-    assert check_candidates(op, normal(*SHAPE), each=8)
+def test_op(target, op):
+    assert check_candidates(target, op, normal(*SHAPE), each=8)
 
 
-@pytest.mark.parametrize("machine", MACHINES, ids=lambda machine: f"{machine.lanes} lanes")
+@pytest.mark.parametrize("target", CPUS, ids=lambda cpu: f"{cpu.machine.lanes} lanes")
 @pytest.mark.parametrize("op", [OPS[0], Softmax((1,))], ids=lambda op: op.mnemonic)
-def test_other_vector_widths(op, machine):
-    assert check_candidates(op, normal(*SHAPE), machine=machine)
+def test_other_vector_widths(target, op):
+    assert check_candidates(target, op, normal(*SHAPE))
 
 
 @pytest.mark.parametrize("op", [OPS[0], Reduce((1,), "max"), Elementwise(call("max", Arg(0), 0))])
-def test_a_maximum_keeps_nan(op):
+def test_a_maximum_keeps_nan(target, op):
     data = normal(*SHAPE)
     data.flat[::97] = np.nan
-    assert check_candidates(op, data)
+    assert check_candidates(target, op, data)
 
 
 @pytest.mark.parametrize("axis", range(4))
-def test_concat(axis):
+def test_concat(target, axis):
     parts = [normal(*SHAPE[:axis], size, *SHAPE[axis + 1 :]) for size in (16, 3, 9)]
-    assert check_candidates(Concat(axis), *parts)
+    assert check_candidates(target, Concat(axis), *parts)
 
 
-def test_broadcasting():
+def test_broadcasting(target):
     operands = normal(*SHAPE), normal(1, 19, 1, 1), normal(3, 1, 10, 1), normal(1, 1, 1, 21)
-    assert check_candidates(Elementwise(Arg(0) * Arg(1) + Arg(2) - Arg(3)), *operands)
+    assert check_candidates(target, Elementwise(Arg(0) * Arg(1) + Arg(2) - Arg(3)), *operands)
 
 
-def test_a_long_sum_does_not_drift():
+def test_a_long_sum_does_not_drift(target):
     data = np.full((1, 1 << 22), 0.1, np.float32)
-    assert check_candidates(Reduce((1,), "mean"), data, tolerance=1e-6)
+    assert check_candidates(target, Reduce((1,), "mean"), data, tolerance=1e-6)
 
 
-def test_every_permutation():
+def test_every_permutation(target):
     builder, data = Builder(), normal(9, 17, 3, 20)
     x, perms = builder.input("x", data.shape), list(itertools.permutations(range(4)))
     graph = builder.finish({str(perm): builder.add(Dimshuffle(perm), x) for perm in perms})
-    results = compiled(graph).model.run({"x": data})
+    results = compiled(graph, target).model.run({"x": data})
     assert all(np.array_equal(results[str(perm)], data.transpose(perm)) for perm in perms)

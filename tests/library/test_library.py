@@ -26,7 +26,7 @@ int main(void) {
   const void *inputs[] = {x}, *missing[] = {NULL};
   void *outputs[] = {y};
   const net_info *info = net_describe();
-  net_options negative = {sizeof negative, -1};
+  net_options negative = {sizeof negative, -1, 0};
   net_context *context;
   if (net_create(&negative, &context) != NET_BAD_ARGUMENT || context) return 1;
   if (net_create(NULL, &context) != NET_OK) return 2;
@@ -53,7 +53,8 @@ def test_it_needs_only_libc(built):
 def test_it_exports_only_prefixed_symbols(built):
     listing = output_of("nm", "-D", "--defined-only", built / "net.so")
     exported = {line.split()[-1] for line in listing.splitlines()}
-    assert exported == {"net_create", "net_describe", "net_destroy", "net_run", "net_status_text"}
+    functions = "create", "describe", "destroy", "enqueue", "run", "status_text", "wait"
+    assert exported == {f"net_{function}" for function in functions}
 
 
 @pytest.mark.parametrize("compiler", [("cc", "-std=c99"), ("c++", "-std=c++11")])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import layoutc
-from layoutc.codegen import machine_named
+from layoutc.codegen.cpu import machine_named
 from layoutc.ops import Conv, Dimshuffle
 from tests.networks.small import odd_network, twin
 from tests.support import assert_matches, assert_matches_onnxruntime, compiled, normal

@@ -11,7 +11,7 @@ from bench.conformance import PAGE, cases, outcome, supported_ops
 from bench.writer import OnnxWriter
 from layoutc import backend
 from layoutc.ir import interpret
-from tests.support import normal
+from tests.support import compiled, normal
 
 pytestmark = pytest.mark.xdist_group("node cases")
 
@@ -37,15 +37,32 @@ def test_no_case_is_read_wrongly():
     assert len(sorted_out(cases(), interpreted)["passed"]) >= 1100
 
 
+def one_of_each_op():
+    return {
+        x.model.graph.node[0].op_type: x for x in cases() if len(x.model.graph.node) == 1
+    }.values()
+
+
 def test_one_case_of_each_op_compiles():
-    last = {x.model.graph.node[0].op_type: x for x in cases() if len(x.model.graph.node) == 1}
-    assert len(sorted_out(last.values())["passed"]) >= 100
+    assert len(sorted_out(one_of_each_op())["passed"]) >= 100
 
 
 @pytest.mark.sweep
 @pytest.mark.timeout(3600)
 def test_every_case_compiles():
     assert len(sorted_out(cases())["passed"]) >= 1100
+
+
+@pytest.mark.sweep
+@pytest.mark.timeout(3600)
+def test_one_case_of_each_op_compiles_for_cuda(cuda):
+    def on_cuda(model, inputs):
+        prepared = backend.prepare(model)
+        arrays = prepared.by_name(inputs)
+        library = compiled(prepared.read(arrays), cuda()).model
+        return list(library.run({name: arrays[name] for name in library.inputs}).values())
+
+    assert len(sorted_out(one_of_each_op(), on_cuda)["passed"]) >= 100
 
 
 def test_the_manual_lists_every_op_that_this_onnx_has():

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 import layoutc
-from layoutc.codegen import CpuTarget, machine_named
+from layoutc.codegen.cpu import CpuTarget, machine_named
 from layoutc.ir import Algorithm, Arg, Builder, Layout, interpret, to_text, verify
 from layoutc.ops import Dimshuffle, Elementwise
 from layoutc.passes import Select

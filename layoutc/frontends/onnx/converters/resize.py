@@ -40,9 +40,9 @@ class _Axis:
         centred: Array = (at + 0.5) / scale - 0.5
         match mode:
             case "asymmetric":
-                return at / scale
+                return np.asarray(at / scale)
             case "tf_half_pixel_for_nn":
-                return (at + 0.5) / scale
+                return np.asarray((at + 0.5) / scale)
             case "half_pixel_symmetric":
                 return centred + self.old / 2 * (1 - self.new / (self.old * scale))
             case "pytorch_half_pixel" if self.new == 1:

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Generic
 
-from layoutc.codegen.cpu.machine import Machine
+from layoutc.codegen.hardware import H
 from layoutc.codegen.strides import same_memory
-from layoutc.ir import Layout, TensorType
+from layoutc.ir import Layout, Node, TensorType
 from layoutc.passes.selection import Choices
 
 
 @dataclass(frozen=True)
-class Menu:
-    machine: Machine
+class Menu(Generic[H]):
+    machine: H
     choices: Choices
     views: tuple[TensorType, ...] = ()  # how the node's inputs may lie if they are mere views
 
@@ -29,7 +30,7 @@ class Menu:
         }
         if self.choices.layout != "auto":
             return [families[self.choices.layout]]
-        if type.shape[channels] < self.machine.lanes:
+        if type.shape[channels] < self.machine.lanes or not self.machine.favours_blocks:
             del families["blocked"]
         return [x.layout for x in _distinct(map(type.with_layout, families.values()))]
 
@@ -56,6 +57,12 @@ def following(layout: Layout, type: TensorType) -> Layout:
     if type.size in type.shape:  # a vector lies alike in all
         return Layout.plain(type.rank)
     return Layout(layout.order, tuple(block for block in layout.blocks if type.shape[block[0]] > 1))
+
+
+def epilogue_layouts(node: Node, result: Layout) -> tuple[list[Layout], list[Layout]]:
+    """The layouts of the epilogue's operands, and of all the results."""
+    extras = [following(result, type) for type in node.input_types[2:]]
+    return extras, [result, *(moment.layout for moment in node.types[1:])]
 
 
 def axes_inward(type: TensorType) -> list[int]:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from layoutc.codegen.cpu.kernel import Kernel
-from layoutc.codegen.cpu.menu import Menu
+from layoutc.codegen.hardware import Hardware
+from layoutc.codegen.kernel import Kernel
+from layoutc.codegen.menu import Menu
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.strides import reshaped
 from layoutc.ir import Node, TensorType, Value
@@ -16,7 +18,7 @@ _LONGEST_CHAIN = 4
 
 
 @dataclass(frozen=True)
-class Alias(Kernel):
+class Alias(Kernel[Hardware]):
     """The result is the input's memory, seen in another shape or order.
 
     If the neighbours need other layouts, selection puts one conversion before or after it.
@@ -26,7 +28,9 @@ class Alias(Kernel):
     ops = (Dimshuffle, Reshape)
 
     @classmethod
-    def candidates(cls, op: Dimshuffle | Reshape, node: Node, menu: Menu) -> Iterator[Candidate]:
+    def candidates(
+        cls, op: Dimshuffle | Reshape, node: Node, menu: Menu[Any]
+    ) -> Iterator[Candidate]:
         (data,), result = node.input_types, node.output.type
         back = Dimshuffle(invert(op.perm)) if isinstance(op, Dimshuffle) else Reshape(data.shape)
         sources = [data, *menu.types(data), *menu.views]
@@ -40,7 +44,7 @@ class Alias(Kernel):
         """There is nothing to launch."""
 
 
-def views_of(value: Value, menu: Menu, depth: int = _LONGEST_CHAIN) -> list[TensorType]:
+def views_of(value: Value, menu: Menu[Any], depth: int = _LONGEST_CHAIN) -> list[TensorType]:
     """How a value lies if the reshapes and dimshuffles that make it all move nothing."""
     if not depth or not isinstance(op := value.node.op, Dimshuffle | Reshape):
         return []

@@ -9,7 +9,7 @@
 #include "pool.h"
 #include "program.h"
 
-enum { HUGE_PAGE = 2 << 20, MAX_THREADS = 1024, CLAIMS_PER_SHARE = 16 };
+enum { HUGE_PAGE = 2 << 20, CLAIMS_PER_SHARE = 16 };
 
 /* How many of a member's tasks are claimed. Rounds use the two counters in turn, so that one can
  * be cleared while the other is in use. */
@@ -64,35 +64,29 @@ static int usable_cpus(void) {
 
 /* The arena, then each thread's scratch space, on huge pages if the system has them. */
 static int map_memory(model_context *context) {
-  size_t bytes = lc_model.info.arena_bytes + context->threads * lc_model.thread_bytes;
+  size_t bytes = lc_info.arena_bytes + context->threads * lc_model.thread_bytes;
   context->mapping_bytes = bytes + 2 * HUGE_PAGE;
   char *mapping = mmap(NULL, context->mapping_bytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) return 0;
   context->mapping = mapping;
   context->memory.arena = mapping + -(uintptr_t)mapping % HUGE_PAGE;
-  context->memory.thread = context->memory.arena + lc_model.info.arena_bytes;
+  context->memory.thread = context->memory.arena + lc_info.arena_bytes;
   if (bytes >= HUGE_PAGE / 4) madvise(mapping, context->mapping_bytes, MADV_HUGEPAGE);
   return 1;
 }
 
-const model_info *model_describe(void) { return &lc_model.info; }
-
 model_status model_create(const model_options *options, model_context **result) {
-  if (!result) return MODEL_BAD_ARGUMENT;
-  *result = NULL;
-  if (options && (options->size < sizeof *options || options->threads < 0 ||
-                  options->threads > MAX_THREADS))
-    return MODEL_BAD_ARGUMENT;
+  model_status status = lc_check_create(options, result);
+  if (status != MODEL_OK) return status;
   if (!lc_model.cpu_is_supported()) return MODEL_UNSUPPORTED_CPU;
 
   int threads = options && options->threads ? options->threads : usable_cpus();
   model_context *context;
   if (posix_memalign((void **)&context, 64, sizeof *context + threads * sizeof(share)))
     return MODEL_OUT_OF_MEMORY;
-  *context = (model_context){.memory.weights = lc_model.weights, .threads = threads};
+  *context = (model_context){.memory.fault = &context->fault, .threads = threads};
 
-  model_status status = MODEL_OK;
   if (!map_memory(context)) status = MODEL_OUT_OF_MEMORY;
   else if (threads > 1 && !(context->pool = lc_pool_start(threads))) status = MODEL_NO_THREADS;
   if (status == MODEL_OK) *result = context;
@@ -100,22 +94,13 @@ model_status model_create(const model_options *options, model_context **result) 
   return status;
 }
 
-static int has_null(const void *const *pointers, int count) {
-  for (int i = 0; i < count; i++)
-    if (!pointers || !pointers[i]) return 1;
-  return 0;
-}
-
-model_status model_run(model_context *context, int64_t batch, const void *const *inputs,
-                       void *const *outputs) {
-  if (!context || has_null(inputs, lc_model.info.input_count) ||
-      has_null((const void *const *)outputs, lc_model.info.output_count))
-    return MODEL_BAD_ARGUMENT;
-  if (batch != lc_model.info.batch) return MODEL_BAD_BATCH;
+model_status model_enqueue(model_context *context, int64_t batch, const void *const *inputs,
+                           void *const *outputs, void *stream) {
+  (void)stream;
+  model_status status = lc_check_run(context, batch, inputs, outputs);
+  if (status != MODEL_OK) return status;
   context->memory.inputs = inputs;
   context->memory.outputs = outputs;
-  context->memory.fault = &context->fault;
-  context->fault = 0;
 
   if (context->pool && lc_pool_is_alive(context->pool)) {
     memset(context->shares, 0, context->threads * sizeof(share));
@@ -124,7 +109,20 @@ model_status model_run(model_context *context, int64_t batch, const void *const 
     for (int step = 0; step < lc_model.step_count; step++)
       lc_model.steps[step].run(&context->memory, 0, lc_model.steps[step].tasks);
   }
-  return context->fault ? MODEL_BAD_INDEX : MODEL_OK;
+  return MODEL_OK;
+}
+
+model_status model_wait(model_context *context) {
+  if (!context) return MODEL_BAD_ARGUMENT;
+  model_status status = context->fault ? MODEL_BAD_INDEX : MODEL_OK;
+  context->fault = 0;
+  return status;
+}
+
+model_status model_run(model_context *context, int64_t batch, const void *const *inputs,
+                       void *const *outputs) {
+  model_status status = model_enqueue(context, batch, inputs, outputs, NULL);
+  return status == MODEL_OK ? model_wait(context) : status;
 }
 
 void model_destroy(model_context *context) {
@@ -132,18 +130,4 @@ void model_destroy(model_context *context) {
   if (context->pool) lc_pool_stop(context->pool);
   if (context->mapping) munmap(context->mapping, context->mapping_bytes);
   free(context);
-}
-
-const char *model_status_text(model_status status) {
-  switch (status) {
-    case MODEL_OK: return "no error";
-    case MODEL_BAD_ARGUMENT: return "a pointer is NULL, or an option is out of range";
-    case MODEL_BAD_BATCH: return "the library was compiled for another batch size";
-    case MODEL_OUT_OF_MEMORY: return "there is not enough memory for the context";
-    case MODEL_NO_THREADS: return "the system refused to start a thread; ask for fewer";
-    case MODEL_BAD_INDEX: return "an index in the inputs, or computed from them, is out of range";
-    case MODEL_UNSUPPORTED_CPU:
-      return "this CPU lacks instructions that the library uses; compile for an older target";
-  }
-  return "unknown status";
 }

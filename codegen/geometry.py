@@ -6,10 +6,12 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+from layoutc.codegen.code import ceil_div
 from layoutc.codegen.strides import Strides
 from layoutc.ir import TensorType
 from layoutc.ops import Conv, Pad, Window
 from layoutc.ops.axes import Pads
+from layoutc.ops.winograd import TAPS
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,18 @@ class Geometry:
         """What each tap sees at each position: batch, channels, positions, then taps."""
         taps = (window.size for window in self.windows)
         return self.data.with_shape((*self.data.shape[:2], *self.result.shape[2:], *taps))
+
+    @property
+    def suits_winograd(self) -> bool:
+        return [(x.size, x.stride, x.dilation) for x in self.windows] == [(TAPS, 1, 1)] * 2
+
+    def tile_grid(self, tile: int) -> tuple[int, int, int]:
+        """The samples, and the square tiles down and across each."""
+        batch, _, height, width = self.result.shape
+        return batch, ceil_div(height, tile), ceil_div(width, tile)
+
+    def tile_count(self, tile: int) -> int:
+        return math.prod(self.tile_grid(tile))
 
     def panel_block(self, columns: int) -> int:
         """The filters that are packed side by side. A panel never spans two groups."""

@@ -2,11 +2,10 @@
 #ifndef LC_PROGRAM_H
 #define LC_PROGRAM_H
 
-#include "model.h"
+#include "common.h"
 
 /* Everything that a step can address, as one thread sees it. */
 typedef struct {
-  const char *weights;
   char *arena;
   char *thread;
   int32_t *fault; /* set by a kernel that meets a bad index */
@@ -22,9 +21,7 @@ typedef struct {
 } lc_step;
 
 typedef struct {
-  model_info info;
   int64_t thread_bytes;
-  const char *weights;
   const lc_step *steps;
   int32_t step_count;
   int (*cpu_is_supported)(void);

@@ -1,0 +1,77 @@
+"""The factors of a matrix product, and how their tiles get from global to shared memory."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from tvm import tirx
+
+from layoutc.codegen.code import UNROLLED, Expr
+from layoutc.codegen.cuda.block import Block, address
+from layoutc.codegen.cuda.gpu import PACK_BYTES, Precision
+from layoutc.codegen.cuda.packs import Index, converted
+from layoutc.codegen.cuda.warp_tile import factor_dtype, pack_depth
+from layoutc.codegen.formulas import constant
+from layoutc.codegen.strides import Strides
+from layoutc.codegen.view import View
+from layoutc.ir import TensorType
+
+
+class Access(Enum):
+    """What neighbouring threads read. The value is the instructions for each pack's worth."""
+
+    PACKS = 10
+    ALONG_DEPTH = 50
+    ALONG_ROWS = 60
+
+    @classmethod
+    def to(cls, type: TensorType, axis: int, run: int, precision: Precision) -> "Access":
+        """For a tensor whose depth follows an axis, in runs that start at multiples of `run`."""
+        pack, digits = pack_depth(precision), Strides.of(type).axes[axis]
+        if not digits or digits[-1].stride != 1:
+            return cls.ALONG_ROWS
+        block = type.layout.block(axis)
+        is_whole = run % pack == 0 and (type.shape[axis] if block == 1 else block) % pack == 0
+        return cls.PACKS if is_whole and type.dtype is factor_dtype(precision) else cls.ALONG_DEPTH
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A matrix of `rows` by `depth`, wherever its elements lie.
+
+    `locate` gives the index of a row's element, which counts as zero if it is outside the tensor
+    along one of the `checked` axes.
+    """
+
+    view: View
+    rows: int
+    depth: int
+    access: Access
+    locate: Callable[[Expr, Expr], Index]
+    checked: Sequence[int] = ()
+
+    def fetch(
+        self,
+        code: Block,
+        tile: View,
+        shape: tuple[int, int],
+        corner: Index,
+        team: int | None = None,
+    ) -> None:
+        """Start to fill a tile. Rows past the last repeat it, since their sums are dropped."""
+        (height, depth), dtype = shape, tile.type.dtype
+        width = PACK_BYTES // dtype.numpy.itemsize if self.access is Access.PACKS else 1
+        order = -1 if self.access is Access.ALONG_ROWS else 1
+        with code.shared_out([height, depth // width][::order], UNROLLED, team) as digits:
+            row, k = digits[::order][0], digits[::order][1] * width
+            index = self.locate(tirx.min(corner[0] + row, self.rows - 1), corner[1] + k)
+            is_present = tirx.all(
+                code.index(corner[1] + k) < self.depth, *self.view.inside(index, self.checked)
+            )
+            nbytes = width * dtype.numpy.itemsize
+            if self.view.type.dtype is dtype and nbytes >= 4:
+                places = address(tile, (row, k)), address(self.view, index)
+                code.call(f"lc_fetch{nbytes}", *places, is_present)
+            else:
+                (value,) = converted([self.view[index]], dtype)
+                tile.store(code, (row, k), tirx.if_then_else(is_present, value, constant(0, dtype)))

@@ -1,0 +1,70 @@
+"""The GPUs that code is generated for."""
+
+import platform
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from layoutc.codegen.kernel import Kernel
+from layoutc.codegen.menu import Menu
+from layoutc.errors import UsageError
+
+Precision = Literal["fp32", "tf32", "fp16"]
+
+WARP = 32
+PACK_BYTES = 16  # the widest access
+MAX_SHARED_BYTES = 99 << 10  # what every GPU from sm_80 on grants one block
+_OLDEST = 80  # the first with cp.async and TF32
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """All that schedules and costs know of a GPU. Rates are per cycle; the defaults are an A100."""
+
+    capabilities: tuple[int, ...] = (80, 90)
+    precision: Precision = "fp32"
+    multiprocessors: int = 108
+    fma_rate: int = 64  # of one multiprocessor, as are the next two
+    tf32_rate: int = 512
+    shared_bytes: int = 164 << 10
+    l2_bytes: int = 40 << 20
+    l2_rate: int = 3000
+    memory_rate: int = 1100
+
+    architecture = platform.machine()
+    lanes = 8
+    favours_blocks = False
+
+    @property
+    def name(self) -> str:
+        return "cuda:" + ",".join(f"sm_{capability}" for capability in self.capabilities)
+
+    def multiply_rate(self, precision: Precision) -> int:
+        return {"fp32": self.fma_rate, "tf32": self.tf32_rate, "fp16": 2 * self.tf32_rate}[
+            precision
+        ]
+
+
+CudaKernel = Kernel[Gpu]
+CudaMenu = Menu[Gpu]
+
+# By the first capability that each stands for: an A100, an A10, an L40 and an H100.
+_MODELS = {
+    80: Gpu(),
+    86: Gpu((), "fp32", 72, 128, 256, 100 << 10, 6 << 20, 1400, 350),
+    89: Gpu((), "fp32", 142, 128, 128, 100 << 10, 96 << 20, 2000, 350),
+    90: Gpu((), "fp32", 132, 128, 640, 228 << 10, 50 << 20, 3200, 1700),
+}
+
+
+def gpu_named(name: str, precision: Precision = "fp32") -> Gpu:
+    """Costs are those of the oldest architecture in the name."""
+    if name == "cuda":
+        return Gpu(precision=precision)
+    if not re.fullmatch(r"cuda:sm_\d{2,3}(,sm_\d{2,3})*", name):
+        raise UsageError(f"there is no target {name!r}. Write cuda:sm_90, or cuda:sm_80,sm_89.")
+    capabilities = tuple(sorted(set(map(int, re.findall(r"\d+", name)))))
+    if capabilities[0] < _OLDEST:
+        raise UsageError(f"sm_{capabilities[0]} is too old: the kernels need sm_{_OLDEST} or later")
+    model = _MODELS[max(known for known in _MODELS if known <= capabilities[0])]
+    return replace(model, capabilities=capabilities, precision=precision)

@@ -1,0 +1,62 @@
+"""Kernels that walk along one axis in order, with a thread for each line."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from layoutc.codegen.code import Expr
+from layoutc.codegen.combiners import COMBINERS
+from layoutc.codegen.cuda import costs
+from layoutc.codegen.cuda.block import Block, launch
+from layoutc.codegen.cuda.gpu import WARP, CudaKernel, CudaMenu
+from layoutc.codegen.cuda.packs import Totals
+from layoutc.codegen.menu import axes_inward
+from layoutc.codegen.routine import Routine
+from layoutc.codegen.top_k import write_top_k
+from layoutc.ir import Node, TensorType
+from layoutc.ops import Accumulate, TopK
+from layoutc.ops.axes import replace_at
+from layoutc.passes.selection import Candidate
+
+
+@dataclass(frozen=True)
+class Walking(CudaKernel):
+    @classmethod
+    def candidates(cls, op: Accumulate | TopK, node: Node, menu: CudaMenu) -> Iterator[Candidate]:
+        for data in menu.arriving(node.inputs[0].type):
+            scatter = costs.SCATTER if op.axis in axes_inward(data)[-1:] else 1
+            nbytes, loads = scatter * costs.bytes_of(node), data.shape[op.axis] / 8
+            cost = costs.streaming(menu.machine, nbytes, serial_loads=loads)
+            yield cls(menu.machine).offer([data.layout], [data.layout] * len(node.types), cost)
+
+
+@dataclass(frozen=True)
+class Running(Walking):
+    name = "running"
+    ops = (Accumulate,)
+
+    def lower(self, op: Accumulate, routine: Routine) -> None:
+        (data,), (result,) = routine.inputs, routine.outputs
+        with launch(routine, 2 * WARP) as code:
+            for line in _lines(code, data.type, op.axis):
+                total = Totals(code, data.type.dtype, 1, COMBINERS[op.kind])
+                with code.loop(data.type.shape[op.axis]) as step:
+                    total.add([data[replace_at(line, op.axis, step)]])
+                    result.store(code, replace_at(line, op.axis, step), *total.values)
+
+
+@dataclass(frozen=True)
+class Heap(Walking):
+    name = "heap"
+    ops = (TopK,)
+
+    def lower(self, op: TopK, routine: Routine) -> None:
+        with launch(routine, 2 * WARP) as code:
+            for line in _lines(code, routine.inputs[0].type, op.axis):
+                write_top_k(code, op, line, *routine.inputs, *routine.outputs)
+
+
+def _lines(code: Block, data: TensorType, axis: int) -> Iterator[list[Expr]]:
+    others = [other for other in axes_inward(data) if other != axis]
+    with code.items([data.shape[other] for other in others]) as digits:
+        own = dict(zip(others, digits, strict=True))
+        yield [own.get(other, 0) for other in range(data.rank)]

@@ -1,0 +1,71 @@
+"""Pooling and local response normalisation."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from layoutc.codegen.code import Expr
+from layoutc.codegen.combiners import MAX, SUM
+from layoutc.codegen.cuda import costs
+from layoutc.codegen.cuda.block import Block, launch
+from layoutc.codegen.cuda.gpu import CudaKernel, CudaMenu
+from layoutc.codegen.cuda.packs import (
+    Index,
+    Pack,
+    Totals,
+    converted,
+    load,
+    packs,
+    store,
+    working_dtype,
+)
+from layoutc.codegen.formulas import lower_formula
+from layoutc.codegen.menu import axes_inward
+from layoutc.codegen.routine import Routine
+from layoutc.codegen.view import View
+from layoutc.codegen.windows import inverse_count, normalisation, tap_index
+from layoutc.ir import Node
+from layoutc.ops import LRN, Pool, Window
+from layoutc.passes.selection import Candidate
+
+
+@dataclass(frozen=True)
+class Pooling(CudaKernel):
+    name = "pooling"
+    ops = (Pool, LRN)
+
+    @classmethod
+    def candidates(cls, op: Pool | LRN, node: Node, menu: CudaMenu) -> Iterator[Candidate]:
+        taps = node.output.type.size * math.prod(op.sizes)
+        for data in menu.types(node.inputs[0].type):
+            moves_packs = all(op.windows[axis] == Window() for axis in axes_inward(data)[-1:])
+            instructions = taps * (3 if moves_packs else 10)
+            cost = costs.streaming(menu.machine, costs.bytes_of(node), instructions)
+            yield cls(menu.machine).offer([data.layout], [data.layout], cost)
+
+    def lower(self, op: Pool | LRN, routine: Routine) -> None:
+        (data,), (result,) = routine.inputs, routine.outputs
+        with launch(routine) as code:
+            for pack in packs(code, result.type):
+                store(code, result, pack, converted(_pooled(code, op, data, pack), data.type.dtype))
+
+
+def _pooled(code: Block, op: Pool | LRN, data: View, pack: Pack) -> list[Expr]:
+    combiner = MAX if isinstance(op, Pool) and op.kind == "max" else SUM
+    shape, dtype = data.type.shape, working_dtype(data.type.dtype)
+    checked = [axis for axis, window in enumerate(op.windows) if any(window.pads)]
+
+    def terms(tap: Index) -> list[Expr]:
+        seen = [tap_index(op.windows, index, tap) for index in pack]
+        values = load(code, data, seen, combiner.identity(data.type.dtype), checked)
+        return [value * value for value in values] if isinstance(op, LRN) else values
+
+    totals = Totals(code, dtype, len(pack), combiner).over(op.sizes, terms)
+    if isinstance(op, LRN):
+        pairs = zip(load(code, data, pack), totals, strict=True)
+        return [lower_formula(code, normalisation(op), pair) for pair in pairs]
+    if op.kind == "max":
+        return totals
+    return [
+        x * inverse_count(op, shape, dtype, i, checked) for x, i in zip(totals, pack, strict=True)
+    ]

@@ -1,0 +1,83 @@
+"""The CUDA target."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from layoutc.codegen.cuda.c_source import program_source
+from layoutc.codegen.cuda.elementwise import Map
+from layoutc.codegen.cuda.fused_winograd import FusedWinograd
+from layoutc.codegen.cuda.gpu import Gpu
+from layoutc.codegen.cuda.implicit import Implicit
+from layoutc.codegen.cuda.indexing import Checking, Gathering, Resampling
+from layoutc.codegen.cuda.lines import Heap, Running
+from layoutc.codegen.cuda.matmul import Dense, Dot
+from layoutc.codegen.cuda.movement import Copy, Shuffle
+from layoutc.codegen.cuda.nvcc import find_nvcc
+from layoutc.codegen.cuda.pooling import Pooling
+from layoutc.codegen.cuda.recurrence import Stepping
+from layoutc.codegen.cuda.reduction import Reduction
+from layoutc.codegen.cuda.sliding import Sliding
+from layoutc.codegen.cuda.source import module_source
+from layoutc.codegen.cuda.winograd import Winograd
+from layoutc.codegen.program import Program
+from layoutc.codegen.routine import Launch, Routine
+from layoutc.codegen.target import Target, WeightOffset
+from layoutc.errors import ModelError
+from layoutc.ir import Layout, Node, TensorType
+from layoutc.passes import FoldConstants, Pass, StoreHalves
+from layoutc.passes.selection import Candidate
+
+KERNELS = (
+    Checking, Copy, Dense, Dot, FusedWinograd, Gathering, Heap, Implicit, Map, Pooling, Reduction,
+    Resampling, Running, Shuffle, Sliding, Stepping, Winograd,
+)  # fmt: skip
+
+# Starting nvcc takes as long as two kernels do. A fixed count keeps builds repeatable.
+_KERNELS_PER_MODULE = 12
+
+# Indices have 32 bits, and must not overflow in a tile or a window that overhangs.
+MAX_ELEMENTS = 2**31 - 2**24
+
+
+class CudaTarget(Target[Gpu]):
+    runtime = "cuda"
+
+    def __init__(self, gpu: Gpu) -> None:
+        super().__init__(gpu, KERNELS)
+
+    @property
+    def passes(self) -> Sequence[Pass]:
+        return (StoreHalves(), FoldConstants()) if self.machine.precision == "fp16" else ()
+
+    def copy(self, source: TensorType, layout: Layout) -> Candidate:
+        shuffle = Shuffle(self.machine)
+        return shuffle.offer([source.layout], [layout], shuffle.cost(source))
+
+    def lower(self, node: Node) -> Routine:
+        routine = super().lower(node)
+        for type in routine.types:
+            if type.nbytes // type.dtype.numpy.itemsize > MAX_ELEMENTS:
+                raise ModelError(
+                    f"{node} needs a tensor of {type}, and on CUDA one holds at most "
+                    f"{MAX_ELEMENTS:,} elements. Compile for a smaller batch."
+                )
+        return routine
+
+    def kernel_jobs(self, symbols: Mapping[Launch, str], folder: Path) -> list[Callable[[], None]]:
+        def build(module: Mapping[Launch, str], source: Path) -> None:
+            source.write_text(module_source(module))
+            find_nvcc().build(source, self.machine)
+
+        modules = enumerate(_modules(symbols))
+        return [partial(build, module, folder / f"module{at}.cu") for at, module in modules]
+
+    def program_source(
+        self, program: Program, symbols: Mapping[Launch, str], weight: WeightOffset
+    ) -> str:
+        return program_source(program, self.machine, find_nvcc().major, _modules(symbols), weight)
+
+
+def _modules(symbols: Mapping[Launch, str]) -> list[dict[Launch, str]]:
+    items, count = list(symbols.items()), -(-len(symbols) // _KERNELS_PER_MODULE)
+    return [dict(items[at::count]) for at in range(count)]

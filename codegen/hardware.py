@@ -1,0 +1,24 @@
+"""What the code that all targets share knows of a processor."""
+
+from typing import Protocol, TypeVar
+
+
+class Hardware(Protocol):
+    @property
+    def name(self) -> str:
+        """As `--target` spells it."""
+
+    @property
+    def architecture(self) -> str:
+        """Of the CPU that loads the library."""
+
+    @property
+    def lanes(self) -> int:
+        """The channels in one block of the blocked layout."""
+
+    @property
+    def favours_blocks(self) -> bool:
+        """Whether the blocked layout is worth offering unasked."""
+
+
+H = TypeVar("H", bound=Hardware)

@@ -1,0 +1,97 @@
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from layoutc.ir import Arg, Builder, DType, Formula, Graph, Node, Op, Value, call
+from layoutc.ops import Concat, Contraction, Dimshuffle, Elementwise, Pad, Pool, Reshape, Slice
+
+# Their results lie within the range of their inputs.
+_MOVERS = (Concat, Dimshuffle, Pad, Pool, Reshape, Slice)
+
+# Below this, a tensor's largest weights are too near float16's subnormals to keep their digits.
+_SMALLEST_PEAK = 2.0**-12
+
+
+@dataclass(frozen=True)
+class StoreHalves:
+    """Have convs and matmuls multiply in float16, and store in float16 what they read.
+
+    Formulas still compute in float32. What a reduction, a softmax or the caller reads stays in
+    float32, and so does a layer whose weights float16 cannot hold.
+    """
+
+    def __call__(self, graph: Graph) -> Graph:
+        mixed = set(filter(_can_mix, graph.nodes))
+        halves, builder = _halves(graph, mixed), Builder()
+        new: dict[Value, Value] = {}
+
+        @cache
+        def halved(value: Value) -> Value:
+            if value.type.dtype is DType.f16:
+                return value
+            return builder.add(Elementwise(call("f16", Arg(0))), value)
+
+        for node in graph.nodes:
+            builder.sources, inputs = node.sources, [new[value] for value in node.inputs]
+            op: Op = node.op
+            is_half = node.outputs[0] in halves
+            if isinstance(op, Elementwise):
+                op = Elementwise(_adapted(op.formula, [], node.inputs, halves, is_half))
+            elif isinstance(op, Contraction) and node in mixed:
+                epilogue = _adapted(op.epilogue, [Arg(0)], node.inputs[2:], halves, is_half)
+                op = replace(op, epilogue=epilogue, mixed=True)
+                if inputs[1].constant is not None:
+                    inputs[1] = halved(inputs[1])
+            elif is_half:
+                inputs = list(map(halved, inputs))
+            new.update(zip(node.outputs, builder.node(op, inputs).outputs, strict=True))
+        return builder.finish({name: new[value] for name, value in graph.outputs.items()})
+
+
+def _can_mix(node: Node) -> bool:
+    if not isinstance(node.op, Contraction) or node.op.mixed:
+        return False
+    constants = (x.constant for x in node.inputs[:2] if x.constant is not None)
+    return node.types[0].dtype is DType.f32 and all(
+        _SMALLEST_PEAK <= max(x.max(), -x.min()) <= np.finfo(np.float16).max for x in constants
+    )
+
+
+def _halves(graph: Graph, mixed: set[Node]) -> set[Value]:
+    """The values that some reader wants in float16, and that all the others can take so."""
+    halves: set[Value] = set()
+    returned = set(graph.outputs.values())
+
+    def wants(reader: Node, value: Value) -> bool:
+        if reader in mixed:
+            return value in reader.inputs[:2] or value.shape == reader.types[0].shape
+        return isinstance(reader.op, _MOVERS) and reader.output in halves
+
+    for node in reversed(graph.nodes):
+        value, readers = node.outputs[0], graph.readers[node.outputs[0]]
+        can_round = node in mixed or isinstance(node.op, (Elementwise, *_MOVERS))
+        if (
+            can_round
+            and [type.dtype for type in node.types] == [DType.f32]
+            and value not in returned
+            and any(wants(reader, value) for reader in readers)
+            and all(wants(x, value) or x in mixed or isinstance(x.op, Elementwise) for x in readers)
+        ):
+            halves.add(value)
+    return halves
+
+
+def _adapted(
+    formula: Formula,
+    leading: list[Formula],
+    operands: tuple[Value, ...],
+    halves: set[Value],
+    is_half: bool,
+) -> Formula:
+    widened = [
+        call("f32", Arg(at)) if value in halves else Arg(at)
+        for at, value in enumerate(operands, len(leading))
+    ]
+    formula = formula.substitute([*leading, *widened])
+    return call("f16", formula) if is_half else formula

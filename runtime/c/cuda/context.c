@@ -1,0 +1,143 @@
+/* The exported functions: a context's life, and one run as one CUDA graph. */
+#include <stdlib.h>
+
+#include "device.h"
+#include "program.h"
+
+struct model_context {
+  lc_device *device;
+  cu_pointer arena;
+  cu_handle stream, graph;
+  cu_handle finished; /* the end of the latest run, on whichever stream it was */
+};
+
+static int launch(const model_context *context, const lc_step *step) {
+  cu_pointer addresses[step->argument_count];
+  void *arguments[step->argument_count];
+  for (int i = 0; i < step->argument_count; i++) {
+    lc_argument argument = step->arguments[i];
+    cu_pointer base = argument.space == LC_WEIGHTS ? context->device->weights : context->arena;
+    addresses[i] = base + argument.offset;
+    arguments[i] = &addresses[i];
+  }
+  const lc_kernel *kernel = &lc_model.kernels[step->kernel];
+  return cu.LaunchKernel(context->device->functions[step->kernel], kernel->blocks, 1, 1,
+                         kernel->threads, 1, 1, kernel->shared_bytes, context->stream, arguments,
+                         NULL);
+}
+
+/* The capture is local to this thread, so the application's other threads may go on with CUDA. */
+static model_status record_graph(model_context *context) {
+  cu_handle recorded = NULL;
+  LC_TRY(cu.StreamBeginCapture(context->stream, CU_CAPTURE_THREAD_LOCAL));
+  int result = 0;
+  for (int i = 0; i < lc_model.step_count && !result; i++)
+    result = launch(context, &lc_model.steps[i]);
+  int ended = cu.StreamEndCapture(context->stream, &recorded);
+  if (!result) result = ended;
+  if (!result) result = cu.GraphInstantiateWithFlags(&context->graph, recorded, 0);
+  if (recorded) cu.GraphDestroy(recorded);
+  return lc_status_of(result);
+}
+
+static model_status clear_fault(model_context *context) {
+  LC_TRY(cu.MemsetD32Async(context->arena + lc_model.fault_offset, 0, 1, context->stream));
+  return lc_status_of(cu.StreamSynchronize(context->stream));
+}
+
+static model_status prepare(model_context *context) {
+  LC_TRY(cu.MemAlloc(&context->arena, lc_model.arena_bytes));
+  LC_TRY(cu.StreamCreate(&context->stream, CU_STREAM_NON_BLOCKING));
+  LC_TRY(cu.EventCreate(&context->finished, CU_EVENT_DISABLE_TIMING));
+  model_status status = record_graph(context);
+  return status == MODEL_OK && lc_model.fault_offset >= 0 ? clear_fault(context) : status;
+}
+
+model_status model_create(const model_options *options, model_context **result) {
+  model_status status = lc_check_create(options, result);
+  if (status != MODEL_OK) return status;
+  model_context *context = calloc(1, sizeof *context);
+  if (!context) return MODEL_OUT_OF_MEMORY;
+
+  status = lc_device_acquire(options ? options->device : 0, &context->device);
+  if (status == MODEL_OK && (status = lc_device_enter(context->device)) == MODEL_OK) {
+    status = prepare(context);
+    lc_device_leave();
+  }
+  if (status == MODEL_OK) *result = context;
+  else model_destroy(context);
+  return status;
+}
+
+/* With unified addressing, the driver itself tells host pointers from device pointers. */
+static model_status put_on_stream(model_context *context, const void *const *inputs,
+                                  void *const *outputs, cu_handle stream) {
+  for (int i = 0; i < lc_info.input_count; i++)
+    if (lc_info.inputs[i]->bytes)
+      LC_TRY(cu.MemcpyAsync(context->arena + lc_model.input_offsets[i], (uintptr_t)inputs[i],
+                            lc_info.inputs[i]->bytes, stream));
+  LC_TRY(cu.GraphLaunch(context->graph, stream));
+  for (int i = 0; i < lc_info.output_count; i++)
+    if (lc_info.outputs[i]->bytes)
+      LC_TRY(cu.MemcpyAsync((uintptr_t)outputs[i], context->arena + lc_model.output_offsets[i],
+                            lc_info.outputs[i]->bytes, stream));
+  return MODEL_OK;
+}
+
+model_status model_enqueue(model_context *context, int64_t batch, const void *const *inputs,
+                           void *const *outputs, void *stream) {
+  model_status status = lc_check_run(context, batch, inputs, outputs);
+  if (status != MODEL_OK || (status = lc_device_enter(context->device)) != MODEL_OK) return status;
+
+  /* There is one arena, so a run waits for the one before, even for what a failed one left. */
+  status = lc_status_of(cu.StreamWaitEvent(stream, context->finished, 0));
+  if (status == MODEL_OK) {
+    status = put_on_stream(context, inputs, outputs, stream);
+    model_status recorded = lc_status_of(cu.EventRecord(context->finished, stream));
+    if (status == MODEL_OK) status = recorded;
+  }
+  lc_device_leave();
+  return status;
+}
+
+static model_status finish(model_context *context) {
+  LC_TRY(cu.EventSynchronize(context->finished));
+  if (lc_model.fault_offset < 0) return MODEL_OK;
+  int32_t fault;
+  LC_TRY(cu.MemcpyAsync((uintptr_t)&fault, context->arena + lc_model.fault_offset, sizeof fault,
+                        context->stream));
+  LC_TRY(cu.StreamSynchronize(context->stream));
+  if (!fault) return MODEL_OK;
+  model_status status = clear_fault(context);
+  return status == MODEL_OK ? MODEL_BAD_INDEX : status;
+}
+
+model_status model_wait(model_context *context) {
+  model_status status = context ? lc_device_enter(context->device) : MODEL_BAD_ARGUMENT;
+  if (status != MODEL_OK) return status;
+  status = finish(context);
+  lc_device_leave();
+  return status;
+}
+
+model_status model_run(model_context *context, int64_t batch, const void *const *inputs,
+                       void *const *outputs) {
+  if (!context) return MODEL_BAD_ARGUMENT;
+  model_status status = model_enqueue(context, batch, inputs, outputs, context->stream);
+  model_status waited = model_wait(context); /* even after a failure: the caller may now free */
+  return status == MODEL_OK ? waited : status;
+}
+
+void model_destroy(model_context *context) {
+  if (!context) return;
+  if (context->device && lc_device_enter(context->device) == MODEL_OK) {
+    if (context->finished) cu.EventSynchronize(context->finished);
+    if (context->graph) cu.GraphExecDestroy(context->graph);
+    if (context->finished) cu.EventDestroy(context->finished);
+    if (context->stream) cu.StreamDestroy(context->stream);
+    if (context->arena) cu.MemFree(context->arena);
+    lc_device_leave();
+  }
+  if (context->device) lc_device_release(context->device);
+  free(context);
+}

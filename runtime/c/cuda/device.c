@@ -1,0 +1,108 @@
+#include "device.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "program.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static lc_device *devices;
+
+model_status lc_device_enter(const lc_device *device) {
+  return lc_status_of(cu.CtxPushCurrent(device->primary));
+}
+
+void lc_device_leave(void) {
+  cu_handle left;
+  cu.CtxPopCurrent(&left);
+}
+
+static model_status load_code(lc_device *device) {
+  for (int i = 0; i < lc_model.module_count; i++)
+    LC_TRY(cu.ModuleLoadData(&device->modules[i], lc_model.modules[i]));
+  for (int i = 0; i < lc_model.kernel_count; i++) {
+    const lc_kernel *kernel = &lc_model.kernels[i];
+    cu_handle *function = &device->functions[i];
+    LC_TRY(cu.ModuleGetFunction(function, device->modules[kernel->module], kernel->name));
+    LC_TRY(cu.FuncSetAttribute(*function, CU_MAX_DYNAMIC_SHARED_BYTES, kernel->shared_bytes));
+  }
+  return MODEL_OK;
+}
+
+/* Even a synchronous copy from pageable memory may return before its bytes land, so this one has a
+ * stream to wait for. */
+static model_status load_weights(lc_device *device) {
+  size_t bytes = lc_model.weights_end - lc_model.weights;
+  if (!bytes) return MODEL_OK;
+  cu_handle stream;
+  LC_TRY(cu.MemAlloc(&device->weights, bytes));
+  LC_TRY(cu.StreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+  int result = cu.MemcpyAsync(device->weights, (uintptr_t)lc_model.weights, bytes, stream);
+  if (!result) result = cu.StreamSynchronize(stream);
+  cu.StreamDestroy(stream);
+  return lc_status_of(result);
+}
+
+static model_status open_device(lc_device *device) {
+  int major, minor;
+  LC_TRY(cu.DeviceGet(&device->id, device->ordinal));
+  LC_TRY(cu.DeviceGetAttribute(&major, CU_COMPUTE_CAPABILITY_MAJOR, device->id));
+  LC_TRY(cu.DeviceGetAttribute(&minor, CU_COMPUTE_CAPABILITY_MINOR, device->id));
+  if (10 * major + minor < lc_model.oldest_capability) return MODEL_UNSUPPORTED_GPU;
+  LC_TRY(cu.DevicePrimaryCtxRetain(&device->primary, device->id));
+
+  model_status status = lc_device_enter(device);
+  if (status != MODEL_OK) return status;
+  status = load_code(device);
+  if (status == MODEL_OK) status = load_weights(device);
+  lc_device_leave();
+  return status;
+}
+
+/* Also undoes an open_device that failed half way. */
+static void close_device(lc_device *device) {
+  if (device->primary && lc_device_enter(device) == MODEL_OK) {
+    if (device->weights) cu.MemFree(device->weights);
+    for (int i = 0; i < lc_model.module_count; i++)
+      if (device->modules[i]) cu.ModuleUnload(device->modules[i]);
+    lc_device_leave();
+  }
+  if (device->primary) cu.DevicePrimaryCtxRelease(device->id);
+  free(device);
+}
+
+static model_status add_device(int ordinal, lc_device **result) {
+  model_status status = lc_driver_open(lc_model.toolkit_major);
+  if (status != MODEL_OK) return status;
+  size_t handles = lc_model.module_count + lc_model.kernel_count;
+  lc_device *device = calloc(1, sizeof *device + handles * sizeof(cu_handle));
+  if (!device) return MODEL_OUT_OF_MEMORY;
+  *device = (lc_device){.next = devices, .ordinal = ordinal, .modules = (cu_handle *)(device + 1)};
+  device->functions = device->modules + lc_model.module_count;
+
+  status = open_device(device);
+  if (status == MODEL_OK) *result = devices = device;
+  else close_device(device);
+  return status;
+}
+
+model_status lc_device_acquire(int ordinal, lc_device **result) {
+  pthread_mutex_lock(&lock);
+  lc_device *device = devices;
+  while (device && device->ordinal != ordinal) device = device->next;
+  model_status status = device ? MODEL_OK : add_device(ordinal, &device);
+  if (status == MODEL_OK) (*result = device)->users++;
+  pthread_mutex_unlock(&lock);
+  return status;
+}
+
+void lc_device_release(lc_device *device) {
+  pthread_mutex_lock(&lock);
+  if (--device->users == 0) {
+    lc_device **link = &devices;
+    while (*link != device) link = &(*link)->next;
+    *link = device->next;
+    close_device(device);
+  }
+  pthread_mutex_unlock(&lock);
+}

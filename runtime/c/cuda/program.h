@@ -1,0 +1,39 @@
+/* What the compiler tells the runtime about a model. */
+#ifndef LC_PROGRAM_H
+#define LC_PROGRAM_H
+
+#include "common.h"
+
+typedef struct {
+  int32_t module;
+  const char *name;
+  uint32_t blocks, threads, shared_bytes;
+} lc_kernel;
+
+typedef struct {
+  enum { LC_ARENA, LC_WEIGHTS } space;
+  int64_t offset;
+} lc_argument;
+
+typedef struct {
+  int32_t kernel, argument_count;
+  const lc_argument *arguments;
+} lc_step;
+
+typedef struct {
+  int32_t toolkit_major;     /* the CUDA release that the driver must know */
+  int32_t oldest_capability; /* 80 for sm_80 */
+  const char *weights, *weights_end;
+  const char *const *modules;
+  const lc_kernel *kernels;
+  const lc_step *steps;
+  int32_t module_count, kernel_count, step_count;
+  /* A graph's addresses are fixed, so the callers' tensors are copied through the arena. */
+  const int64_t *input_offsets, *output_offsets;
+  int64_t fault_offset; /* of the flag that a bad index sets; -1 if no kernel has one */
+  int64_t arena_bytes;
+} lc_program;
+
+extern const lc_program lc_model;
+
+#endif

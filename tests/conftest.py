@@ -1,0 +1,27 @@
+import gc
+
+import pytest
+
+from layoutc.codegen import target_named
+from tests import standin
+
+
+@pytest.fixture
+def driver():
+    """The stand-in for NVIDIA's driver. A test fails if the driver objected to anything."""
+    driver = standin.driver()
+    yield driver
+    errors = driver.take_errors()
+    gc.collect()
+    assert not errors
+
+
+@pytest.fixture
+def cuda(driver):
+    """Gives the CUDA target for a precision. One architecture halves the time to compile."""
+    return lambda precision="fp32": target_named("cuda:sm_80", precision)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def target(request):
+    return target_named("cpu") if request.param == "cpu" else request.getfixturevalue("cuda")()

@@ -1,0 +1,83 @@
+"""Whole networks, run from the PTX in their libraries."""
+
+import numpy as np
+import pytest
+
+import layoutc
+from bench.corpus import MODELS
+from bench.peers import TOLERANCES, OnnxRuntime
+from bench.resnet18 import resnet18, trained_weights
+from bench.writer import OnnxWriter
+from layoutc.ir import DType
+from layoutc.ops import Conv
+from tests.caffe.test_corpus import TRAINED, read_trained
+from tests.corpus import corpus_path
+from tests.networks.small import filters, odd_network
+from tests.support import assert_matches, assert_matches_onnxruntime, compiled, normal
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(not compiled in|cannot change the result)")
+
+SAMPLE = {"blazeface", "mnist_cntk", "silero_vad_lstm", "lenet", "mtcnn_det2"}
+
+
+def cases(models, name=lambda model: model):
+    """The sample in every precision; the rest in fp32, and only in the sweep."""
+    return [
+        pytest.param(
+            model,
+            precision,
+            id=f"{name(model)}-{precision}",
+            marks=[] if name(model) in SAMPLE else [pytest.mark.sweep],
+        )
+        for model in models
+        for precision in (TOLERANCES if name(model) in SAMPLE else ["fp32"])
+    ]
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_resnet18(cuda, precision):
+    model, inputs = resnet18(trained_weights()), {"image": normal(1, 3, 224, 224)}
+    result = compiled(model, cuda(precision))
+    assert_matches(result.model.run(inputs), OnnxRuntime(model).run(inputs), TOLERANCES[precision])
+    convolutions = [node for node in result.nodes if isinstance(node.op, Conv)]
+    stored = DType.f16 if precision == "fp16" else DType.f32
+    assert {node.input_types[0].dtype for node in convolutions[1:]} == {stored}
+    assert "sliding" not in result.algorithms
+
+
+@pytest.mark.parametrize(("entry", "precision"), cases(MODELS, lambda entry: entry.name))
+def test_an_onnx_model(cuda, entry, precision):
+    model = entry.load(corpus_path(), logits=True)
+    graph = layoutc.read(model, shapes=entry.shapes_for(model))
+    inputs, tolerance = entry.inputs(graph), max(entry.tolerance, TOLERANCES[precision])
+    actual = compiled(graph, cuda(precision)).model.run(inputs)
+    assert_matches(actual, OnnxRuntime(model).run(inputs), tolerance)
+
+
+@pytest.mark.parametrize(("name", "precision"), cases(TRAINED))
+def test_a_caffe_model(cuda, name, precision):
+    graph, inputs, expected = read_trained(name)
+    actual = compiled(graph, cuda(precision)).model.run(inputs)
+    assert_matches(actual, expected, TOLERANCES[precision])
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc", "chwn", "blocked"])
+def test_a_forced_layout(cuda, layout):
+    result = assert_matches_onnxruntime(odd_network(batch=5), target=cuda(), layout=layout)
+    used = {str(x.types[0].layout) for x in result.nodes if isinstance(x.op, Conv)}
+    assert used == {"NCHW8c" if layout == "blocked" else layout.upper()}
+
+
+@pytest.mark.parametrize("scale", [1e6, 1e-7])
+def test_weights_that_float16_cannot_hold_are_multiplied_in_tf32(cuda, scale):
+    net = OnnxWriter()
+    y = net.Conv(net.input("x", [1, 16, 20, 20]), filters(32, 16, 3, 3) * np.float32(scale))
+    model, inputs = net.model({"y": y}), {"x": normal(1, 16, 20, 20)}
+    actual = compiled(model, cuda("fp16")).model.run(inputs)
+    assert_matches(actual, OnnxRuntime(model).run(inputs), TOLERANCES["tf32"])
+
+
+def test_a_tensor_too_large_for_32_bit_indices_is_refused(cuda):
+    net = OnnxWriter()
+    with pytest.raises(layoutc.LayoutcError, match="Compile for a smaller batch"):
+        compiled(net.model({"y": net.Relu(net.input("x", [2**11, 2**20]))}), cuda())

@@ -1,0 +1,86 @@
+"""The matrix-product pipeline and Winograd, in each precision."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from bench.candidates import Fixed
+from bench.peers import TOLERANCES
+from layoutc.codegen.cuda import gemm
+from layoutc.ir import Arg, Layout, call
+from layoutc.ops import MatMul
+from tests.kernels.harness import check_candidates, names
+from tests.kernels.test_contractions import RESIDUAL, conv
+from tests.support import normal
+
+pytestmark = pytest.mark.parametrize("precision", TOLERANCES)
+NHWC = Layout.parse("NHWC")
+
+
+def factor(precision, *shape):
+    return normal(*shape).astype(np.float16 if precision == "fp16" else np.float32)
+
+
+def rescheduled(candidate, **changes):
+    parameters = tuple((dict(candidate.algorithm.parameters) | changes).items())
+    return replace(candidate, algorithm=replace(candidate.algorithm, parameters=parameters))
+
+
+def channels_last(candidates, name):
+    return [
+        c for c in candidates if (c.algorithm.name, c.inputs[0], c.outputs[0]) == (name, NHWC, NHWC)
+    ]
+
+
+@pytest.mark.parametrize("channels", [3, 24])
+def test_every_algorithm_with_an_epilogue_and_partial_tiles(cuda, precision, channels):
+    algorithms = check_candidates(
+        cuda(precision),
+        conv(pad=(1, 1), epilogue=RESIDUAL, mixed=precision == "fp16"),
+        factor(precision, 2, channels, 11, 13),
+        Fixed(factor(precision, 37, channels, 3, 3)),
+        Fixed(normal(1, 37, 1, 1)),
+        normal(2, 37, 11, 13),
+        each=2,
+        tolerance=TOLERANCES[precision],
+    )
+    assert names(algorithms) == {"implicit", "sliding", "winograd", "fused_winograd"}
+    tiles = {dict(x.parameters)["tile"] for x in algorithms if x.name == "winograd"}
+    assert tiles == ({2, 4} if precision == "fp32" else {2})
+
+
+def test_every_tile_with_and_without_a_split(cuda, precision):
+    tiles = gemm._SCALAR_TILES if precision == "fp32" else gemm._TENSOR_TILES
+    fields = "rows", "columns", "warps_down", "warps_across"
+
+    def choose(candidates):
+        (candidate,) = channels_last(candidates, "implicit")
+        for at, tile in enumerate(tiles):
+            yield rescheduled(candidate, splits=1 + at % 3, **dict(zip(fields, tile, strict=True)))
+
+    epilogue = call("f16", Arg(0)) if precision == "fp16" else Arg(0)
+    op = conv(stride=2, pad=(1, 0), epilogue=epilogue, mixed=precision == "fp16")
+    operands = factor(precision, 2, 40, 19, 21), Fixed(factor(precision, 136, 40, 3, 3))
+    tolerance = TOLERANCES[precision]
+    assert check_candidates(cuda(precision), op, *operands, choose=choose, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("is_fixed", [True, False])
+@pytest.mark.parametrize("depth", [45, 64])
+def test_matmul_on_float32_data(cuda, precision, depth, is_fixed):
+    right = Fixed(factor(precision, 1, depth, 70)) if is_fixed else normal(3, depth, 70)
+    op, tolerance = MatMul(mixed=precision == "fp16"), TOLERANCES[precision]
+    algorithms = check_candidates(
+        cuda(precision), op, normal(3, 50, depth), right, tolerance=tolerance
+    )
+    assert names(algorithms) == {"dense", "dot"}
+
+
+def test_statistics(cuda, precision):
+    op = conv(statistics=True, epilogue=Arg(0) + 500, mixed=precision == "fp16")
+    operands = factor(precision, 3, 16, 15, 13), Fixed(factor(precision, 20, 16, 3, 3))
+    algorithms = check_candidates(
+        cuda(precision), op, *operands, each=2, tolerance=TOLERANCES[precision]
+    )
+    assert names(algorithms) == {"implicit", "sliding", "winograd"}

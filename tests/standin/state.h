@@ -1,0 +1,107 @@
+// The driver's objects, and the rules that every call is held to.
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "streams.h"
+#include "warp.h"
+
+struct Object {
+  int device = -1;
+  virtual ~Object() = default;
+};
+
+struct Function {
+  std::shared_ptr<Kernel> kernel;
+  int device;
+  unsigned max_shared_bytes = 48 << 10;
+};
+
+struct Module : Object {
+  std::map<std::string, Function> functions;
+  std::vector<uint64_t> tables;
+};
+
+struct Stream : Object {
+  std::shared_ptr<Queue> queue = std::make_shared<Queue>();
+  std::optional<std::vector<Work>> capture;
+};
+
+struct Event : Object {
+  Mark mark;
+};
+
+struct Graph : Object {
+  std::vector<Work> work;
+};
+
+struct GraphExec : Graph {};
+
+struct Buffer : Object {};
+
+// A device's primary context.
+struct Context {
+  int device = 0, retained = 0;
+  Stream default_stream;
+};
+
+struct Settings {
+  int devices = 1, capability = 80, version = 13000;
+  uint64_t memory = 8ull << 30;
+  int failing_call = 0;  // counts down to a call that fails
+  int counts = 0;        // whether launches are counted
+};
+
+struct State {
+  static constexpr int MAX_DEVICES = 8;
+  static thread_local std::vector<Context *> current;
+
+  std::mutex lock;
+  Settings settings;
+  bool is_initialised = false;
+  Context contexts[MAX_DEVICES];
+  Memory memory;
+  std::map<const void *, std::unique_ptr<Object>> objects;
+  std::string errors, launches;  // one to a line
+
+  Context &context() {
+    if (current.empty() || !current.back()->retained) fail(INVALID_CONTEXT, "no context is current");
+    return *current.back();
+  }
+
+  template <class T>
+  T &create(void **handle) {
+    auto object = std::make_unique<T>();
+    object->device = context().device, *handle = object.get();
+    return static_cast<T &>(*(objects[*handle] = std::move(object)));
+  }
+
+  template <class T>
+  T &find(const void *handle) {
+    auto found = objects.find(handle);
+    T *object = found == objects.end() ? nullptr : dynamic_cast<T *>(found->second.get());
+    if (!object) fail(INVALID_HANDLE, "a handle is destroyed, or of another kind");
+    if (object->device != context().device) fail(INVALID_HANDLE, "a handle is of another context");
+    return *object;
+  }
+
+  template <class T>
+  void destroy(const void *handle) { find<T>(handle), objects.erase(handle); }
+
+  // 0 and 1 name the default stream.
+  Stream &stream(const void *handle) {
+    return uintptr_t(handle) <= 1 ? context().default_stream : find<Stream>(handle);
+  }
+
+  Queue &idle_queue(const void *handle) {
+    if (stream(handle).capture) fail(CAPTURE_UNSUPPORTED, "the stream is being captured");
+    return *stream(handle).queue;
+  }
+
+  void submit(const void *handle, Work work) {
+    if (auto &capture = stream(handle).capture) capture->push_back(std::move(work));
+    else stream(handle).queue->push(std::move(work));
+  }
+};

@@ -1,0 +1,40 @@
+// Streams that put work off for as long as the rules allow, so that a missing wait shows.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <vector>
+
+using Work = std::function<void()>;
+
+class Queue {
+ public:
+  void push(Work work) { pending_.push_back(std::move(work)); }
+
+  uint64_t pushed() const { return done_ + pending_.size(); }
+
+  void run_until(uint64_t count) {
+    while (done_ < count) {
+      Work work = std::move(pending_.front());
+      pending_.pop_front(), done_++;
+      work();
+    }
+  }
+
+  void finish() { run_until(pushed()); }
+
+ private:
+  std::deque<Work> pending_;
+  uint64_t done_ = 0;
+};
+
+// A point in a stream's work. One that was never recorded has been passed.
+struct Mark {
+  std::shared_ptr<Queue> queue;
+  uint64_t count = 0;
+
+  void reach() const {
+    if (queue) queue->run_until(count);
+  }
+};
