@@ -2,16 +2,17 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+NVCC := $(VENV)/.nvcc
 
 .PHONY: demo test sweep lint bench clean
 
 demo: $(READY)
 	$(BIN)/python -m bench.demo build/demo
 
-test: $(READY)
+test: $(NVCC)
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
-sweep: $(READY)
+sweep: $(NVCC)
 	$(BIN)/pip install --quiet --editable ".[exports]"
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup -m sweep
 
@@ -26,6 +27,10 @@ bench: $(READY)
 
 clean:
 	rm -rf build
+
+$(NVCC): $(READY)
+	command -v nvcc || $(BIN)/pip install --quiet --editable ".[cuda]"
+	touch $@
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from bench.peers import TOLERANCE
+from bench.tolerance import TOLERANCE
 from layoutc.ir import Graph, Shape
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from bench.peers import TOLERANCE, OnnxRuntime, relative_error
+from bench.peers import OnnxRuntime
 from bench.resnet18 import REPOSITORY, resnet18, trained_weights
+from bench.tolerance import TOLERANCE, relative_error
 from layoutc.runtime.timing import time_runs
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "classify.c"

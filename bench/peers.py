@@ -4,15 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
 Arrays = Mapping[str, NDArray[Any]]
-
-TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2}  # as a `relative_error`
-TOLERANCE = TOLERANCES["fp32"]
 
 
 class OnnxRuntime:
@@ -28,9 +24,3 @@ class OnnxRuntime:
     def run(self, inputs: Arrays) -> dict[str, NDArray[Any]]:
         names = [output.name for output in self._session.get_outputs()]
         return dict(zip(names, self._session.run(names, dict(inputs)), strict=True))
-
-
-def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
-    """The largest difference, over the largest magnitude that is expected."""
-    difference = np.abs(actual.astype(np.float64) - expected.astype(np.float64)).max()
-    return float(difference / (np.abs(expected.astype(np.float64)).max() or 1))

@@ -10,9 +10,10 @@ import onnx
 
 import layoutc
 from bench.light import NAMES, light_network
-from bench.peers import TOLERANCE, OnnxRuntime, relative_error
+from bench.peers import OnnxRuntime
 from bench.resnet18 import resnet18, trained_weights
 from bench.side_by_side import median_times
+from bench.tolerance import TOLERANCE, relative_error
 from layoutc.runtime.timing import sample_inputs
 
 THREADS = (1, 2)

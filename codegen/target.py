@@ -29,7 +29,8 @@ class Target(ABC, Generic[H]):
 
     def __init__(self, machine: H, kernels: Iterable[type[Kernel[Any]]]) -> None:
         self.machine = machine
-        self._kernels = {kernel.name: kernel for kernel in (Alias, *kernels)}
+        every: list[type[Kernel[Any]]] = [Alias, *kernels]
+        self._kernels = {kernel.name: kernel for kernel in every}
         self._candidates: dict[Hashable, list[Candidate]] = {}
         self._routines: dict[Hashable, Routine] = {}
 

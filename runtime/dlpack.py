@@ -49,7 +49,7 @@ def borrow(label: str, value: Any, stream: int) -> DeviceArray:
         capsule = value.__dlpack__(stream=stream or _LEGACY_DEFAULT_STREAM)
     except (BufferError, RuntimeError) as error:
         raise UsageError(f"{label} cannot be shared through DLPack: {error}") from None
-    tensor = _ffi.cast("tensor *", _capsule_pointer(capsule, b"dltensor"))
+    tensor: Any = _ffi.cast("tensor *", _capsule_pointer(capsule, b"dltensor"))
     if tensor.kind not in _KINDS or tensor.lanes != 1:
         raise UsageError(f"{label} has a dtype that layoutc does not support")
     shape, stride = tuple(tensor.shape[axis] for axis in range(tensor.rank)), 1

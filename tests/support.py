@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 import layoutc
-from bench.peers import TOLERANCE, OnnxRuntime, relative_error
+from bench.peers import OnnxRuntime
+from bench.tolerance import TOLERANCE, relative_error
 from layoutc.codegen import Destination, Program
 from layoutc.codegen.cpu import CpuTarget, machine_named
 from layoutc.compiler import build

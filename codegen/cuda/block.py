@@ -34,6 +34,7 @@ class Block(Code):
         super().__init__()
         self.threads, self.shared_bytes = threads, 0
         self.thread = tirx.Var("thread", self.index_type)
+        self.resident = 0  # if set, the blocks that a multiprocessor must have registers for
         self._next_shared = 0
 
     @contextmanager
@@ -83,6 +84,8 @@ class Block(Code):
     def bound(self) -> Stmt:
         """The body, with its thread and block bound to the hardware's."""
         body = self.body
+        if self.resident:
+            body = tirx.AttrStmt(0, "tirx.launch_bounds_min_blocks_per_sm", self.resident, body)
         for variable, tag, extent in (
             (self.thread, "threadIdx.x", self.threads),
             (self.task, "blockIdx.x", self.task_count),

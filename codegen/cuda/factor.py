@@ -1,6 +1,6 @@
 """The factors of a matrix product, and how their tiles get from global to shared memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
@@ -18,11 +18,11 @@ from layoutc.ir import TensorType
 
 
 class Access(Enum):
-    """What neighbouring threads read. The value is the instructions for each pack's worth."""
+    """What neighbouring threads read. The value is the instructions for a pack, or 4 factors."""
 
     PACKS = 10
-    ALONG_DEPTH = 50
-    ALONG_ROWS = 60
+    ALONG_DEPTH = 80
+    ALONG_ROWS = 100
 
     @classmethod
     def to(cls, type: TensorType, axis: int, run: int, precision: Precision) -> "Access":
@@ -50,6 +50,22 @@ class Factor:
     locate: Callable[[Expr, Expr], Index]
     checked: Sequence[int] = ()
 
+    def _shares(
+        self, code: Block, height: int, across: int, team: int | None
+    ) -> Iterator[tuple[Expr, Expr]]:
+        """Loop over a thread's rows, and its accesses within them."""
+        if self.access is Access.PACKS:
+            # Eight lanes write at once. Rows that lie `across` apart fall on different banks.
+            extents = height // 8, across, 8 // across, across
+            with code.shared_out(extents, UNROLLED, team) as (eight, near, far, k):
+                yield eight * 8 + far * across + near, k
+        elif self.access is Access.ALONG_DEPTH:
+            with code.shared_out([height, across], UNROLLED, team) as (row, k):
+                yield row, k
+        else:
+            with code.shared_out([across, height], UNROLLED, team) as (k, row):
+                yield row, k
+
     def fetch(
         self,
         code: Block,
@@ -61,9 +77,8 @@ class Factor:
         """Start to fill a tile. Rows past the last repeat it, since their sums are dropped."""
         (height, depth), dtype = shape, tile.type.dtype
         width = PACK_BYTES // dtype.numpy.itemsize if self.access is Access.PACKS else 1
-        order = -1 if self.access is Access.ALONG_ROWS else 1
-        with code.shared_out([height, depth // width][::order], UNROLLED, team) as digits:
-            row, k = digits[::order][0], digits[::order][1] * width
+        for row, number in self._shares(code, height, depth // width, team):
+            k = number * width
             index = self.locate(tirx.min(corner[0] + row, self.rows - 1), corner[1] + k)
             is_present = tirx.all(
                 code.index(corner[1] + k) < self.depth, *self.view.inside(index, self.checked)

@@ -30,6 +30,7 @@ _REGISTERS = 65536  # of a multiprocessor
 
 # The rows and columns of a block, and its warps down and across.
 _SMALL_TILES = (128, 32, 4, 1), (128, 16, 4, 1), (64, 64, 2, 2), (32, 128, 1, 4), (32, 64, 1, 2)
+_NARROWEST = 16  # it loads too much for what it multiplies, so it is only for products as narrow
 _SCALAR_TILES = (128, 128, 4, 2), (128, 64, 4, 1), (64, 128, 2, 2), *_SMALL_TILES
 _TENSOR_TILES = (128, 128, 2, 2), (128, 64, 2, 2), (64, 128, 2, 2), *_SMALL_TILES
 
@@ -90,6 +91,7 @@ class Gemm(CudaKernel):
             for tile in (_SCALAR_TILES if product.precision == "fp32" else _TENSOR_TILES)
             for splits in (_SPLITS if may_split else [1])
             if (splits - 1) * ceil_div(steps, splits) < steps
+            if tile[1] > _NARROWEST or product.columns <= _NARROWEST
         ]
         return min(kernels, key=lambda kernel: kernel.product_cost(product, 0))
 
@@ -107,6 +109,7 @@ class Gemm(CudaKernel):
             partial = routine.scratch(TensorType.plain(DType.f32, shape))
             first = Destination(partial, lambda *index: index)
         with launch(routine, self._threads) as code, code.tasks(*self._grid(product)) as task:
+            code.resident = self._resident  # or ptxas may spill for blocks that would not fit
             split, batch, down, across = task
             corner = down * self.rows, across * self.columns
             sums = self._accumulate(code, product, factors(batch), split, corner)
@@ -238,7 +241,7 @@ class Gemm(CudaKernel):
         """The blocks that a multiprocessor holds at once."""
         rings = _STAGES * (self.rows + self.columns) * (_PACKS_PER_STEP + 1) * PACK_BYTES
         shared = max(rings, 4 * self.rows * (self.columns + 8))
-        registers = self.rows * self.columns + 80 * self._threads
+        registers = self.rows * self.columns + 112 * self._threads
         return max(min(self.machine.shared_bytes // shared, _REGISTERS // registers), 1)
 
     def _step_cycles(self, product: Product) -> tuple[float, float]:
@@ -248,7 +251,12 @@ class Gemm(CudaKernel):
         arithmetic = products / gpu.multiply_rate(product.precision)
         # Shared memory gives 128 bytes a cycle, and a scalar tile's loads are broadcasts.
         reading = warps * sum(self._warp_shape) * (1.3 if product.precision == "fp32" else 0.5)
-        fetches = self.rows * product.left.value + self.columns * product.right.value
+        fetches = sum(
+            rows
+            * access.value
+            * (1 if access is Access.PACKS else pack_depth(product.precision) / 4)
+            for rows, access in ((self.rows, product.left), (self.columns, product.right))
+        )
         issuing = fetches * _PACKS_PER_STEP / WARP / 2
         nbytes = (self.rows + self.columns) * _PACKS_PER_STEP * PACK_BYTES
         step = max(arithmetic, reading, nbytes * gpu.multiprocessors / gpu.l2_rate) + issuing

@@ -52,7 +52,8 @@ class Implicit(Gemm):
             may_repack = not is_packed and op.groups == 1 and node.inputs[1].constant is not None
             for repack in range(1 + may_repack):
                 source = _repacked(data, precision) if repack else data
-                blocks = ((1, pack_depth(precision)),) * repack
+                # A filter may be an odd number of packs, so pairs of them share whole sectors.
+                blocks = ((0, 2), (1, pack_depth(precision))) * repack
                 filters = weights.with_layout(Layout(_channels_last(data.rank).order, blocks))
                 product = _product(geometry, source, filters, precision)
                 kernel = cls.best(gpu, product, repack, may_split=not op.statistics)

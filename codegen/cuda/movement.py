@@ -70,7 +70,8 @@ def _transpose(code: Block, data: View, result: View, rows: list[int], columns: 
     with code.tasks(planes, ceil_div(height, WARP), ceil_div(width, WARP)) as (plane, down, across):
 
         def element(row: Expr, column: Expr) -> Iterator[list[Expr]]:
-            flat, index = (plane, down * WARP + row, across * WARP + column), {}
+            flat = plane, down * WARP + row, across * WARP + column
+            index: dict[int, Expr] = {}
             for group, at in zip(groups, flat, strict=True):
                 index |= dict(zip(group, unflatten(at, [shape[a] for a in group]), strict=True))
             with code.when(flat[1] < height, flat[2] < width):

@@ -48,7 +48,7 @@ def load(
 ) -> list[Expr]:
     """The elements, or `fill` for those outside the tensor along one of the `checked` axes."""
     width, first = _access_width(view, pack), pack[0]
-    if width == 1 or not all(_is_zero(index[a] - first[a]) for index in pack for a in checked):
+    if width == 1 or not all(_stays_together(view, pack, axis) for axis in checked):
         return [code.let(view.load_or(fill, index, checked)) for index in pack]
     held = View.local(code, view.type.with_shape((len(pack),)))
     for lane in range(len(pack)) if checked else ():
@@ -108,6 +108,15 @@ def _access_width(view: View, pack: Pack) -> int:
     is_whole = width > 1 and _is_zero(first % width)
     lanes = enumerate(pack[1:], 1)
     return width if is_whole and all(_is_zero(view.offset(x) - first - n) for n, x in lanes) else 1
+
+
+def _stays_together(view: View, pack: Pack, axis: int) -> bool:
+    """Whether the pack lies wholly within the tensor along an axis, or wholly outside it."""
+    first, count = pack[0][axis], len(pack)
+    if all(_is_zero(index[axis] - first) for index in pack):
+        return True
+    is_run = all(_is_zero(index[axis] - first - lane) for lane, index in enumerate(pack))
+    return is_run and _is_zero(first % count) and view.type.shape[axis] % count == 0
 
 
 def _is_zero(value: Expr) -> bool:

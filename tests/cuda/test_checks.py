@@ -26,7 +26,9 @@ def convolution(name, **schedule):
 
 # Each has barriers of its own, and the convolutions also those of a dimshuffle on either side.
 KERNELS = {
-    "implicit": convolution("implicit", splits=1),
+    "implicit": convolution(
+        "implicit", rows=128, columns=128, warps_down=4, warps_across=2, splits=1
+    ),
     "fused winograd": convolution("fused_winograd"),
     "softmax": (
         lambda candidates: [c for c in candidates if c.inputs[0] == Layout.plain(2)],
@@ -38,7 +40,7 @@ KERNELS = {
 
 @pytest.fixture
 def verdict(cuda, driver, monkeypatch):
-    """Runs a kernel with one match of a pattern replaced. Gives the objection, or None if no match."""
+    """Runs a kernel with one match of a pattern replaced. Gives the objection, if it matched."""
     intact = cuda_target.module_source
 
     def run(kernel, pattern, replacement, number=0):
@@ -78,9 +80,9 @@ def test_every_barrier_is_needed(verdict, kernel):
         (r"lc_await\(1\)", "lc_await(2)", "a race in shared memory"),
         (r"(lc_fetch16\(\(&\(shared\w*\[)", r"\g<1>1 + ", "misaligned"),
         (r"(lc_fetch16\(\(&\(shared\w*\[)", r"\g<1>90000 + ", "out of bounds in shared memory"),
-        (r"(\(&\(input1\[)", r"\g<1>4 + ", "out of bounds in global memory"),
+        (r"(\(&\(input1\[)", r"\g<1>4000 + ", "out of bounds in global memory"),
         (r"(lc_store16\(\(&\(output0\[)", r"\g<1>4 + ", "uninitialised global memory"),
-        (r"__launch_bounds__\(\d+\) lc_kernel1\(.*\{", r"\g<0> __nanosleep(1);", "does not know"),
+        (r"__launch_bounds__\([\d, ]+\) lc_kernel1\(.*\{", r"\g<0> __nanosleep(1);", "does not know"),
     ],
 )
 def test_a_planted_fault_is_named(verdict, pattern, replacement, objection):
@@ -89,4 +91,4 @@ def test_a_planted_fault_is_named(verdict, pattern, replacement, objection):
 
 def test_a_shifted_index_within_bounds_gives_a_wrong_answer(verdict):
     with pytest.raises(AssertionError):
-        verdict("softmax", r"(= input0\[)", r"\g<1>1 ^ ", number=1)
+        verdict("softmax", r"(= input0\[)", r"\g<1>1 ^ ", number=2)

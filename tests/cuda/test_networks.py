@@ -5,8 +5,9 @@ import pytest
 
 import layoutc
 from bench.corpus import MODELS
-from bench.peers import TOLERANCES, OnnxRuntime
+from bench.peers import OnnxRuntime
 from bench.resnet18 import resnet18, trained_weights
+from bench.tolerance import TOLERANCES
 from bench.writer import OnnxWriter
 from layoutc.ir import DType
 from layoutc.ops import Conv

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from bench.candidates import Fixed
-from bench.peers import TOLERANCES
+from bench.tolerance import TOLERANCES
 from layoutc.codegen.cuda import gemm
 from layoutc.ir import Arg, Layout, call
 from layoutc.ops import MatMul

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bench.candidates import Trial, sampled
-from bench.peers import TOLERANCE, relative_error
+from bench.tolerance import TOLERANCE, relative_error
 from layoutc.codegen.cpu import CpuTarget, machine_named
 
 # Any CPU runs the tilings of any other: LLVM splits vectors that are too wide for it.

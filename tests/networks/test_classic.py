@@ -5,8 +5,9 @@ import pytest
 
 import layoutc
 from bench.light import NAMES, light_network
-from bench.peers import OnnxRuntime, relative_error
+from bench.peers import OnnxRuntime
 from bench.resnet18 import REPOSITORY, resnet18, trained_weights
+from bench.tolerance import relative_error
 from tests.support import assert_matches, compiled, random_inputs
 
 # Their only 3×3 convolutions are strided or depthwise.

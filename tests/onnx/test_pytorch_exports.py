@@ -3,7 +3,8 @@
 import pytest
 
 import layoutc
-from bench.peers import OnnxRuntime, relative_error
+from bench.peers import OnnxRuntime
+from bench.tolerance import relative_error
 from tests.support import assert_matches, normal
 
 pytestmark = [pytest.mark.sweep, pytest.mark.xdist_group("large models")]

@@ -113,6 +113,7 @@ Handlers integers() {
   }
   if constexpr (std::is_same_v<T, uint32_t>) {
     own["prmt"] = LANEWISE((T a, T b, T c), permute_bytes(a, b, c));
+    own["dp2a.lo"] = LANEWISE((T a, T b, T c), T((a & 0xffff) * (b & 0xff) + (a >> 16) * (b >> 8 & 0xff) + c));
     own["shf.l.wrap"] = LANEWISE((T a, T b, T n), T((Wide(b) << 32 | a) << n % 32 >> 32));
     own["shf.r.wrap"] = LANEWISE((T a, T b, T n), T((Wide(b) << 32 | a) >> n % 32));
   }
@@ -174,7 +175,8 @@ void with_rounding(Warp &warp, const Instruction &in, Mask mask) {
 
 void decode_arithmetic(Opcode &opcode, Instruction &in) {
   const Handlers *handlers = handlers_for(in.type);
-  if (!handlers || (opcode.name == "mov" && in.operands.size() > 2)) return;
+  bool mixes_types = in.type.kind != in.source_type.kind;
+  if (!handlers || mixes_types || (opcode.name == "mov" && in.operands.size() > 2)) return;
   Opcode rest = opcode;
   int rounding = take_rounding(rest, "", FE_TONEAREST);
   for (auto looseness : {"approx", "full", "ftz"}) rest.take(looseness);

@@ -4,7 +4,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
-#include <vector>
+#include <utility>
 
 using Work = std::function<void()>;
 
@@ -18,7 +18,12 @@ class Queue {
     while (done_ < count) {
       Work work = std::move(pending_.front());
       pending_.pop_front(), done_++;
-      work();
+      try {
+        work();
+      } catch (...) {  // what follows a failure would only fail for want of its results
+        done_ += std::exchange(pending_, {}).size();
+        throw;
+      }
     }
   }
 

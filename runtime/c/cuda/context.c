@@ -9,6 +9,7 @@ struct model_context {
   cu_pointer arena;
   cu_handle stream, graph;
   cu_handle finished; /* the end of the latest run, on whichever stream it was */
+  int32_t fault;
 };
 
 static int launch(const model_context *context, const lc_step *step) {
@@ -103,11 +104,10 @@ model_status model_enqueue(model_context *context, int64_t batch, const void *co
 static model_status finish(model_context *context) {
   LC_TRY(cu.EventSynchronize(context->finished));
   if (lc_model.fault_offset < 0) return MODEL_OK;
-  int32_t fault;
-  LC_TRY(cu.MemcpyAsync((uintptr_t)&fault, context->arena + lc_model.fault_offset, sizeof fault,
-                        context->stream));
+  LC_TRY(cu.MemcpyAsync((uintptr_t)&context->fault, context->arena + lc_model.fault_offset,
+                        sizeof context->fault, context->stream));
   LC_TRY(cu.StreamSynchronize(context->stream));
-  if (!fault) return MODEL_OK;
+  if (!context->fault) return MODEL_OK;
   model_status status = clear_fault(context);
   return status == MODEL_OK ? MODEL_BAD_INDEX : status;
 }

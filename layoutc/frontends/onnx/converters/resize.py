@@ -44,7 +44,7 @@ class _Axis:
             case "tf_half_pixel_for_nn":
                 return np.asarray((at + 0.5) / scale)
             case "half_pixel_symmetric":
-                return centred + self.old / 2 * (1 - self.new / (self.old * scale))
+                return np.asarray(centred + self.old / 2 * (1 - self.new / (self.old * scale)))
             case "pytorch_half_pixel" if self.new == 1:
                 return at
             case "align_corners":

@@ -1,0 +1,15 @@
+"""When a result is right."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2}  # as a `relative_error`
+TOLERANCE = TOLERANCES["fp32"]
+
+
+def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
+    """The largest difference, over the largest magnitude that is expected."""
+    difference = np.abs(actual.astype(np.float64) - expected.astype(np.float64)).max()
+    return float(difference / (np.abs(expected.astype(np.float64)).max() or 1))
