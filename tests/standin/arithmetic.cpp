@@ -73,6 +73,14 @@ T insert_field(T a, T b, uint32_t start, uint32_t length) {
   return (b & ~field) | (a << start & field);
 }
 
+// Of the equal parts of `a` and the low bytes of `b`.
+template <int PARTS, class T>
+T dot_product(T a, T b, T total) {
+  for (int at = 0; at < PARTS; at++)
+    total += extract_field(a, at * 32 / PARTS, 32 / PARTS) * extract_field(b, at * 8, 8);
+  return total;
+}
+
 uint32_t permute_bytes(uint32_t a, uint32_t b, uint32_t selectors) {
   uint32_t result = 0;
   for (int at = 0; at < 4; at++, selectors >>= 4) {
@@ -111,9 +119,13 @@ Handlers integers() {
     own["mul.wide"] = LANEWISE((T a, T b), Wide(Wide(a) * b));
     own["mad.wide"] = LANEWISE((T a, T b, Wide c), Wide(Wide(a) * b + c));
   }
+  if constexpr (BITS == 32) {
+    own["dp2a.lo"] = LANEWISE((T a, T b, T c), dot_product<2>(a, b, c));
+    own["dp2a.hi"] = LANEWISE((T a, T b, T c), dot_product<2>(a, T(b >> 16), c));
+    own["dp4a"] = LANEWISE((T a, T b, T c), dot_product<4>(a, b, c));
+  }
   if constexpr (std::is_same_v<T, uint32_t>) {
     own["prmt"] = LANEWISE((T a, T b, T c), permute_bytes(a, b, c));
-    own["dp2a.lo"] = LANEWISE((T a, T b, T c), T((a & 0xffff) * (b & 0xff) + (a >> 16) * (b >> 8 & 0xff) + c));
     own["shf.l.wrap"] = LANEWISE((T a, T b, T n), T((Wide(b) << 32 | a) << n % 32 >> 32));
     own["shf.r.wrap"] = LANEWISE((T a, T b, T n), T((Wide(b) << 32 | a) >> n % 32));
   }
