@@ -3,6 +3,7 @@
 from layoutc.codegen.library import Destination, Progress, write_library
 from layoutc.codegen.program import Program, plan_program
 from layoutc.codegen.targets import AnyTarget, Precision, target_named
+from layoutc.codegen.tuning import Tune, require_tunable
 
 __all__ = [
     "AnyTarget",
@@ -10,7 +11,9 @@ __all__ = [
     "Precision",
     "Program",
     "Progress",
+    "Tune",
     "plan_program",
+    "require_tunable",
     "target_named",
     "write_library",
 ]

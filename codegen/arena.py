@@ -1,5 +1,6 @@
 """Packing buffers whose lifetimes are known into one block of memory."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,11 @@ class Lifetime:
     nbytes: int
     first: int
     last: int
+
+
+def peak(buffers: Sequence[Lifetime]) -> int:
+    changes = [(x.first, x.nbytes) for x in buffers] + [(x.last + 1, -x.nbytes) for x in buffers]
+    return max(itertools.accumulate(change for _, change in sorted(changes)), default=0)
 
 
 def pack(buffers: Sequence[Lifetime]) -> tuple[dict[Lifetime, int], int]:

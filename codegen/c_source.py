@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import asdict
 
 from layoutc.codegen.program import Program
 from layoutc.codegen.routine import Launch
@@ -47,7 +48,8 @@ extern "C" {{
 def model_source(
     program: Program, name: str, symbols: Mapping[Launch, str], weight: WeightOffset
 ) -> str:
-    machine, manifest = program.target.machine, json.dumps({"abi": ABI_VERSION, "name": name})
+    machine, kernels = program.target.machine, list(map(asdict, program.kernels))
+    manifest = json.dumps({"abi": ABI_VERSION, "name": name, "kernels": kernels})
     return f"""\
 #include "program.h"
 

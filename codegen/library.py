@@ -20,11 +20,12 @@ from layoutc.codegen.toolchain import find_compiler, run_compiler
 from layoutc.codegen.weights import WeightBlob
 from layoutc.errors import BuildError, UsageError
 from layoutc.ir import Value
-from layoutc.runtime.abi import FUNCTIONS, SOURCES, declarations
+from layoutc.runtime.abi import FUNCTIONS, INSTRUMENT, SOURCES, declarations
 
 # A stage, and how many of its items are done, of how many.
 Progress = Callable[[str, int, int], None]
 
+_EXPORTED = (*FUNCTIONS, INSTRUMENT)
 _C_FLAGS = "-std=gnu11", "-fPIC", "-pthread", "-I.", f"-I{SOURCES}"
 _RUNTIME_HEADER = f"#include <stdint.h>\n{declarations('model')}"
 
@@ -56,7 +57,6 @@ class Destination:
             raise UsageError(f"cannot write {library}: the folder {library.parent} does not exist")
         if not os.access(library.parent, os.W_OK):
             raise UsageError(f"cannot write {library}: the folder {library.parent} is read-only")
-        find_compiler()
         return cls(library, name)
 
     @property
@@ -64,27 +64,33 @@ class Destination:
         return self.library.with_suffix(".h")
 
 
-def write_library(program: Program, destination: Destination, progress: Progress) -> None:
-    """Both files are built apart and then renamed, so a failure leaves the old ones whole."""
+def write_library(
+    program: Program, destination: Destination, progress: Progress, *, blank: bool = False
+) -> int:
+    """Both files are built apart and then renamed, so a failure leaves the old ones whole.
+
+    Gives the size of the weights. A `blank` library leaves them out, for a profiler to bring.
+    """
     name, library = destination.name, destination.library
     try:
         with tempfile.TemporaryDirectory(prefix=".layoutc-", dir=library.parent) as temporary:
             folder = Path(temporary).absolute()
             symbols = _write_kernels(program, folder, progress)
             progress("Packing weights", 0, 1)
-            _write_sources(program, name, symbols, folder)
+            weight_bytes = _write_sources(program, name, symbols, folder, blank)
             progress("Linking", 0, 1)
-            _link(destination, program.target.runtime, folder)
+            _link(destination, program, folder)
             (folder / "header").write_text(header(program, name))
             (folder / "header").replace(destination.header)
             (folder / "library").replace(library)
     except OSError as error:
         raise BuildError(f"cannot write {library}: {error.strerror}") from None
+    return weight_bytes
 
 
 def _write_kernels(program: Program, folder: Path, progress: Progress) -> dict[Launch, str]:
     launches = dict.fromkeys(step.launch for step in program.steps)
-    symbols = {launch: f"lc_kernel{at}" for at, launch in enumerate(launches)}
+    symbols = {launch: program.target.symbol(launch, at) for at, launch in enumerate(launches)}
 
     jobs = program.target.kernel_jobs(symbols, folder)
     progress("Building kernels", 0, len(jobs))
@@ -97,41 +103,54 @@ def _write_kernels(program: Program, folder: Path, progress: Progress) -> dict[L
     return symbols
 
 
-def _write_sources(program: Program, name: str, symbols: dict[Launch, str], folder: Path) -> None:
+def _write_sources(
+    program: Program, name: str, symbols: dict[Launch, str], folder: Path, blank: bool
+) -> int:
     with (folder / WEIGHTS_FILE).open("wb") as file:
         blob = WeightBlob(file)
 
         @cache
         def weight(value: Value) -> int:
             assert value.constant is not None
-            return blob.add(value.constant, value.type.layout)
+            return (
+                blob.reserve(value.type.nbytes)
+                if blank
+                else blob.add(value.constant, value.type.layout)
+            )
 
         (folder / "model.c").write_text(model_source(program, name, symbols, weight))
     (folder / "model.h").write_text(_RUNTIME_HEADER)
-    objects = _runtime_objects(name, program.target.runtime, tuple(find_compiler()))
+    objects = _runtime_objects(name, program.target.runtime, tuple(_compiler(program)))
     for file_name, content in objects.items():
         (folder / file_name).write_bytes(content)
-    exported = " ".join(f"{name}_{function};" for function in FUNCTIONS)
+    own = _EXPORTED if program.target.runtime == "cpu" else FUNCTIONS
+    exported = " ".join(f"{name}_{function};" for function in own)
     (folder / "exports").write_text(f"{{ global: {exported} local: *; }};")
+    return blob.size
 
 
 @cache
 def _runtime_objects(name: str, runtime: str, compiler: tuple[str, ...]) -> dict[str, bytes]:
     """Built once in a process for each compiler: it takes longer than a small model does."""
-    renames = (f"-Dmodel_{function}={name}_{function}" for function in FUNCTIONS)
+    renames = (f"-Dmodel_{function}={name}_{function}" for function in _EXPORTED)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         (folder / "model.h").write_text(_RUNTIME_HEADER)
         sources = map(str, (*SOURCES.glob("*.c"), *(SOURCES / runtime).glob("*.c")))
-        run_compiler([*_C_FLAGS, "-O2", *renames, "-c", *sources], folder)
+        run_compiler(compiler, [*_C_FLAGS, "-O2", *renames, "-c", *sources], folder)
         return {path.name: path.read_bytes() for path in folder.glob("*.o")}
 
 
-def _link(destination: Destination, runtime: str, folder: Path) -> None:
+def _compiler(program: Program) -> list[str]:
+    return find_compiler(program.target.machine.architecture)
+
+
+def _link(destination: Destination, program: Program, folder: Path) -> None:
     objects = sorted(path.name for path in folder.glob("*.o"))
     run_compiler(
+        _compiler(program),
         [
-            *(*_C_FLAGS, f"-I{SOURCES / runtime}", "-shared"),
+            *(*_C_FLAGS, f"-I{SOURCES / program.target.runtime}", "-shared"),
             *(
                 "-Wl,--version-script=exports",
                 "-Wl,-Bsymbolic",

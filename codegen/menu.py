@@ -1,13 +1,15 @@
 """The layouts that kernels offer for a tensor."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Generic
+from typing import Generic, TypeVar
 
 from layoutc.codegen.hardware import H
 from layoutc.codegen.strides import same_memory
 from layoutc.ir import Layout, Node, TensorType
 from layoutc.passes.selection import Choices
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,15 @@ class Menu(Generic[H]):
         if type.shape[channels] < self.machine.lanes or not self.machine.favours_blocks:
             del families["blocked"]
         return [x.layout for x in _distinct(map(type.with_layout, families.values()))]
+
+    def shortlist(
+        self, schedules: Iterable[T], cost: Callable[[T], float], kind: Callable[[T], Hashable]
+    ) -> list[T]:
+        """The cheapest. Tuning gets more: half by cost, and half the best of their kind."""
+        ranked, breadth = sorted(schedules, key=cost), self.choices.breadth
+        leaders = {kind(schedule): schedule for schedule in reversed(ranked)}.values()
+        varied = sorted(leaders, key=cost)[: (breadth + 1) // 2]
+        return list(dict.fromkeys([*ranked[:1], *varied, *ranked]))[:breadth]
 
     def types(self, type: TensorType) -> list[TensorType]:
         return [type.with_layout(layout) for layout in self.layouts(type)]

@@ -46,6 +46,8 @@ class Routine:
 
     def __init__(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> None:
         self.launches: list[Launch] = []
+        # For inputs that could lie within the result: the offset, and the launch that is then idle.
+        self.parts: dict[int, tuple[int, Launch]] = {}
         self._views: dict[Operand, View] = {}
         self.inputs = [self._declare(Role.INPUT, type) for type in inputs]
         self.outputs = [self._declare(Role.OUTPUT, type) for type in outputs]

@@ -43,6 +43,9 @@ class Target(ABC, Generic[H]):
     def copy(self, source: TensorType, layout: Layout) -> Candidate:
         """A conversion that writes new memory even if the old would do."""
 
+    def symbol(self, launch: Launch, number: int) -> str:
+        return f"lc_kernel{number}"
+
     @abstractmethod
     def kernel_jobs(self, symbols: Mapping[Launch, str], folder: Path) -> list[Callable[[], None]]:
         """Independent jobs that leave the launches' code in the folder."""

@@ -1,6 +1,7 @@
 """The system's C compiler, and running tools like it."""
 
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -10,7 +11,9 @@ from pathlib import Path
 from layoutc.errors import BuildError
 
 
-def find_compiler() -> list[str]:
+def find_compiler(architecture: str = platform.machine()) -> list[str]:
+    if architecture != platform.machine():
+        return _cross_compiler(architecture)
     if named := os.environ.get("CC", "").strip():
         command = shlex.split(named)
         if found := shutil.which(command[0]):
@@ -25,8 +28,20 @@ def find_compiler() -> list[str]:
     )
 
 
-def run_compiler(arguments: Sequence[str], folder: Path) -> None:
-    command = [*find_compiler(), *arguments]
+def _cross_compiler(architecture: str) -> list[str]:
+    variable, name = f"CC_{architecture}", f"{architecture}-linux-gnu-gcc"
+    command = shlex.split(os.environ.get(variable, "")) or [name]
+    if found := shutil.which(command[0]):
+        return [str(Path(found).absolute()), *command[1:]]
+    package = f"gcc-{architecture.replace('_', '-')}-linux-gnu"
+    raise BuildError(
+        f"a library for {architecture} needs a cross compiler, and {command[0]} is not found. "
+        f"Install it (on Debian: apt install {package}), or name one in {variable}."
+    )
+
+
+def run_compiler(compiler: Sequence[str], arguments: Sequence[str], folder: Path) -> None:
+    command = [*compiler, *arguments]
     run_tool(f"the C compiler {command[0]}", command, folder)
 
 

@@ -11,14 +11,18 @@ class WeightBlob:
     """Packs each constant to its layout and appends it to a file. Equal ones are stored once."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+        self._file, self.size = file, 0
         self._offsets: dict[bytes, int] = {}
+
+    def reserve(self, nbytes: int) -> int:
+        offset, self.size = self.size, self.size + aligned(nbytes)
+        return offset
 
     def add(self, array: Array, layout: Layout) -> int:
         content = layout.pack(array).reshape(-1).view("uint8").data
         digest = hashlib.sha256(content).digest()
         if digest not in self._offsets:
-            self._offsets[digest] = self._file.tell()
+            self._offsets[digest] = self.reserve(len(content))
             self._file.write(content)
             self._file.write(bytes(aligned(len(content)) - len(content)))
         return self._offsets[digest]

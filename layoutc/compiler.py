@@ -14,7 +14,9 @@ from layoutc.codegen import (
     Precision,
     Program,
     Progress,
+    Tune,
     plan_program,
+    require_tunable,
     target_named,
     write_library,
 )
@@ -51,11 +53,15 @@ def build(
     choices: Choices,
     destination: Destination,
     progress: Progress = lambda stage, done, total: None,
+    *,
+    tune: bool = False,
 ) -> Program:
     pipeline: list[passes.Pass] = [
         *OPTIMIZE,
         *target.passes,
-        passes.Select(target, choices),
+        Tune(require_tunable(target), choices, progress)
+        if tune
+        else passes.Select(target, choices),
         passes.FoldConstants(),
     ]
     verify(graph)
@@ -78,11 +84,13 @@ def compile(
     precision: Precision = "fp32",
     layout: LayoutChoice = "auto",
     winograd: Literal["auto", "off"] = "auto",
+    tune: bool = False,
 ) -> Model:
     """Compile a model and load the result.
 
     The library goes to `output`, with a header beside it; without one, nothing is kept. `name`
-    is the prefix of the C symbols, by default the file's own.
+    is the prefix of the C symbols, by default the file's own. With `tune`, kernels are chosen by
+    measuring them on this machine.
     """
     for option, value, allowed in (
         ("precision", precision, get_args(Precision)),
@@ -96,5 +104,5 @@ def compile(
         destination = Destination.checked(Path(output or Path(folder, "model.so")), name, source)
         chosen = target_named(target, precision)
         graph = model if isinstance(model, Graph) else read(model)
-        build(graph, chosen, Choices(layout, winograd == "auto"), destination)
+        build(graph, chosen, Choices(layout, winograd == "auto"), destination, tune=tune)
         return load(destination.library)

@@ -6,9 +6,10 @@ from pathlib import Path
 ABI_VERSION = 1
 SOURCES = Path(__file__).parent / "c"
 FUNCTIONS = ("describe", "create", "run", "enqueue", "wait", "destroy", "status_text")
+INSTRUMENT = "instrument"  # exported by libraries for the CPU, but not in their header
 BAD_INDEX = 6  # the one status of a run that its inputs cause
 
-# An ELF section with JSON in it, from which a loader learns the prefix of the symbols.
+# An ELF section with JSON in it, which gives the prefix of the symbols and lists the kernels.
 MANIFEST_SECTION = ".layoutc"
 
 # In the order of `model_dtype`, which counts from 1.

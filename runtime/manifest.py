@@ -3,6 +3,7 @@
 import json
 import mmap
 import struct
+from dataclasses import dataclass
 from pathlib import Path
 
 from layoutc.errors import ModelError
@@ -13,7 +14,26 @@ _FILE_HEADER = struct.Struct("<40xQ10xHHH")  # section table: offset, entry size
 _SECTION_HEADER = struct.Struct("<I20xQQ")  # name, offset, size
 
 
-def symbol_prefix(path: Path) -> str:
+@dataclass(frozen=True)
+class KernelRecord:
+    """One node of the graph, which runs as so many consecutive `steps`."""
+
+    sources: list[str]
+    algorithm: str
+    signature: str
+    steps: int
+    flops: int
+    weight_bytes: int
+    nbytes: int  # of all its operands, weights included
+
+
+@dataclass(frozen=True)
+class Manifest:
+    prefix: str
+    kernels: list[KernelRecord]
+
+
+def read_manifest(path: Path) -> Manifest:
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
             manifest = json.loads(_section(image, MANIFEST_SECTION).rstrip(b"\0"))
@@ -28,7 +48,7 @@ def symbol_prefix(path: Path) -> str:
         raise ModelError(
             f"{path} was compiled by a newer layoutc (ABI {version}). Upgrade this one."
         )
-    return name
+    return Manifest(name, [KernelRecord(**record) for record in manifest["kernels"]])
 
 
 def _section(image: mmap.mmap, wanted: str) -> bytes:

@@ -15,7 +15,7 @@ import numpy as np
 
 from layoutc.errors import BuildError, ModelError, UsageError
 from layoutc.runtime.abi import BAD_INDEX, DTYPES, FUNCTIONS, declarations
-from layoutc.runtime.manifest import symbol_prefix
+from layoutc.runtime.manifest import read_manifest
 from layoutc.runtime.tensors import Place, Tensor, address_of, overlap
 
 _MAX_THREADS = 1024
@@ -34,10 +34,11 @@ class Model:
             raise UsageError(f"threads must be from 1 to {_MAX_THREADS}, not {threads}")
         if not 0 <= device < 2**31:
             raise UsageError(f"GPUs are counted from 0, so there is no device {device}")
-        name = symbol_prefix(Path(path))
+        self._manifest = read_manifest(Path(path))
+        name = self._manifest.prefix
         self._ffi = ffi = cffi.FFI()
         ffi.cdef(declarations(name))
-        library = _open(ffi, Path(path))
+        self._library = library = _open(ffi, Path(path))
         self._c = {function: getattr(library, f"{name}_{function}") for function in FUNCTIONS}
 
         info = self._c["describe"]()
@@ -89,13 +90,16 @@ class Model:
             for side in (read, written.values())
         )
         with self._lock:
-            if not self._context[0]:
-                self._check(self._c["create"](self._options, self._context))
-            context, handle = self._context[0], self._ffi.cast("void *", stream)
+            context, handle = self._created(), self._ffi.cast("void *", stream)
             enqueued = self._c["enqueue"](context, self._batch, *pointers, handle)
             waited = self._c["wait"](context)
         self._check(enqueued or waited)
         return results
+
+    def _created(self) -> Any:
+        if not self._context[0]:
+            self._check(self._c["create"](self._options, self._context))
+        return self._context[0]
 
     def _describe(self, tensor: Any) -> tuple[str, Tensor]:
         shape = tuple(tensor.shape[axis] for axis in range(tensor.rank))

@@ -6,6 +6,14 @@ from layoutc.codegen import target_named
 from tests import standin
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Tests neither read nor fill the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LAYOUTC_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def driver():
     """The stand-in for NVIDIA's driver. A test fails if the driver objected to anything."""

@@ -25,8 +25,7 @@ class Compiled:
 
     @property
     def nodes(self):
-        """The nodes that run kernels, in order."""
-        return list(dict.fromkeys(step.node for step in self.program.steps))
+        return self.program.nodes
 
     @property
     def algorithms(self):

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from layoutc.codegen.cpu.machine import Machine
-from layoutc.codegen.program import Address, Program, Step
+from layoutc.codegen.homes import Address
+from layoutc.codegen.program import Program, Step
 from layoutc.codegen.routine import Launch
 from layoutc.codegen.target import WeightOffset
 from layoutc.ir import Value
@@ -37,6 +38,8 @@ static int cpu_is_supported(void) {{ return {supported}; }}
 
 const lc_program lc_model = {{
     .thread_bytes = {program.thread_bytes},
+    .weights = lc_weights,
+    .weights_end = lc_weights_end,
     .steps = steps,
     .step_count = {len(program.steps)},
     .cpu_is_supported = cpu_is_supported,
@@ -47,7 +50,7 @@ const lc_program lc_model = {{
 def _arguments(step: Step, weight: WeightOffset) -> str:
     def pointer(argument: Address | Value) -> str:
         if isinstance(argument, Value):
-            return f"(char *)lc_weights + {weight(argument)}"
+            return f"(char *)m->weights + {weight(argument)}"
         if argument.space in ("input", "output"):
             return f"(void *)m->{argument.space}s[{argument.offset}]"
         return f"m->{argument.space} + {argument.offset}"

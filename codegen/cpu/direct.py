@@ -70,14 +70,20 @@ class PixelGemm(Gemm):
             for rows, columns in tile_shapes(machine, geometry.pixels, geometry.group_outputs)
             for block in block_sizes(geometry.pixels, rows)
         ]
-        kernel = min(kernels, key=lambda kernel: kernel._product_cost(geometry))
+        for kernel in menu.shortlist(kernels, lambda x: x._product_cost(geometry), cls.shape):
+            yield from kernel._offers(op, node, menu, geometry)
+
+    def _offers(
+        self, op: Conv, node: Node, menu: CpuMenu, geometry: Geometry
+    ) -> Iterator[Candidate]:
+        machine = self.machine
         for data in menu.types(geometry.data):
-            reading = kernel.reading_cost(geometry, data, kernel._product_cost(geometry))
-            weights = kernel.depth(geometry, data).weight_layout(kernel.columns)
+            reading = self.reading_cost(geometry, data, self._product_cost(geometry))
+            weights = self.depth(geometry, data).weight_layout(self.columns)
             for result in menu.types(geometry.result):
                 extras, results = epilogue_layouts(node, result.layout)
                 cost = reading + epilogue_cost(machine, op, node, geometry.stores_vectors(result))
-                yield kernel.offer([data.layout, weights, *extras], results, cost)
+                yield self.offer([data.layout, weights, *extras], results, cost)
 
     @classmethod
     @abstractmethod

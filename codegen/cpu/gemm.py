@@ -6,7 +6,7 @@ a tile, and each panel is read from front to back.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from layoutc.codegen.code import Code, Expr, Span, ceil_div
@@ -33,6 +33,10 @@ class Gemm(CpuKernel):
     columns: int
     block: int
 
+    def shape(self) -> Hashable:
+        """What makes schedules of one kind, among which tuning wants variety."""
+        return self.rows, self.columns
+
     def row_spans(self, code: Code, total: int, block: Expr) -> Iterator[Span]:
         tiles = self.block // self.rows
         return code.spans(total, self.rows, first=block * tiles, count=tiles)
@@ -46,19 +50,21 @@ class Gemm(CpuKernel):
         left: Left,
         right: Right,
         upcoming: View | None,
+        is_padded: bool = False,
     ) -> Iterator[tuple[Expr, Expr, Expr]]:
         """Compute one tile, then loop over its rows, columns and sums.
 
-        `upcoming` is the next panel. The tiles of a block share out the fetching of it.
+        `upcoming` is the next panel. The tiles of a block share out the fetching of it. If the
+        panel `is_padded` to whole vectors, only whole ones are read.
         """
-        prefetch = None
+        prefetch, lanes = None, self.machine.lanes
         if upcoming:
             share = ceil_div(math.prod(depth) * self.columns, self.block // self.rows)
             start = upcoming.base + rows.start % self.block // self.rows * share
             prefetch = Prefetch(upcoming.buffer, start, share).spread_over
         sums = reduce_tile(
             code,
-            (rows.size, columns),
+            (rows.size, ceil_div(columns, lanes) * lanes if is_padded else columns),
             self.machine.lanes,
             depth,
             lambda row, column, at: left(rows.start + row, at) * right(at, column),

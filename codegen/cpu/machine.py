@@ -4,10 +4,11 @@ import platform
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from tvm.target import Target
 
-from layoutc.errors import BuildError, UsageError
+from layoutc.errors import BuildError
 
 KIB, MIB = 1 << 10, 1 << 20
 CACHE_LINE = 64
@@ -32,6 +33,9 @@ class Machine:
     memory_rate: float = 5.5
     favours_blocks = True
 
+    def can_run(self, other: "Machine") -> bool:
+        return self.architecture == other.architecture and {*self.features} >= {*other.features}
+
     @property
     def llvm_target(self) -> Target:
         triple = f"{self.architecture}-linux-gnu"
@@ -42,9 +46,12 @@ class Machine:
 _AVX2 = ("avx2", "fma", "bmi", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 
+# One core of a Xeon gets little from the mesh that joins it to L3 and memory.
+_XEON: dict[str, Any] = {"l2_bytes": MIB, "l2_rate": 40, "l3_rate": 7, "memory_rate": 4}
+
 # Best first.
 MACHINES = (
-    Machine("cpu:avx512", "x86_64", "x86-64-v4", _AVX512, lanes=16, registers=32, l2_bytes=MIB),
+    Machine("cpu:avx512", "x86_64", "x86-64-v4", _AVX512, lanes=16, registers=32, **_XEON),
     Machine("cpu:avx2", "x86_64", "x86-64-v3", _AVX2, lanes=8, registers=16),
     Machine("cpu:x86-64", "x86_64", "x86-64", (), lanes=4, registers=16, l2_bytes=256 * KIB),
     Machine("cpu:aarch64", "aarch64", "generic", (), lanes=4, registers=32, l2_bytes=MIB),
@@ -55,8 +62,6 @@ def machine_named(name: str) -> Machine:
     if name == "cpu":
         return host()
     (machine,) = (machine for machine in MACHINES if machine.name == name)
-    if machine.architecture != platform.machine():
-        raise UsageError(f"{name} can only be compiled on a {machine.architecture} machine")
     return machine
 
 
@@ -71,6 +76,14 @@ def host() -> Machine:
             if machine.architecture == platform.machine() and present >= set(machine.features):
                 return replace(machine, l2_bytes=_l2_bytes() or machine.l2_bytes)
     raise BuildError(f"layoutc needs Linux on x86-64 or AArch64, not {platform.platform()}")
+
+
+@cache
+def host_model() -> tuple[str, ...]:
+    """What tells this CPU from others, as far as its speed goes."""
+    first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    fields = "vendor_id", "cpu family", "model", "CPU implementer", "CPU part"
+    return tuple(line for line in first if line.startswith(fields))
 
 
 def _l2_bytes() -> int | None:

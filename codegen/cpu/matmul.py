@@ -32,20 +32,26 @@ class Dense(Gemm):
             for height, width in tile_shapes(menu.machine, rows, result.shape[-1])
             for block in block_sizes(rows, height)
         ]
-        kernel = min(kernels, key=lambda kernel: kernel._cost(data, weights, result))
-        cost = kernel._cost(data, weights, result)
+        for kernel in menu.shortlist(kernels, lambda x: x._cost(data, weights, result), cls.shape):
+            yield from kernel._offers(op, node, menu)
+
+    def _offers(self, op: MatMul, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
+        (data, weights, *_), result = node.input_types, node.output.type
+        cost = self._cost(data, weights, result)
         cost += epilogue_cost(menu.machine, op, node, is_vectorised=True)
 
         plain, last = result.layout, result.rank - 1
-        panels = Layout((*range(last - 1), last, last - 1), ((last, kernel.columns),))
+        # Weights that are read once come from memory fastest in many streams: one to a vector.
+        width = self.machine.lanes if self.block == self.rows else self.columns
+        panels = Layout((*range(last - 1), last, last - 1), ((last, width),))
         transposed = Layout(panels.order)
         extras, results = epilogue_layouts(node, plain)
         views = [view.layout for view in menu.views if view.shape == data.shape]
         for left in dict.fromkeys([plain, transposed, *(x for x in views if not x.blocks)]):
             left_penalty = 1.0 if Strides.of(data.with_layout(left)).is_contiguous(last) else 1.1
-            yield kernel.offer([left, panels, *extras], results, cost * left_penalty)
+            yield self.offer([left, panels, *extras], results, cost * left_penalty)
             if node.inputs[1].constant is None:
-                yield kernel.offer([left, plain, *extras], results, cost * left_penalty * 1.1)
+                yield self.offer([left, plain, *extras], results, cost * left_penalty * 1.1)
 
     def lower(self, op: MatMul, routine: Routine) -> None:
         data, weights, groups = as_matrices(routine)
@@ -73,7 +79,8 @@ class Dense(Gemm):
             columns.size,
             [depth],
             left=lambda row, at: data[0, row, at[0]],
-            right=lambda at, column: panel.shifted(column)[0, at[0], 0],
+            right=lambda at, column: panel[0, at[0], column],
+            is_padded=bool(panel.type.layout.blocks),
             upcoming=panel.shifted(depth * self.columns) if is_reused else None,
         )
 

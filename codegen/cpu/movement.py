@@ -1,5 +1,6 @@
 """Kernels that move elements."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,6 +17,8 @@ from layoutc.ir import Layout, Node, TensorType
 from layoutc.ops import Concat, Dimshuffle, Pad, Slice
 from layoutc.ops.axes import Pads, invert, permute, replace_at
 from layoutc.passes.selection import Candidate
+
+_IN_PLACE = 1  # the cost of a concat whose parts are computed where they belong
 
 
 @dataclass(frozen=True)
@@ -58,25 +61,48 @@ class Copy(CpuKernel):
             cost = sweep.cost(
                 1.5 if is_vectorised else machine.lanes * costs.SCATTER, 2 * result.nbytes
             )
+            if isinstance(op, Concat) and _part_offsets(op.axis, node.input_types, result):
+                cost = _IN_PLACE
             yield cls(machine).offer([layout] * len(node.inputs), [layout], cost)
 
     def lower(self, op: Concat | Pad | Slice, routine: Routine) -> None:
         data, (result,) = routine.inputs[0], routine.outputs
+        if isinstance(op, Concat):
+            self._concatenate(op.axis, routine)
+            return
         with routine.launch() as code:
             match op:
-                case Concat(axis):
-                    start = 0
-                    for part in (part for part in routine.inputs if part.type.size):
-                        for index in Sweep.over(self.machine, part.type).indices(code):
-                            moved = replace_at(index, axis, index[axis] + start)
-                            result.store(code, moved, part[index])
-                        start += part.type.shape[axis]
                 case Pad(pads, value):
                     copy_padded(code, self.machine, data, result, pads, value)
                 case Slice(starts, steps):
                     for index in Sweep.over(self.machine, result.type).indices(code):
                         taken = [a + i * b for i, a, b in zip(index, starts, steps, strict=True)]
                         result.store(code, index, data[taken])
+
+    def _concatenate(self, axis: int, routine: Routine) -> None:
+        (result,), types = routine.outputs, [part.type for part in routine.inputs]
+        starts = [*itertools.accumulate((type.shape[axis] for type in types), initial=0)]
+        filled = [at for at, type in enumerate(types) if type.size]
+        offsets = _part_offsets(axis, types, result.type)
+        for parts in [[at] for at in filled] if offsets else [filled]:
+            with routine.launch() as code:
+                for at in parts:
+                    for index in Sweep.over(self.machine, types[at]).indices(code):
+                        moved = replace_at(index, axis, index[axis] + starts[at])
+                        result.store(code, moved, routine.inputs[at][index])
+            if offsets:
+                routine.parts[parts[0]] = offsets[parts[0]], routine.launches[-1]
+
+
+def _part_offsets(axis: int, parts: Sequence[TensorType], whole: TensorType) -> list[int]:
+    """Where each part starts in the whole, if they lie there one after another."""
+    layout = whole.layout
+    outer = layout.order[: layout.order.index(axis)]
+    if any(whole.shape[a] > 1 for a in outer) or any(
+        x.shape[axis] % layout.block(axis) for x in parts[:-1]
+    ):
+        return []
+    return [*itertools.accumulate((x.with_layout(layout).nbytes for x in parts[:-1]), initial=0)]
 
 
 def _keeps_vectors(

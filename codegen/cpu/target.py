@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
+from layoutc.codegen.cache import Cache
 from layoutc.codegen.cpu.c_source import program_source
 from layoutc.codegen.cpu.direct import Direct, Lowered
 from layoutc.codegen.cpu.elementwise import Map
 from layoutc.codegen.cpu.indexing import Checking, Gathering, Resampling
 from layoutc.codegen.cpu.lines import Heap, Running
-from layoutc.codegen.cpu.llvm import write_object
+from layoutc.codegen.cpu.llvm import fingerprint, object_code
 from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.cpu.matmul import Dense
 from layoutc.codegen.cpu.movement import Copy, Shuffle
@@ -35,17 +36,31 @@ class CpuTarget(Target[Machine]):
 
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine, KERNELS)
+        self._symbols: dict[Launch, str] = {}
 
     def copy(self, source: TensorType, layout: Layout) -> Candidate:
         shuffle = Shuffle(self.machine)
         cost = shuffle.cost(source, source.with_layout(layout))
         return shuffle.offer([source.layout], [layout], cost)
 
+    def symbol(self, launch: Launch, number: int) -> str:
+        """Named by its content, so that its object file can be cached."""
+        if launch not in self._symbols:
+            self._symbols[launch] = f"lc_{fingerprint(launch.function, self.machine)}"
+        return self._symbols[launch]
+
     def kernel_jobs(self, symbols: Mapping[Launch, str], folder: Path) -> list[Callable[[], None]]:
-        return [
-            partial(write_object, launch.function, symbol, self.machine, folder / f"{symbol}.o")
-            for launch, symbol in symbols.items()
-        ]
+        cache, launches = Cache("kernels"), {symbol: x for x, symbol in symbols.items()}
+        known = cache.get(launches)
+        for symbol, content in known.items():
+            (folder / f"{symbol}.o").write_bytes(content)
+
+        def build(symbol: str) -> None:
+            content = object_code(launches[symbol].function, symbol, self.machine)
+            (folder / f"{symbol}.o").write_bytes(content)
+            cache.put({symbol: content})
+
+        return [partial(build, symbol) for symbol in launches if symbol not in known]
 
     def program_source(
         self, program: Program, symbols: Mapping[Launch, str], weight: WeightOffset

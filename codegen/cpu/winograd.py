@@ -4,7 +4,7 @@ Each tile of the input is transformed; at each of its positions a matrix product
 channels; and the sums are transformed back, straight into the epilogue.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 
 from tvm import tirx
@@ -59,12 +59,16 @@ class Winograd(Gemm):
                 cls(machine, rows, columns, block, tile, fused)
                 for rows, columns in tile_shapes(machine, tiles, geometry.group_outputs)
                 if geometry.panel_block(columns) == columns
-                for block in {*block_sizes(tiles, rows), *range(rows, min(tiles, 6 * rows), rows)}
+                for block in sorted(
+                    {*block_sizes(tiles, rows), *range(rows, min(tiles, 6 * rows), rows)}
+                )
                 for fused in (0, 1)
             ]
-            if kernels:
-                best = min(kernels, key=lambda kernel: (kernel._cost(geometry), kernel.block))
-                yield from best._offers(op, node, menu, geometry)
+            for kernel in menu.shortlist(kernels, lambda x: x._cost(geometry), cls.shape):
+                yield from kernel._offers(op, node, menu, geometry)
+
+    def shape(self) -> Hashable:
+        return self.fused
 
     def _offers(
         self, op: Conv, node: Node, menu: CpuMenu, geometry: Geometry

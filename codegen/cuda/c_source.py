@@ -7,7 +7,8 @@ from layoutc.codegen.arena import aligned
 from layoutc.codegen.c_source import embedded
 from layoutc.codegen.cuda.block import GridLaunch
 from layoutc.codegen.cuda.gpu import Gpu
-from layoutc.codegen.program import Address, Program, Step
+from layoutc.codegen.homes import Address
+from layoutc.codegen.program import Program, Step
 from layoutc.codegen.routine import Launch
 from layoutc.codegen.target import WeightOffset
 from layoutc.ir import Value

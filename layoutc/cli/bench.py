@@ -13,6 +13,9 @@ def bench(
     threads: Threads = None,
     device: Device = 0,
     seconds: Annotated[float, typer.Option(min=0, help="How long to keep running.")] = 3,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Time each kernel, against this machine's limits.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Time a compiled library on seeded inputs."""
@@ -20,6 +23,11 @@ def bench(
     from layoutc.runtime.timing import sample_inputs, time_runs
 
     threads = threads or len(os.sched_getaffinity(0))
+    if profile:
+        from layoutc.cli.profile import show_profile
+
+        show_profile(library, threads, seconds, as_json)
+        return
     model = load(library, threads=threads, device=device)
     inputs = sample_inputs(model)
     times = time_runs(lambda: model.run(inputs), seconds)

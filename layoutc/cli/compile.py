@@ -25,8 +25,8 @@ def compile(
     target: Annotated[
         str,
         typer.Option(
-            help="cpu (this machine), cpu:x86-64, cpu:avx2, cpu:avx512, cuda, or cuda with "
-            "architectures, such as cuda:sm_90."
+            help="cpu (this machine), cpu:x86-64, cpu:avx2, cpu:avx512, cpu:aarch64, cuda, "
+            "or cuda with architectures, such as cuda:sm_90."
         ),
     ] = "cpu",
     precision: Annotated[
@@ -58,6 +58,9 @@ def compile(
     winograd: Annotated[
         Literal["auto", "off"], typer.Option(help="Whether 3x3 convolutions may use Winograd.")
     ] = "auto",
+    tune: Annotated[
+        bool, typer.Option("--tune", help="Choose kernels by measuring them on this machine.")
+    ] = False,
 ) -> None:
     """Compile a model to a shared library and a C header."""
     from layoutc.cli.progress import progress_bar
@@ -81,7 +84,7 @@ def compile(
             shapes=shapes,
             outputs=outputs.split(",") if outputs else None,
         )
-        build(graph, chosen, Choices(layout, winograd == "auto"), destination, progress)
+        build(graph, chosen, Choices(layout, winograd == "auto"), destination, progress, tune=tune)
 
     print(
         f"Wrote {destination.library} ({destination.library.stat().st_size / 1e6:.1f} MB) and "

@@ -107,7 +107,7 @@ class Problem:
         """The cheapest of the candidates that look alike to the node's neighbours."""
         best: dict[tuple[Layout, ...], Candidate] = {}
         for candidate in sorted(self.offers[node], key=lambda candidate: candidate.cost):
-            best.setdefault(_boundary(node, candidate), candidate)
+            best.setdefault(boundary(node, candidate), candidate)
         return list(best.values())
 
     def _uniform_plans(self, picks: Mapping[Node, Mapping[Candidate, int]]) -> Iterator[Plan]:
@@ -117,12 +117,13 @@ class Problem:
             yield {
                 node: min(
                     candidates,
-                    key=lambda c: (sum(x != layout for x in _boundary(node, c)), c.cost),
+                    key=lambda c: (sum(x != layout for x in boundary(node, c)), c.cost),
                 )
                 for node, candidates in picks.items()
             }
 
 
-def _boundary(node: Node, candidate: Candidate) -> tuple[Layout, ...]:
+def boundary(node: Node, candidate: Candidate) -> tuple[Layout, ...]:
+    """The layouts that the node's neighbours see."""
     read = zip(node.inputs, candidate.inputs, strict=True)
     return (*(layout for value, layout in read if value.constant is None), *candidate.outputs)

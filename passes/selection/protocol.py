@@ -15,6 +15,7 @@ class Choices:
 
     layout: LayoutChoice = "auto"
     winograd: bool = True
+    breadth: int = 1  # how many schedules to offer for each algorithm
 
 
 @dataclass(frozen=True)

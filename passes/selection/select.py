@@ -1,4 +1,5 @@
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -33,7 +34,10 @@ class Select:
         cost = cache(lambda source, layout: self.target.conversion(source, layout).cost)
         return Problem(graph, offers, cost)
 
-    def apply(self, graph: Graph, plan: Plan) -> Graph:
+    def apply(
+        self, graph: Graph, plan: Plan, sources: Mapping[Node, tuple[str, ...]] | None = None
+    ) -> Graph:
+        """`sources` stand in place of those that the nodes have."""
         builder = Builder()
         new: dict[Value, Value] = {}
 
@@ -48,7 +52,7 @@ class Select:
         for node in graph.nodes:
             selected = node
             if candidate := plan.get(node):
-                builder.sources = node.sources
+                builder.sources = sources[node] if sources else node.sources
                 inputs = [new[value] for value in node.inputs]
                 for at, op in candidate.prepare:
                     inputs[at] = builder.add(op, inputs[at])
@@ -57,7 +61,7 @@ class Select:
                     candidate.op or node.op,
                     tuple(map(converted, inputs, candidate.inputs)),
                     tuple(type.with_layout(layout) for type, layout in results),
-                    node.sources,
+                    builder.sources,
                     candidate.algorithm,
                 )
             new.update(zip(node.outputs, builder.append(selected).outputs, strict=True))

@@ -53,7 +53,16 @@ def test_it_needs_only_libc(built):
 def test_it_exports_only_prefixed_symbols(built):
     listing = output_of("nm", "-D", "--defined-only", built / "net.so")
     exported = {line.split()[-1] for line in listing.splitlines()}
-    functions = "create", "describe", "destroy", "enqueue", "run", "status_text", "wait"
+    functions = (
+        "create",
+        "describe",
+        "destroy",
+        "enqueue",
+        "instrument",
+        "run",
+        "status_text",
+        "wait",
+    )
     assert exported == {f"net_{function}" for function in functions}
 
 

@@ -55,7 +55,7 @@ def test_every_case_compiles():
 
 @pytest.mark.sweep
 @pytest.mark.timeout(3600)
-def test_one_case_of_each_op_compiles_for_cuda(cuda):
+def test_one_case_of_each_op_compiles_for_cuda(cuda, driver):
     def on_cuda(model, inputs):
         prepared = backend.prepare(model)
         arrays = prepared.by_name(inputs)
@@ -63,6 +63,8 @@ def test_one_case_of_each_op_compiles_for_cuda(cuda):
         return list(library.run({name: arrays[name] for name in library.inputs}).values())
 
     assert len(sorted_out(one_of_each_op(), on_cuda)["passed"]) >= 100
+    # Some of libm's float64 functions are calls, which the stand-in cannot make.
+    assert all(line.endswith("directive .func") for line in driver.take_errors().splitlines())
 
 
 def test_the_manual_lists_every_op_that_this_onnx_has():

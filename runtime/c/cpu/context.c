@@ -4,12 +4,12 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
+#include "memory.h"
 #include "pool.h"
 #include "program.h"
 
-enum { HUGE_PAGE = 2 << 20, CLAIMS_PER_SHARE = 16 };
+enum { CLAIMS_PER_SHARE = 16 };
 
 /* How many of a member's tasks are claimed. Rounds use the two counters in turn, so that one can
  * be cleared while the other is in use. */
@@ -19,13 +19,17 @@ typedef struct {
 
 struct model_context {
   lc_memory memory;
-  char *mapping;
-  size_t mapping_bytes;
+  lc_mapping mapping;
   int threads;
   int32_t fault;
+  int64_t *stamps; /* if not NULL, when each step began */
   lc_pool *pool; /* NULL with one thread */
   share shares[];
 };
+
+static void stamp(model_context *context, int64_t step) {
+  if (context->stamps) context->stamps[step] = lc_nanoseconds();
+}
 
 /* Each member starts on its own stretch of the tasks, whose data is likely still in its cache
  * from the round before, and then helps the others with theirs. */
@@ -51,6 +55,7 @@ static void run_as_member(void *argument, int member) {
   for (const lc_step *work = lc_model.steps; work < lc_model.steps + lc_model.step_count; work++) {
     for (int64_t round = 0; round < work->rounds; round++, done++) {
       if (done > 0) lc_pool_barrier(context->pool);
+      if (member == 0 && round == 0) stamp(context, work - lc_model.steps);
       atomic_store(&context->shares[member].claimed[(done + 1) % 2], 0);
       run_round(context, &memory, work, round, done % 2, member);
     }
@@ -62,17 +67,12 @@ static int usable_cpus(void) {
   return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
 }
 
-/* The arena, then each thread's scratch space, on huge pages if the system has them. */
+/* The arena, then each thread's scratch space. */
 static int map_memory(model_context *context) {
-  size_t bytes = lc_info.arena_bytes + context->threads * lc_model.thread_bytes;
-  context->mapping_bytes = bytes + 2 * HUGE_PAGE;
-  char *mapping = mmap(NULL, context->mapping_bytes, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) return 0;
-  context->mapping = mapping;
-  context->memory.arena = mapping + -(uintptr_t)mapping % HUGE_PAGE;
+  context->mapping = lc_map(lc_info.arena_bytes + context->threads * lc_model.thread_bytes);
+  if (!context->mapping.start) return 0;
+  context->memory.arena = context->mapping.start;
   context->memory.thread = context->memory.arena + lc_info.arena_bytes;
-  if (bytes >= HUGE_PAGE / 4) madvise(mapping, context->mapping_bytes, MADV_HUGEPAGE);
   return 1;
 }
 
@@ -86,6 +86,7 @@ model_status model_create(const model_options *options, model_context **result) 
   if (posix_memalign((void **)&context, 64, sizeof *context + threads * sizeof(share)))
     return MODEL_OUT_OF_MEMORY;
   *context = (model_context){.memory.fault = &context->fault, .threads = threads};
+  context->memory.weights = lc_acquire_weights();
 
   if (!map_memory(context)) status = MODEL_OUT_OF_MEMORY;
   else if (threads > 1 && !(context->pool = lc_pool_start(threads))) status = MODEL_NO_THREADS;
@@ -106,9 +107,12 @@ model_status model_enqueue(model_context *context, int64_t batch, const void *co
     memset(context->shares, 0, context->threads * sizeof(share));
     lc_pool_run(context->pool, run_as_member, context);
   } else {
-    for (int step = 0; step < lc_model.step_count; step++)
+    for (int step = 0; step < lc_model.step_count; step++) {
+      stamp(context, step);
       lc_model.steps[step].run(&context->memory, 0, lc_model.steps[step].tasks);
+    }
   }
+  stamp(context, lc_model.step_count);
   return MODEL_OK;
 }
 
@@ -125,9 +129,18 @@ model_status model_run(model_context *context, int64_t batch, const void *const 
   return status == MODEL_OK ? model_wait(context) : status;
 }
 
+/* For layoutc's own tools, and so not in the header. Later runs write their `stamps`, one more than
+ * there are steps, and use `weights` and `arena` in place of their own unless those are NULL. */
+void model_instrument(model_context *context, int64_t *stamps, const char *weights, char *arena) {
+  context->stamps = stamps;
+  if (weights) context->memory.weights = weights;
+  if (arena) context->memory.arena = arena;
+}
+
 void model_destroy(model_context *context) {
   if (!context) return;
   if (context->pool) lc_pool_stop(context->pool);
-  if (context->mapping) munmap(context->mapping, context->mapping_bytes);
+  lc_unmap(context->mapping);
+  lc_release_weights();
   free(context);
 }

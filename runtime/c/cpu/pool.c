@@ -40,7 +40,7 @@ static void relax(void) {
 #endif
 }
 
-static int64_t nanoseconds(void) {
+int64_t lc_nanoseconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
@@ -59,9 +59,9 @@ static void await_change(event *event, unsigned seen) {
       if (atomic_load(&event->count) != seen) return;
       relax();
     }
-    if (!deadline) deadline = nanoseconds() + SPIN_NANOSECONDS;
+    if (!deadline) deadline = lc_nanoseconds() + SPIN_NANOSECONDS;
     sched_yield(); /* with more threads than CPUs, the one we wait for may need ours */
-  } while (nanoseconds() < deadline);
+  } while (lc_nanoseconds() < deadline);
 
   atomic_fetch_add(&event->sleepers, 1);
   while (atomic_load(&event->count) == seen)

@@ -20,4 +20,6 @@ void lc_pool_run(lc_pool *pool, lc_job *job, void *argument);
 /* Within a job: waits for every member to arrive. */
 void lc_pool_barrier(lc_pool *pool);
 
+int64_t lc_nanoseconds(void);
+
 #endif

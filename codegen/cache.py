@@ -1,0 +1,86 @@
+"""What compiles remember on this machine: built kernels, and the times that tuning measured."""
+
+import hashlib
+import os
+import sqlite3
+import warnings
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+VERSION = 1  # in the file's name, so that releases of different formats can share a folder
+
+# Writes do not wait for the disk. A power cut may then damage the file, which is found and mended.
+_SCHEMA = """
+    PRAGMA synchronous = OFF;
+    CREATE TABLE IF NOT EXISTS times (key TEXT PRIMARY KEY, value BLOB, digest BLOB);
+    CREATE TABLE IF NOT EXISTS kernels (key TEXT PRIMARY KEY, value BLOB, digest BLOB);
+"""
+_MAX_KERNELS = 20_000  # about 200 MB
+_PATIENCE = 60  # seconds to wait for another compile's write
+
+
+def cache_path() -> Path:
+    if folder := os.environ.get("LAYOUTC_CACHE"):
+        return Path(folder, f"cache-v{VERSION}.sqlite")
+    home = os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()
+    return Path(home, "layoutc", f"cache-v{VERSION}.sqlite")
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+class Cache:
+    """One table of bytes by key. Each write is a transaction, and each value has a checksum.
+
+    A cache that cannot be used only makes a compile slower.
+    """
+
+    def __init__(self, table: str) -> None:
+        self._table = table
+
+    def get(self, keys: Iterable[str]) -> dict[str, bytes]:
+        query = f"SELECT key, value, digest FROM {self._table} WHERE key = ?"
+        rows = self._execute([(query, (key,)) for key in keys])
+        return {key: value for key, value, digest in rows if digest == _digest(key, value)}
+
+    def put(self, values: Mapping[str, bytes]) -> None:
+        insert = f"INSERT OR REPLACE INTO {self._table} VALUES (?, ?, ?)"
+        statements: list[tuple[str, tuple[Any, ...]]] = [
+            (insert, (key, value, _digest(key, value))) for key, value in values.items()
+        ]
+        oldest = "DELETE FROM kernels WHERE rowid <= (SELECT max(rowid) FROM kernels) - ?"
+        self._execute([*statements, (oldest, (_MAX_KERNELS,))])
+
+    def _execute(self, statements: list[tuple[str, tuple[Any, ...]]]) -> list[Any]:
+        path = cache_path()
+        try:
+            try:
+                return _transact(path, statements)
+            except sqlite3.DatabaseError as error:
+                if error.sqlite_errorcode & 0xFF not in (
+                    sqlite3.SQLITE_CORRUPT,
+                    sqlite3.SQLITE_NOTADB,
+                ):
+                    raise
+                aside = path.replace(path.with_suffix(".damaged"))
+                warnings.warn(f"the cache was damaged, and is now {aside}", stacklevel=1)
+                return _transact(path, statements)
+        except (OSError, sqlite3.Error) as error:
+            message = f"cannot use the cache {path} ({error}). Name a folder in LAYOUTC_CACHE."
+            warnings.warn(message, stacklevel=1)
+            return []
+
+
+def _transact(path: Path, statements: list[tuple[str, tuple[Any, ...]]]) -> list[Any]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with closing(sqlite3.connect(path, _PATIENCE, isolation_level="IMMEDIATE")) as database:
+        database.executescript(_SCHEMA)
+        with database:
+            return [row for statement in statements for row in database.execute(*statement)]
+
+
+def _digest(key: str, value: object) -> bytes:
+    return hashlib.sha256(key.encode() + (value if isinstance(value, bytes) else b"?")).digest()

@@ -1,0 +1,51 @@
+#define _GNU_SOURCE
+#include "memory.h"
+
+#include <pthread.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "program.h"
+
+enum { HUGE_PAGE = 2 << 20, WORTH_A_HUGE_PAGE = HUGE_PAGE / 4 };
+
+lc_mapping lc_map(size_t bytes) {
+  size_t total = bytes + 2 * HUGE_PAGE;
+  char *base = mmap(NULL, total, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (base == MAP_FAILED) return (lc_mapping){0};
+  if (bytes >= WORTH_A_HUGE_PAGE) madvise(base, total, MADV_HUGEPAGE);
+  return (lc_mapping){base + -(uintptr_t)base % HUGE_PAGE, base, total};
+}
+
+void lc_unmap(lc_mapping mapping) {
+  if (mapping.base) munmap(mapping.base, mapping.bytes);
+}
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static lc_mapping copy;
+static int users;
+
+/* The file's pages are let go as they are copied, so the weights are never resident twice. */
+static void copy_weights(void) {
+  size_t bytes = lc_model.weights_end - lc_model.weights;
+  copy = bytes >= WORTH_A_HUGE_PAGE ? lc_map(bytes) : (lc_mapping){0};
+  for (size_t at = 0; copy.start && at < bytes; at += HUGE_PAGE) {
+    size_t piece = bytes - at < HUGE_PAGE ? bytes - at : HUGE_PAGE;
+    memcpy(copy.start + at, lc_model.weights + at, piece);
+    if (piece == HUGE_PAGE) madvise((char *)lc_model.weights + at, piece, MADV_DONTNEED);
+  }
+}
+
+const char *lc_acquire_weights(void) {
+  pthread_mutex_lock(&lock);
+  if (users++ == 0) copy_weights();
+  const char *weights = copy.start ? copy.start : lc_model.weights;
+  pthread_mutex_unlock(&lock);
+  return weights;
+}
+
+void lc_release_weights(void) {
+  pthread_mutex_lock(&lock);
+  if (--users == 0) lc_unmap(copy);
+  pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,47 @@
+"""Timing each kernel of a library as it runs inside its network."""
+
+import itertools
+import os
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layoutc.errors import UsageError
+from layoutc.runtime.abi import INSTRUMENT
+from layoutc.runtime.model import Model
+from layoutc.runtime.timing import sample_inputs
+
+
+class Profiler(Model):
+    """With `weights` and an `arena`, kernels use those in place of the library's own."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        threads: int,
+        weights: NDArray[Any] | None = None,
+        arena: NDArray[Any] | None = None,
+    ) -> None:
+        super().__init__(path, threads=threads)
+        if self._device is not None:
+            raise UsageError(
+                "only libraries for the CPU are profiled. For CUDA, use Nsight Systems."
+            )
+        self.kernels = self._manifest.kernels
+        self._starts = [*itertools.accumulate((x.steps for x in self.kernels), initial=0)]
+        self._stamps = np.zeros(self._starts[-1] + 1, np.int64)
+        self._samples = sample_inputs(self)
+        self._results = {name: np.empty(x.shape, x.dtype) for name, x in self.outputs.items()}
+
+        symbol, ffi = f"{self._manifest.prefix}_{INSTRUMENT}", self._ffi
+        ffi.cdef(f"void {symbol}(void *, void *, void *, void *);")
+        self._lent = [ffi.NULL if x is None else ffi.from_buffer(x) for x in (weights, arena)]
+        getattr(self._library, symbol)(self._created(), ffi.from_buffer(self._stamps), *self._lent)
+
+    def milliseconds(self) -> NDArray[np.float64]:
+        """Run once, and give each kernel's time."""
+        with suppress(UsageError):  # made-up data may give a bad index, and the run goes on
+            self.run(self._samples, outputs=self._results)
+        return np.diff(self._stamps[self._starts]) / 1e6
