@@ -22,8 +22,11 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Without their dependencies, the peers bring neither telemetry nor PyTorch.
 bench: $(READY)
-	$(BIN)/python -m bench.speed
+	$(BIN)/pip install --quiet matplotlib
+	$(BIN)/pip install --quiet --no-deps mnn ncnn openvino pnnx
+	$(BIN)/python -m bench.compare
 
 clean:
 	rm -rf build

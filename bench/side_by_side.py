@@ -9,8 +9,8 @@ from typing import Protocol
 from bench.peers import Arrays
 from layoutc.runtime.timing import time_runs
 
-_ROUNDS, _SECONDS_PER_TURN = 7, 0.4
-_PAUSE = 0.15  # an engine's threads spin for a while after its last run
+_ROUNDS, _SECONDS_PER_TURN = 7, 0.25
+_PAUSE = 0.1  # an engine's threads spin for a while after its last run
 
 
 class Engine(Protocol):
@@ -23,6 +23,6 @@ def median_times(engines: Mapping[str, Engine], inputs: Arrays) -> dict[str, flo
     for _ in range(_ROUNDS):
         for name, engine in engines.items():
             time.sleep(_PAUSE)
-            times = time_runs(partial(engine.run, inputs), _SECONDS_PER_TURN)
+            times = time_runs(partial(engine.run, inputs), _SECONDS_PER_TURN, warm_up=1, fewest=1)
             medians[name].append(statistics.median(times))
     return {name: statistics.median(times) for name, times in medians.items()}

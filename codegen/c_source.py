@@ -49,7 +49,12 @@ def model_source(
     program: Program, name: str, symbols: Mapping[Launch, str], weight: WeightOffset
 ) -> str:
     machine, kernels = program.target.machine, list(map(asdict, program.kernels))
-    manifest = json.dumps({"abi": ABI_VERSION, "name": name, "kernels": kernels})
+    inputs, outputs = (
+        {label: [type.dtype.value, type.shape] for label, type in tensors.items()}
+        for tensors in (program.inputs, program.outputs)
+    )
+    about = {"abi": ABI_VERSION, "name": name, "architecture": machine.architecture}
+    manifest = json.dumps(about | {"inputs": inputs, "outputs": outputs, "kernels": kernels})
     return f"""\
 #include "program.h"
 

@@ -67,8 +67,14 @@ class Geometry:
         return self.data.with_shape((*self.data.shape[:2], *self.result.shape[2:], *taps))
 
     @property
-    def suits_winograd(self) -> bool:
-        return [(x.size, x.stride, x.dilation) for x in self.windows] == [(TAPS, 1, 1)] * 2
+    def is_pointwise(self) -> bool:
+        return all(window == Window() for window in self.windows)
+
+    @property
+    def winograd_taps(self) -> int:
+        """The side of a square filter that Winograd's algorithm takes, or else 0."""
+        shapes = [(x.size, x.stride, x.dilation) for x in self.windows]
+        return next((taps for taps in TAPS if shapes == [(taps, 1, 1)] * 2), 0)
 
     def tile_grid(self, tile: int) -> tuple[int, int, int]:
         """The samples, and the square tiles down and across each."""

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -39,6 +40,7 @@ OPTIMIZE: tuple[passes.Pass, ...] = (
     passes.SinkDimshuffles(),
     *TIDY,
     passes.AbsorbDimshuffles(),
+    passes.SeparatePools(),
     passes.FoldPadding(),
     passes.FoldBatchNorm(),
     passes.FuseElementwise(),
@@ -55,9 +57,10 @@ def build(
     progress: Progress = lambda stage, done, total: None,
     *,
     tune: bool = False,
+    optimize: Sequence[passes.Pass] = OPTIMIZE,
 ) -> Program:
     pipeline: list[passes.Pass] = [
-        *OPTIMIZE,
+        *optimize,
         *target.passes,
         Tune(require_tunable(target), choices, progress)
         if tune

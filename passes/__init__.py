@@ -11,6 +11,7 @@ from layoutc.passes.fuse_epilogues import FuseEpilogues
 from layoutc.passes.fuse_statistics import FuseStatistics
 from layoutc.passes.rewriter import Pass, Rewriter, Rule
 from layoutc.passes.selection import Select
+from layoutc.passes.separate_pools import SeparatePools
 from layoutc.passes.simplify import Simplify
 from layoutc.passes.sink_dimshuffles import SinkDimshuffles
 from layoutc.passes.store_halves import StoreHalves
@@ -29,6 +30,7 @@ __all__ = [
     "Rewriter",
     "Rule",
     "Select",
+    "SeparatePools",
     "ShareCommonSubexpressions",
     "Simplify",
     "SinkDimshuffles",

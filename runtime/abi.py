@@ -9,7 +9,7 @@ FUNCTIONS = ("describe", "create", "run", "enqueue", "wait", "destroy", "status_
 INSTRUMENT = "instrument"  # exported by libraries for the CPU, but not in their header
 BAD_INDEX = 6  # the one status of a run that its inputs cause
 
-# An ELF section with JSON in it, which gives the prefix of the symbols and lists the kernels.
+# An ELF section with JSON in it, which describes the library without running its code.
 MANIFEST_SECTION = ".layoutc"
 
 # In the order of `model_dtype`, which counts from 1.

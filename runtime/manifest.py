@@ -6,8 +6,11 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from layoutc.errors import ModelError
 from layoutc.runtime.abi import ABI_VERSION, MANIFEST_SECTION
+from layoutc.runtime.tensors import Tensor
 
 _ELF64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
 _FILE_HEADER = struct.Struct("<40xQ10xHHH")  # section table: offset, entry size, count, names
@@ -30,6 +33,9 @@ class KernelRecord:
 @dataclass(frozen=True)
 class Manifest:
     prefix: str
+    architecture: str
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
     kernels: list[KernelRecord]
 
 
@@ -48,7 +54,12 @@ def read_manifest(path: Path) -> Manifest:
         raise ModelError(
             f"{path} was compiled by a newer layoutc (ABI {version}). Upgrade this one."
         )
-    return Manifest(name, [KernelRecord(**record) for record in manifest["kernels"]])
+    inputs, outputs = (
+        {label: Tensor(tuple(shape), np.dtype(dtype)) for label, (dtype, shape) in side.items()}
+        for side in (manifest["inputs"], manifest["outputs"])
+    )
+    kernels = [KernelRecord(**record) for record in manifest["kernels"]]
+    return Manifest(name, manifest["architecture"], inputs, outputs, kernels)
 
 
 def _section(image: mmap.mmap, wanted: str) -> bytes:

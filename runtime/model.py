@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import tempfile
 import threading
 import weakref
@@ -14,9 +15,9 @@ import cffi
 import numpy as np
 
 from layoutc.errors import BuildError, ModelError, UsageError
-from layoutc.runtime.abi import BAD_INDEX, DTYPES, FUNCTIONS, declarations
+from layoutc.runtime.abi import BAD_INDEX, FUNCTIONS, declarations
 from layoutc.runtime.manifest import read_manifest
-from layoutc.runtime.tensors import Place, Tensor, address_of, overlap
+from layoutc.runtime.tensors import Place, address_of, overlap
 
 _MAX_THREADS = 1024
 
@@ -35,6 +36,9 @@ class Model:
         if not 0 <= device < 2**31:
             raise UsageError(f"GPUs are counted from 0, so there is no device {device}")
         self._manifest = read_manifest(Path(path))
+        self.inputs, self.outputs = self._manifest.inputs, self._manifest.outputs
+        if self._manifest.architecture != platform.machine():
+            return
         name = self._manifest.prefix
         self._ffi = ffi = cffi.FFI()
         ffi.cdef(declarations(name))
@@ -44,8 +48,6 @@ class Model:
         info = self._c["describe"]()
         self._batch = info.batch
         self._device = device if self._text(info.target).startswith("cuda") else None
-        self.inputs = dict(self._describe(info.inputs[at]) for at in range(info.input_count))
-        self.outputs = dict(self._describe(info.outputs[at]) for at in range(info.output_count))
 
         options = [ffi.sizeof(f"{name}_options"), threads or 0, device]
         self._options = ffi.new(f"{name}_options *", options)
@@ -67,6 +69,7 @@ class Model:
         the stream to run on. Calls from several threads take turns; load the library again to
         run side by side.
         """
+        self._require_native()
         if not isinstance(inputs, Mapping) or inputs.keys() != self.inputs.keys():
             wanted = ", ".join(f"{name!r} ({tensor})" for name, tensor in self.inputs.items())
             given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
@@ -96,14 +99,16 @@ class Model:
         self._check(enqueued or waited)
         return results
 
+    def _require_native(self) -> None:
+        if (architecture := self._manifest.architecture) != platform.machine():
+            raise BuildError(
+                f"the library is for {architecture}, and this machine is {platform.machine()}"
+            )
+
     def _created(self) -> Any:
         if not self._context[0]:
             self._check(self._c["create"](self._options, self._context))
         return self._context[0]
-
-    def _describe(self, tensor: Any) -> tuple[str, Tensor]:
-        shape = tuple(tensor.shape[axis] for axis in range(tensor.rank))
-        return self._text(tensor.name), Tensor(shape, np.dtype(DTYPES[tensor.dtype - 1]))
 
     def _check(self, status: int) -> None:
         if status:

@@ -25,6 +25,7 @@ class Profiler(Model):
         arena: NDArray[Any] | None = None,
     ) -> None:
         super().__init__(path, threads=threads)
+        self._require_native()
         if self._device is not None:
             raise UsageError(
                 "only libraries for the CPU are profiled. For CUDA, use Nsight Systems."

@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 
 from layoutc.runtime.model import Model
 
-_WARM_UP_RUNS, _FEWEST_RUNS = 2, 5
-
 
 def sample_inputs(model: Model) -> dict[str, NDArray[Any]]:
     """Seeded floats from 0 to 1. Integers come out as zeros, which are valid as indices."""
@@ -21,13 +19,15 @@ def sample_inputs(model: Model) -> dict[str, NDArray[Any]]:
     }
 
 
-def time_runs(run: Callable[[], object], seconds: float) -> list[float]:
+def time_runs(
+    run: Callable[[], object], seconds: float, warm_up: int = 2, fewest: int = 5
+) -> list[float]:
     """The milliseconds of each run, repeated for about so many seconds."""
-    for _ in range(_WARM_UP_RUNS):
+    for _ in range(warm_up):
         run()
     times: list[float] = []
     deadline = time.perf_counter() + seconds
-    while (start := time.perf_counter()) < deadline or len(times) < _FEWEST_RUNS:
+    while (start := time.perf_counter()) < deadline or len(times) < fewest:
         run()
         times.append((time.perf_counter() - start) * 1e3)
     return times

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from layoutc.codegen.code import Code, Expr, Span, ceil_div
+from layoutc.codegen.code import Code, Expr, ceil_div
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.epilogue import Epilogue, epilogue_cost
 from layoutc.codegen.cpu.gemm import Gemm, block_sizes, tile_shapes
@@ -67,7 +67,9 @@ class PixelGemm(Gemm):
             return
         kernels = [
             cls(machine, rows, columns, block)
-            for rows, columns in tile_shapes(machine, geometry.pixels, geometry.group_outputs)
+            for rows, columns in tile_shapes(
+                machine, geometry.pixels, geometry.group_outputs, geometry.is_pointwise
+            )
             for block in block_sizes(geometry.pixels, rows)
         ]
         for kernel in menu.shortlist(kernels, lambda x: x._product_cost(geometry), cls.shape):
@@ -118,21 +120,21 @@ class PixelGemm(Gemm):
                 first = group * geometry.group_outputs + columns.start
                 filters = weights.at([first] + [0] * (weights.type.rank - 1))
                 epilogue.open(code, block, first, columns.size)
-                for rows in self.row_spans(code, geometry.pixels, block):
-                    tile = self._tile(code, rows, columns, depth, group, patches, filters)
-                    for pixel, column, total in tile:
-                        epilogue.store(code, (pixel, first + column), total)
+                own = patches, filters, depth, group
+                for pixel, column, total in self._block(code, routine, block, columns.size, *own):
+                    epilogue.store(code, (pixel, first + column), total)
         epilogue.finish()
 
-    def _tile(
+    def _block(
         self,
         code: Code,
-        rows: Span,
-        columns: Span,
-        depth: Depth,
-        group: Expr,
+        routine: Routine,
+        block: Expr,
+        columns: int,
         patches: View,
         filters: View,
+        depth: Depth,
+        group: Expr,
     ) -> Iterator[tuple[Expr, Expr, Expr]]:
         def left(pixel: Expr, position: Sequence[Expr]) -> Expr:
             channel, *taps = depth.channel_and_taps(position)
@@ -141,8 +143,20 @@ class PixelGemm(Gemm):
         def right(position: Sequence[Expr], column: Expr) -> Expr:
             return filters.shifted(column)[0, *depth.channel_and_taps(position)]
 
-        upcoming = filters.shifted(depth.geometry.depth * self.columns)
-        return self.multiply(code, rows, columns.size, depth.extents, left, right, upcoming)
+        geometry = depth.geometry
+        is_padded = geometry.panel_block(self.columns) == self.columns
+        return self.multiply_block(
+            code,
+            routine,
+            geometry.pixels,
+            block,
+            columns,
+            depth.extents,
+            left,
+            right,
+            filters,
+            is_padded,
+        )
 
     def _product_cost(self, geometry: Geometry) -> float:
         rows, columns, groups = geometry.pixels, geometry.group_outputs, geometry.groups
@@ -182,7 +196,8 @@ class Direct(PixelGemm):
         return View(data.type, data.buffer, strides)
 
     def left_bytes(self, geometry: Geometry) -> int:
-        return min(geometry.padded.nbytes, geometry.patches.nbytes)
+        """Pixels that a stride skips are not read, but leave their cache sets unused."""
+        return min(geometry.padded.nbytes, geometry.patches.nbytes * geometry.windows[-1].stride)
 
     def reading_cost(self, geometry: Geometry, data: TensorType, product: float) -> float:
         padded = geometry.padded.with_layout(data.layout)

@@ -8,20 +8,24 @@ a tile, and each panel is read from front to back.
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from layoutc.codegen.code import Code, Expr, Span, ceil_div
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.kernel import CpuKernel
-from layoutc.codegen.cpu.machine import Machine
-from layoutc.codegen.cpu.prefetch import Prefetch
-from layoutc.codegen.cpu.register_tile import reduce_tile
+from layoutc.codegen.cpu.machine import CACHE_LINE, Machine
+from layoutc.codegen.cpu.prefetch import Prefetch, spread_over
+from layoutc.codegen.cpu.register_tile import Tile, reduce_tile
+from layoutc.codegen.routine import Routine
 from layoutc.codegen.view import View
+from layoutc.ops.axes import replace_at
 
 Left = Callable[[Expr, Sequence[Expr]], Expr]  # of a row and a position in the depth
 Right = Callable[[Sequence[Expr], Expr], Expr]  # of a position in the depth and a panel's column
 
-_MAX_ROWS = 8  # each row may need a general register for its address
+_MAX_ROWS = {False: 8, True: 14}
 _MAX_VECTORS = 8
+_SLABS_IN_CACHE = 8
 _TILE_OVERHEAD = 25  # addresses, clearing, and the mispredicted end of the loop
 
 
@@ -41,6 +45,12 @@ class Gemm(CpuKernel):
         tiles = self.block // self.rows
         return code.spans(total, self.rows, first=block * tiles, count=tiles)
 
+    def fetching(self, panel: View, depth: int) -> Prefetch:
+        """Of the panel that comes next."""
+        pitch = CACHE_LINE // panel.type.dtype.numpy.itemsize
+        lines = ceil_div(depth * self.columns, pitch * (self.block // self.rows))
+        return Prefetch(panel.buffer, panel.base, lines, pitch)
+
     def multiply(
         self,
         code: Code,
@@ -49,29 +59,105 @@ class Gemm(CpuKernel):
         depth: Sequence[int],
         left: Left,
         right: Right,
-        upcoming: View | None,
+        prefetches: Sequence[Prefetch],
         is_padded: bool = False,
     ) -> Iterator[tuple[Expr, Expr, Expr]]:
         """Compute one tile, then loop over its rows, columns and sums.
 
-        `upcoming` is the next panel. The tiles of a block share out the fetching of it. If the
-        panel `is_padded` to whole vectors, only whole ones are read.
+        The tiles of a block share out the `prefetches`. If the panel `is_padded` to whole vectors,
+        only whole ones are read.
         """
-        prefetch, lanes = None, self.machine.lanes
-        if upcoming:
-            share = ceil_div(math.prod(depth) * self.columns, self.block // self.rows)
-            start = upcoming.base + rows.start % self.block // self.rows * share
-            prefetch = Prefetch(upcoming.buffer, start, share).spread_over
-        sums = reduce_tile(
+        sums = self._sums(code, rows, columns, depth, left, right, prefetches, is_padded)
+        for row, column in code.tile(rows.size, columns, self.machine.lanes):
+            yield rows.start + row, column, sums(row, column)
+
+    def _sums(
+        self,
+        code: Code,
+        rows: Span,
+        columns: int,
+        depth: Sequence[int],
+        left: Left,
+        right: Right,
+        prefetches: Sequence[Prefetch],
+        is_padded: bool,
+    ) -> Tile:
+        lanes, number = self.machine.lanes, rows.start % self.block // self.rows
+        shares = [prefetch.for_tile(number) for prefetch in prefetches]
+        return reduce_tile(
             code,
             (rows.size, ceil_div(columns, lanes) * lanes if is_padded else columns),
             self.machine.lanes,
             depth,
             lambda row, column, at: left(rows.start + row, at) * right(at, column),
-            extend=prefetch,
+            extend=partial(spread_over, shares),
         )
-        for row, column in code.tile(rows.size, columns, self.machine.lanes):
-            yield rows.start + row, column, sums(row, column)
+
+    def multiply_block(
+        self,
+        code: Code,
+        routine: Routine,
+        rows: int,
+        block: Expr,
+        columns: int,
+        depth: Sequence[int],
+        left: Left,
+        right: Right,
+        panel: View | None,
+        is_padded: bool,
+    ) -> Iterator[tuple[Expr, Expr, Expr]]:
+        """`multiply` for each tile of a block. A `panel` that is contiguous is fetched ahead.
+
+        One too large to stay in cache beside the next is cut into slabs along its depth, and the
+        block's sums wait in scratch space from slab to slab.
+        """
+        axis = next((axis for axis, extent in enumerate(depth) if extent > 1), 0)
+        slabs = self._slabs(depth[axis], math.prod(depth), panel) if panel else 1
+        own = replace_at(depth, axis, depth[axis] // slabs)
+        if panel and slabs > 1:
+            type = panel.type.with_shape((self.block, self.columns))
+            waiting = routine.scratch(type, per_thread=True)
+        with code.loop(slabs) as slab:
+
+            def moved(at: Sequence[Expr]) -> Sequence[Expr]:
+                return replace_at(at, axis, slab * own[axis] + at[axis])
+
+            size, last = math.prod(own), slabs - 1
+            ahead = panel and self.fetching(panel.shifted((slab + 1) * size * self.columns), size)
+            for span in self.row_spans(code, rows, block):
+                sums = self._sums(
+                    code,
+                    span,
+                    columns,
+                    own,
+                    lambda row, at: left(row, moved(at)),
+                    lambda at, column: right(moved(at), column),
+                    [ahead] if ahead else [],
+                    is_padded,
+                )
+                if slabs > 1:
+                    held = waiting.at((span.start - block * self.block, 0))
+                    sums = self._carried(code, sums, held, (span.size, columns), slab)
+                with code.when(slab == last):
+                    for row, column in code.tile(span.size, columns, self.machine.lanes):
+                        yield span.start + row, column, sums(row, column)
+
+    def _slabs(self, extent: int, depth: int, panel: View) -> int:
+        nbytes = depth * self.columns * panel.type.dtype.numpy.itemsize
+        fewest = ceil_div(nbytes, self.machine.l2_bytes // _SLABS_IN_CACHE)
+        if self.block == self.rows or nbytes <= 2 * self.machine.l2_bytes // _SLABS_IN_CACHE:
+            return 1
+        counts = (count for count in range(fewest, 2 * fewest + 1) if extent % count == 0)
+        return next(counts, extent if extent < fewest else 1)
+
+    def _carried(
+        self, code: Code, sums: Tile, held: View, shape: tuple[int, int], slab: Expr
+    ) -> Tile:
+        for condition, is_first in ((slab == 0, True), (slab > 0, False)):
+            with code.when(condition):
+                for at in code.tile(*shape, self.machine.lanes):
+                    held.store(code, at, sums(*at) if is_first else held[at] + sums(*at))
+        return lambda *at: held[at]
 
     def arithmetic(self, rows: int, columns: int, depth: int) -> float:
         """The cycles for a product of these sizes, with its operands in cache."""
@@ -92,17 +178,21 @@ class Gemm(CpuKernel):
         return weights + left + costs.traffic(machine, again, resident=left_bytes / blocks)
 
 
-def tile_shapes(machine: Machine, rows: int, columns: int) -> Iterator[tuple[int, int]]:
-    """The tiles that fit the registers and are worth trying on a product of this size."""
+def tile_shapes(
+    machine: Machine, rows: int, columns: int, is_regular: bool
+) -> Iterator[tuple[int, int]]:
+    """The tiles that fit the registers and are worth trying on a product of this size.
+
+    Unless the left operand `is_regular`, each row needs a general register for its address.
+    """
     for vectors in range(1, min(_MAX_VECTORS, ceil_div(columns, machine.lanes)) + 1):
         # Beside the accumulators there are a row of the panel and one broadcast element.
-        tallest = min((machine.registers - vectors - 1) // vectors, _MAX_ROWS, rows)
+        tallest = min((machine.registers - vectors - 1) // vectors, _MAX_ROWS[is_regular], rows)
         if rows == 1:
             yield 1, vectors * machine.lanes
         elif vectors <= 4:
-            yield from (
-                (h, vectors * machine.lanes) for h in range(max(tallest - 2, 1), tallest + 1)
-            )
+            heights = range(max(min(tallest - 2, 7), 1), tallest + 1)
+            yield from ((height, vectors * machine.lanes) for height in heights)
 
 
 def block_sizes(rows: int, tile_rows: int) -> list[int]:
@@ -118,6 +208,9 @@ def _pieces(extent: int, step: int) -> list[tuple[int, int]]:
 
 
 def _step_cycles(machine: Machine, rows: int, vectors: int) -> float:
-    """One step in the depth is bound by its FMAs, its loads, or the latency of one FMA."""
-    fmas, loads = rows * vectors / machine.vector_ports, (rows + vectors) / machine.vector_ports
-    return max(fmas, loads, machine.fma_latency * 1.1) + 0.03 * rows + 0.12 * vectors
+    """One step in the depth is bound by its ports, its issue, its weights or an FMA's latency."""
+    fmas, loads = rows * vectors, rows + vectors
+    issuing = (fmas + loads) / machine.issue_rate
+    ports = max(fmas, loads) / machine.vector_ports
+    streaming = 1.5 * vectors * machine.lanes * 4 / machine.l2_rate
+    return max(ports, issuing, streaming, machine.fma_latency * 1.1) + 0.04 * rows + 0.1 * vectors

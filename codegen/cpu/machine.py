@@ -28,6 +28,7 @@ class Machine:
     l3_bytes: int = 16 * MIB
     vector_ports: int = 2
     fma_latency: int = 4
+    issue_rate: float = 4  # instructions that it keeps up in a real loop
     l2_rate: float = 32
     l3_rate: float = 14
     memory_rate: float = 5.5
@@ -47,7 +48,13 @@ _AVX2 = ("avx2", "fma", "bmi", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 
 # One core of a Xeon gets little from the mesh that joins it to L3 and memory.
-_XEON: dict[str, Any] = {"l2_bytes": MIB, "l2_rate": 40, "l3_rate": 7, "memory_rate": 4}
+_XEON: dict[str, Any] = {
+    "l2_bytes": MIB,
+    "issue_rate": 2.8,
+    "l2_rate": 40,
+    "l3_rate": 7,
+    "memory_rate": 4,
+}
 
 # Best first.
 MACHINES = (

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from layoutc.codegen.code import Code, Expr, Span, ceil_div
+from layoutc.codegen.code import Code, Expr, ceil_div
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.epilogue import Epilogue, epilogue_cost
 from layoutc.codegen.cpu.gemm import Gemm, block_sizes, tile_shapes
@@ -29,7 +29,7 @@ class Dense(Gemm):
         _, rows = batches_and_rows(weights, result)
         kernels = [
             cls(menu.machine, height, width, block)
-            for height, width in tile_shapes(menu.machine, rows, result.shape[-1])
+            for height, width in tile_shapes(menu.machine, rows, result.shape[-1], True)
             for block in block_sizes(rows, height)
         ]
         for kernel in menu.shortlist(kernels, lambda x: x._cost(data, weights, result), cls.shape):
@@ -63,31 +63,41 @@ class Dense(Gemm):
         with routine.launch() as code, code.tasks(*grid) as (batch, block, panel):
             for columns in code.spans(shape[-1], self.columns, first=panel, count=1):
                 operands = data.at((batch, 0, 0)), weights.at((batch, 0, columns.start))
-                for span in self.row_spans(code, rows, block):
-                    for row, column, total in self._tile(code, span, columns, *operands):
-                        epilogue.store(code, (batch, row, columns.start + column), total)
+                sums = self._block(code, routine, rows, block, columns.size, *operands)
+                for row, column, total in sums:
+                    epilogue.store(code, (batch, row, columns.start + column), total)
 
-    def _tile(
-        self, code: Code, rows: Span, columns: Span, data: View, panel: View
+    def _block(
+        self,
+        code: Code,
+        routine: Routine,
+        rows: int,
+        block: Expr,
+        columns: int,
+        data: View,
+        panel: View,
     ) -> Iterator[tuple[Expr, Expr, Expr]]:
-        depth = data.type.shape[-1]
-        # With one tile to a panel, the processor's own prefetcher streams the weights best.
-        is_reused = bool(panel.type.layout.blocks) and self.block > self.rows
-        return self.multiply(
+        is_packed = bool(panel.type.layout.blocks)
+        return self.multiply_block(
             code,
+            routine,
             rows,
-            columns.size,
-            [depth],
+            block,
+            columns,
+            [data.type.shape[-1]],
             left=lambda row, at: data[0, row, at[0]],
             right=lambda at, column: panel[0, at[0], column],
-            is_padded=bool(panel.type.layout.blocks),
-            upcoming=panel.shifted(depth * self.columns) if is_reused else None,
+            # With one tile to a panel, the processor's own prefetcher streams the weights best.
+            panel=panel if is_packed and self.block > self.rows else None,
+            is_padded=is_packed,
         )
 
     def _cost(self, data: TensorType, weights: TensorType, result: TensorType) -> float:
         (batches, rows), (depth, columns) = batches_and_rows(weights, result), weights.shape[-2:]
         itemsize = data.dtype.numpy.itemsize
         memory = self.streaming(rows, columns, rows * depth * itemsize, depth * columns * itemsize)
+        if self.block == self.rows:
+            memory *= 1 + self.machine.lanes / self.columns / 2  # more streams hide more latency
         tasks = batches * ceil_div(rows, self.block) * ceil_div(columns, self.columns)
         work = costs.overlapped(self.arithmetic(rows, columns, depth), memory)
         return costs.launch(batches * work, tasks)

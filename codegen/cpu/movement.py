@@ -2,9 +2,9 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from layoutc.codegen.code import Code
+from layoutc.codegen.code import Code, Expr
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.kernel import CpuKernel, CpuMenu
 from layoutc.codegen.cpu.machine import Machine
@@ -124,12 +124,22 @@ def _keeps_vectors(
 def copy_padded(
     code: Code, machine: Machine, data: View, result: View, pads: Pads, value: float
 ) -> None:
-    extents = data.type.shape
-    interiors = {a: range(x, x + extents[a]) for a, (x, y) in enumerate(pads) if x or y}
-    sweep = replace(Sweep.over(machine, result.type), interiors=interiors)
-    fill = constant(value, result.type.dtype)
-    for patch in sweep.patches(code):
-        for row, column in patch.elements(code):
-            index = patch.index(row, column)
-            inner = [at - before for at, (before, _) in zip(index, pads, strict=True)]
-            result.store(code, index, data.load_or(fill, inner, patch.doubtful_axes))
+    """The inside is a plain copy, and each border a fill, so nothing checks bounds."""
+    starts, shape = [before for before, _ in pads], list(data.type.shape)
+
+    def region(sizes: Sequence[int]) -> Iterator[list[Expr]]:
+        type = result.type.with_shape(tuple(sizes)).with_layout(result.type.layout)
+        return Sweep.over(machine, type).indices(code) if type.size else iter(())
+
+    def moved(index: Sequence[Expr], corner: Sequence[int]) -> list[Expr]:
+        return [at + start for at, start in zip(index, corner, strict=True)]
+
+    for index in region(shape):
+        result.store(code, moved(index, starts), data[index])
+    for axis in reversed(result.type.layout.order):
+        before, after = pads[axis]
+        for start, size in ((0, before), (before + shape[axis], after)):
+            for index in region(replace_at(shape, axis, size)):
+                place = moved(index, replace_at(starts, axis, start))
+                result.store(code, place, constant(value, result.type.dtype))
+        starts[axis], shape[axis] = 0, result.type.shape[axis]

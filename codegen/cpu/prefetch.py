@@ -1,7 +1,10 @@
-"""Fetching the next weights a little at a time while a tile computes."""
+"""Fetching what comes next a little at a time, while a tile computes."""
+
+from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -17,35 +20,49 @@ _TO_L2 = 2
 
 @dataclass(frozen=True, eq=False)
 class Prefetch:
+    """One tile's share: so many cache `lines`, which lie `pitch` elements apart."""
+
     buffer: Buffer
     start: Expr
-    count: int
+    lines: int
+    pitch: int
 
-    def spread_over(self, body: Stmt) -> Stmt:
-        """Evenly over the steps of a reduction's rolled loops."""
-        loops: list[Any] = []
-        tvm_ffi.structural_walk(body, (tirx.For, loops.append))
-        loops = [loop for loop in loops if loop.kind == SERIAL]
-        if not loops:
-            return body
-        steps = math.prod(int(loop.extent) for loop in loops)
-        step = reduce(lambda outer, x: outer * x.extent + x.loop_var, loops[::-1], index(0))
-        stride = ceil_div(self.count, steps)
-        line = CACHE_LINE * 8 // tvm.DataType(str(self.buffer.dtype)).bits
-        fetches = [
-            _fetch(self.buffer[self.start + step * stride + at]) for at in range(0, stride, line)
-        ]
+    def for_tile(self, number: Expr) -> Prefetch:
+        return replace(self, start=self.start + number * (self.lines * self.pitch))
 
-        def extend(loop: Any) -> Any:
-            if not loop.loop_var.same_as(loops[0].loop_var):
-                return loop
-            extended = tirx.stmt_seq(*fetches, loop.body)
-            return tirx.For(loop.loop_var, loop.min, loop.extent, SERIAL, extended)
-
-        return tvm_ffi.structural_map(body, (tirx.For, extend))
+    def at_step(self, step: Expr, steps: int) -> list[Stmt]:
+        """With more steps than lines, some fetch a line again, which costs less than a branch."""
+        if self.pitch * tvm.DataType(str(self.buffer.dtype)).bits > 8 * CACHE_LINE:
+            lines = ceil_div(self.lines, steps)
+            first = step * lines if lines > 1 else step // (steps // self.lines)
+            offsets = [(first + line) * self.pitch for line in range(lines)]
+        else:
+            stride = ceil_div(self.lines * self.pitch, steps)
+            offsets = [step * stride + at for at in range(0, stride, self.pitch)]
+        return [fetch(self.buffer[self.start + offset]) for offset in offsets]
 
 
-def _fetch(element: Expr) -> Stmt:
+def spread_over(prefetches: Sequence[Prefetch], body: Stmt) -> Stmt:
+    """Evenly over the steps of a reduction's rolled loops, or all at once if it has none."""
+    loops: list[Any] = []
+    tvm_ffi.structural_walk(body, (tirx.For, loops.append))
+    loops = [loop for loop in loops if loop.kind == SERIAL and int(loop.extent) > 1]
+    steps = math.prod(int(loop.extent) for loop in loops)
+    step = reduce(lambda outer, x: outer * x.extent + x.loop_var, loops[::-1], index(0))
+    fetches = [x for prefetch in prefetches for x in prefetch.at_step(step, steps)]
+    if not loops:
+        return tirx.stmt_seq(*fetches, body)
+
+    def extend(loop: Any) -> Any:
+        if not loop.loop_var.same_as(loops[0].loop_var):
+            return loop
+        extended = tirx.stmt_seq(*fetches, loop.body)
+        return tirx.For(loop.loop_var, loop.min, loop.extent, SERIAL, extended)
+
+    return tvm_ffi.structural_map(body, (tirx.For, extend))
+
+
+def fetch(element: Expr) -> Stmt:
     for_reading, is_data = 0, 1
     flags = (tirx.const(flag, "int32") for flag in (for_reading, _TO_L2, is_data))
     address = tirx.address_of(element)

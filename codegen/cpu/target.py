@@ -18,7 +18,7 @@ from layoutc.codegen.cpu.pooling import Pooling
 from layoutc.codegen.cpu.recurrence import Stepping
 from layoutc.codegen.cpu.reduction import Reduction
 from layoutc.codegen.cpu.sliding import Sliding
-from layoutc.codegen.cpu.winograd import Winograd
+from layoutc.codegen.cpu.winograd import FusedWinograd, PanelWinograd, StagedWinograd
 from layoutc.codegen.program import Program
 from layoutc.codegen.routine import Launch
 from layoutc.codegen.target import Target, WeightOffset
@@ -26,8 +26,8 @@ from layoutc.ir import Layout, TensorType
 from layoutc.passes.selection import Candidate
 
 KERNELS = (
-    Checking, Copy, Dense, Direct, Gathering, Heap, Lowered, Map, Pooling, Reduction, Resampling,
-    Running, Shuffle, Sliding, Stepping, Winograd,
+    Checking, Copy, Dense, Direct, FusedWinograd, Gathering, Heap, Lowered, Map, PanelWinograd,
+    Pooling, Reduction, Resampling, Running, Shuffle, Sliding, StagedWinograd, Stepping,
 )  # fmt: skip
 
 

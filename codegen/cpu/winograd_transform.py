@@ -33,4 +33,4 @@ def transform_cycles(matrix: Matrix) -> float:
     """For one vector of channels: bound by loads and stores more than by arithmetic."""
     size, side = len(matrix), len(matrix[0])
     terms = sum(coefficient != 0 for row in matrix for coefficient in row)
-    return (size + side) * (0.2 * terms + 0.6 * (size + side))
+    return (size + side) * (0.3 * terms + 0.6 * (size + side))

@@ -13,7 +13,7 @@ from layoutc.codegen.cuda.gemm import Destination, Gemm, Product, precision_of
 from layoutc.codegen.cuda.gpu import WARP, CudaKernel, CudaMenu, Precision
 from layoutc.codegen.cuda.packs import load, pack_along, store
 from layoutc.codegen.cuda.warp_tile import factor_dtype, pack_depth
-from layoutc.codegen.cuda.winograd_tiles import read_tile, transformed_inputs, write_tile
+from layoutc.codegen.cuda.winograd_tiles import TAPS, read_tile, transformed_inputs, write_tile
 from layoutc.codegen.geometry import Geometry
 from layoutc.codegen.menu import epilogue_layouts
 from layoutc.codegen.routine import Routine
@@ -21,7 +21,6 @@ from layoutc.codegen.strides import Strides
 from layoutc.codegen.view import View
 from layoutc.ir import DType, Layout, Node, TensorType
 from layoutc.ops import Conv, WinogradWeights
-from layoutc.ops.winograd import TAPS
 from layoutc.passes.selection import Candidate
 
 # With 11 bits in each factor, F(4×4) errs in one layer as much as a whole network may.
@@ -33,7 +32,7 @@ def suits_winograd(op: Conv, node: Node, menu: CudaMenu) -> bool:
     data, weights, *_ = node.inputs
     return (
         menu.choices.winograd
-        and Geometry.of(op, data.type, weights.type).suits_winograd
+        and Geometry.of(op, data.type, weights.type).winograd_taps == TAPS
         and op.groups == 1
         and op.sum_dtype(data.type) is DType.f32
         and weights.constant is not None

@@ -13,6 +13,7 @@ from layoutc.codegen.winograd_product import product
 from layoutc.ir import DType
 from layoutc.ops.winograd import Matrix, transforms
 
+TAPS = 3
 Packs = Sequence[Sequence[Expr]]  # for each position of a tile, row by row, a pack of channels
 
 
@@ -22,13 +23,15 @@ def read_tile(
     """The inputs under a tile of `size` by `size` outputs. Channels past the last are zeros."""
     sample, down, across = unflatten(tile, geometry.tile_grid(size))
     top, left = down * size - geometry.pads[2][0], across * size - geometry.pads[3][0]
-    side, zero = len(transforms(size).input), constant(0, data.type.dtype)
+    side, zero = len(transforms(size, TAPS).input), constant(0, data.type.dtype)
     corners = [(sample, channel, top + y, left + x) for y in range(side) for x in range(side)]
     return [load(code, data, pack_along(x, 1, width), zero, (1, 2, 3)) for x in corners]
 
 
 def transformed_inputs(code: Block, size: int, inputs: Packs, dtype: DType) -> Packs:
-    results = _transformed(code, transforms(size).input, [converted(x, DType.f32) for x in inputs])
+    results = _transformed(
+        code, transforms(size, TAPS).input, [converted(x, DType.f32) for x in inputs]
+    )
     return [converted(pack, dtype) for pack in results]
 
 
@@ -43,7 +46,7 @@ def write_tile(
 ) -> None:
     sample, down, across = unflatten(tile, geometry.tile_grid(size))
     height, width = geometry.result.shape[2:]
-    for at, values in enumerate(_transformed(code, transforms(size).output, sums)):
+    for at, values in enumerate(_transformed(code, transforms(size, TAPS).output, sums)):
         y, x = code.index(down * size + at // size), code.index(across * size + at % size)
         with code.when(y < height, x < width):
             epilogue.store(code, pack_along((sample, channel, y, x), 1, len(values)), values)

@@ -10,7 +10,7 @@ from layoutc.ops.axes import Pads
 from layoutc.ops.contraction import Contraction
 from layoutc.ops.reduce import Moments
 from layoutc.ops.window import Window, taps
-from layoutc.ops.winograd import TAPS, spatial_weights
+from layoutc.ops.winograd import spatial_weights, tiles_for
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Conv(Contraction):
     """Data [N, C, ...] and weights [O, C / groups, ...] give [N, O, ...].
 
     With `statistics`, the mean and variance of each channel of the result follow it. With
-    `winograd=m`, the weights are those of a 3×3 filter after `WinogradWeights(m)`.
+    `winograd=m`, the weights are those of a square filter after `WinogradWeights(m)`.
     """
 
     strides: tuple[int, ...]
@@ -30,7 +30,7 @@ class Conv(Contraction):
 
     def windows(self, weights: Shape) -> tuple[Window, ...]:
         """One window for each spatial axis."""
-        sizes = (TAPS, TAPS) if self.winograd else weights[2:]
+        sizes = [size - max(self.winograd - 1, 0) for size in weights[2:]]
         return tuple(map(Window, sizes, self.strides, self.dilations, self.pads))
 
     @property
@@ -52,8 +52,12 @@ class Conv(Contraction):
             f"weights of shape {weights} do not fit {data[1]} channels in {self.groups} group(s)",
         )
         if self.winograd:
-            side = self.winograd + TAPS - 1
-            require(weights[2:] == (side, side), f"Winograd weights must be {side}×{side}")
+            side = weights[-1]
+            require(
+                weights[2:] == (side, side)
+                and self.winograd in tiles_for(side - self.winograd + 1),
+                f"weights of shape {weights} are not those of a Winograd tile of {self.winograd}",
+            )
         return (data[0], weights[0], *map(Window.positions, self.windows(weights), data[2:]))
 
     def product(self, data: Array, weights: Array) -> Array:

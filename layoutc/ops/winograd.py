@@ -1,4 +1,4 @@
-"""Winograd's minimal filtering F(m, 3), derived by Toom-Cook interpolation in exact rationals."""
+"""Winograd's minimal filtering F(m, r), derived by Toom-Cook interpolation in exact rationals."""
 
 import math
 from collections.abc import Sequence
@@ -10,14 +10,14 @@ import numpy as np
 
 from layoutc.ir import Array, Op, TensorType, require
 
-TAPS = 3
+TAPS = 3, 5
 
-# The finite interpolation points of each tile size; infinity is always the last point.
-# For m = 4, mixing 1/2 and -2 errs less than the symmetric ±2 (Barabasz et al.).
+# The finite interpolation points by the side of an input tile; infinity is always the last point.
+# For 6, mixing 1/2 and -2 errs less than the symmetric ±2 (Barabasz et al.).
 POINTS = {
-    2: ("0", "1", "-1"),
-    4: ("0", "1", "-1", "1/2", "-2"),
-    6: ("0", "1", "-1", "2", "-2", "1/2", "-1/2"),
+    4: ("0", "1", "-1"),
+    6: ("0", "1", "-1", "1/2", "-2"),
+    8: ("0", "1", "-1", "2", "-2", "1/2", "-1/2"),
 }
 
 Matrix = list[list[Fraction]]
@@ -32,18 +32,23 @@ class Transforms:
     output: Matrix
 
 
+def tiles_for(taps: int) -> list[int]:
+    """The sides of the output tiles that a filter can have."""
+    return [side - taps + 1 for side in POINTS if taps in TAPS and side > taps]
+
+
 @cache
-def transforms(tile: int) -> Transforms:
-    points = [Fraction(point) for point in POINTS[tile]]
+def transforms(tile: int, taps: int) -> Transforms:
+    points = [Fraction(point) for point in POINTS[tile + taps - 1]]
     others = [[other for other in points if other != point] for point in points]
     # Lagrange's denominators go to the weights, where they cost nothing at run time.
     weights = [
-        [point**power / math.prod(point - other for other in rest) for power in range(TAPS)]
+        [point**power / math.prod(point - other for other in rest) for power in range(taps)]
         for point, rest in zip(points, others, strict=True)
     ]
     return Transforms(
         input=[*([*_polynomial(rest), Fraction(0)] for rest in others), _polynomial(points)],
-        weights=[*weights, [Fraction(power == TAPS - 1) for power in range(TAPS)]],
+        weights=[*weights, [Fraction(power == taps - 1) for power in range(taps)]],
         output=[
             [*(point**power for point in points), Fraction(power == tile - 1)]
             for power in range(tile)
@@ -60,33 +65,37 @@ def _polynomial(roots: Sequence[Fraction]) -> list[Fraction]:
     return coefficients
 
 
-def _weight_map(tile: int) -> Array:
+def _weight_map(tile: int, taps: int) -> Array:
     """The two-dimensional weight transform, as one matrix on flattened filters."""
-    matrix = np.array(transforms(tile).weights, np.float64)
+    matrix = np.array(transforms(tile, taps).weights, np.float64)
     return np.kron(matrix, matrix).T
 
 
 def spatial_weights(transformed: Array, tile: int) -> Array:
     """Undo `WinogradWeights`."""
-    flat: Array = transformed.reshape(-1, (tile + TAPS - 1) ** 2) @ np.linalg.pinv(
-        _weight_map(tile)
-    )
-    return flat.reshape(*transformed.shape[:2], TAPS, TAPS)
+    side = transformed.shape[-1]
+    taps = side - tile + 1
+    flat: Array = transformed.reshape(-1, side**2) @ np.linalg.pinv(_weight_map(tile, taps))
+    return flat.reshape(*transformed.shape[:2], taps, taps)
 
 
 @dataclass(frozen=True)
 class WinogradWeights(Op):
-    """3×3 filters [O, C, 3, 3] in the Winograd domain: [O, C, tile + 2, tile + 2]."""
+    """Square filters [O, C, r, r] in the Winograd domain, where their side is tile + r - 1."""
 
     tile: int
 
     def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         (weights,) = inputs
-        require(self.tile in POINTS, f"Winograd tiles are {list(POINTS)}, not {self.tile}")
-        require(weights.shape[2:] == (TAPS, TAPS), f"{weights} are not 3×3 filters")
-        side = self.tile + TAPS - 1
+        taps = weights.shape[-1]
+        require(
+            weights.shape[2:] == (taps, taps) and self.tile in tiles_for(taps),
+            f"filters {weights} have no Winograd tile of {self.tile}",
+        )
+        side = self.tile + taps - 1
         return (weights.with_shape((*weights.shape[:2], side, side)),)
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
-        flat = inputs[0].reshape(-1, TAPS * TAPS) @ _weight_map(self.tile)
+        taps = inputs[0].shape[-1]
+        flat = inputs[0].reshape(-1, taps**2) @ _weight_map(self.tile, taps)
         return (flat.reshape(self.infer(types)[0].shape),)

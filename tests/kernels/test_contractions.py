@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from bench.candidates import Fixed
+from layoutc.codegen.cpu import CpuTarget
 from layoutc.ir import Arg, call
 from layoutc.ops import Conv, MatMul
 from tests.kernels.harness import CPUS, check_candidates, names
@@ -25,7 +28,7 @@ def test_every_algorithm_with_an_epilogue_and_partial_tiles(target):
         Fixed(normal(1, 37, 1, 1)),
         normal(2, 37, 11, 13),
     )
-    assert names(algorithms) == {"direct", "lowered", "sliding", "winograd"}
+    assert names(algorithms) == {"direct", "lowered", "sliding", "winograd", "fused_winograd"}
     assert {dict(a.parameters)["tile"] for a in algorithms if a.name == "winograd"} == {2, 4, 6}
 
 
@@ -41,6 +44,7 @@ def test_every_algorithm_with_an_epilogue_and_partial_tiles(target):
         pytest.param(conv(pad=(1, 1), groups=2), (1, 32, 7, 6), (96, 16, 3, 3), id="even groups"),
         pytest.param(conv(pad=(1, 1), groups=19), (2, 19, 9, 17), (19, 1, 3, 3), id="depthwise"),
         pytest.param(conv(stride=2, pad=(2, 1), groups=9), (1, 9, 12, 19), (18, 1, 5, 5), id="×2"),
+        pytest.param(conv(pad=(2, 2)), (2, 16, 9, 14), (32, 16, 5, 5), id="5×5"),
         pytest.param(conv(pad=(4, 0)), (1, 8, 1, 2), (8, 8, 3, 3), id="mostly padding"),
         pytest.param(conv(), (1, 16, 3, 3), (24, 16, 3, 3), id="one pixel"),
         pytest.param(conv(1, stride=3, pad=(2, 1)), (2, 10, 41), (12, 10, 4), id="1-D"),
@@ -53,6 +57,17 @@ def test_convolution(target, op, data, weights):
     assert GENERAL[target.runtime] in names(
         check_candidates(target, op, normal(*data), Fixed(normal(*weights)), each=3)
     )
+
+
+@pytest.mark.parametrize("target", CPUS, ids=lambda cpu: f"{cpu.machine.lanes} lanes")
+def test_staged_winograd_and_panels_in_slabs(target):
+    small_cache = CpuTarget(replace(target.machine, l2_bytes=16 << 10))
+    op, operands = (
+        conv(pad=(1, 1), statistics=True),
+        (normal(2, 32, 11, 13), Fixed(normal(80, 32, 3, 3))),
+    )
+    assert "staged_winograd" in names(check_candidates(small_cache, op, *operands, each=1))
+    assert check_candidates(small_cache, MatMul(), normal(45, 600), Fixed(normal(600, 70)))
 
 
 def test_convolution_with_computed_weights(target):

@@ -15,6 +15,7 @@ ALGORITHMS = [
     ("direct", {}),
     ("lowered", {}),
     *(("winograd", {"tile": tile}) for tile in (2, 4, 6)),
+    ("fused_winograd", {"tile": 4}),
 ]
 
 

@@ -25,7 +25,10 @@ def check_with_winograd_on_and_off(name, model):
     for winograd in (True, False):
         result = compiled(graph, winograd=winograd)
         assert_matches(result.model.run(inputs), expected)
-        assert ("winograd" in result.algorithms) == (winograd and name not in WITHOUT_WINOGRAD)
+        assert result.program.arena_bytes <= 1.15 * result.program.live_bytes
+        assert ("winograd" in " ".join(result.algorithms)) == (
+            winograd and name not in WITHOUT_WINOGRAD
+        )
 
 
 @pytest.mark.xdist_group("large models")

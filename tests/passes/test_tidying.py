@@ -1,8 +1,12 @@
+import pytest
+
 from layoutc.passes import (
     FoldConstants,
     RemoveDeadCode,
+    SeparatePools,
     ShareCommonSubexpressions,
     Simplify,
+    StoreHalves,
     WidenHalves,
 )
 from tests.passes.checks import assert_keeps, assert_rewrites
@@ -162,4 +166,75 @@ def test_halves_are_widened_between_input_and_output():
 def test_other_types_are_not_widened():
     assert_keeps(
         WidenHalves(), f"{X}\n%y = elementwise(%x) {{formula=i8(x0)}} : i8[2,3]\noutput 'y' = %y"
+    )
+
+
+def pool(kind, sizes, stride=1):
+    pads = tuple((size // 2,) * 2 for size in sizes)
+    strides = tuple(stride if size > 1 else 1 for size in sizes)
+    fields = f"{sizes=}, {strides=}, dilations=(1, 1), {pads=}, counted=((0, 0), (0, 0))"
+    return f"{{{kind=}, {fields}}}"
+
+
+@pytest.mark.parametrize("kind", ["max", "mean"])
+def test_a_large_window_is_pooled_one_axis_at_a_time(kind):
+    assert_rewrites(
+        SeparatePools(),
+        f"""
+        %x = input() {{name='x'}} : f32[9,8]
+        %y = pool(%x) {pool(kind, (5, 7))} : f32[9,8]
+        output 'y' = %y
+        """,
+        f"""
+        %x = input() {{name='x'}} : f32[9,8]
+        %a = pool(%x) {pool(kind, (5, 1))} : f32[9,8]
+        %y = pool(%a) {pool(kind, (1, 7))} : f32[9,8]
+        output 'y' = %y
+        """,
+    )
+
+
+def test_windows_that_hardly_overlap_stay_whole():
+    assert_keeps(
+        SeparatePools(),
+        f"""
+        %x = input() {{name='x'}} : f32[9,8]
+        %y = pool(%x) {pool("max", (5, 5), stride=4)} : f32[3,2]
+        output 'y' = %y
+        """,
+    )
+
+
+def test_what_only_products_read_is_stored_in_float16():
+    assert_rewrites(
+        StoreHalves(),
+        f"""
+        {X}
+        %w = constant() {{values=(1.0, 2.0, 3.0)}} : f32[3,1]
+        %a = elementwise(%x) {{formula=floor(x0)}} : f32[2,3]
+        %b = mat_mul(%a, %w) : f32[2,1]
+        %y = softmax(%b) {{axes=(0,)}} : f32[2,1]
+        output 'y' = %y
+        """,
+        f"""
+        {X}
+        %w = constant() {{values=(1.0, 2.0, 3.0)}} : f32[3,1]
+        %a = elementwise(%x) {{formula=f16(floor(x0))}} : f16[2,3]
+        %h = elementwise(%w) {{formula=f16(x0)}} : f16[3,1]
+        %b = mat_mul(%a, %h) {{mixed=True}} : f32[2,1]
+        %y = softmax(%b) {{axes=(0,)}} : f32[2,1]
+        output 'y' = %y
+        """,
+    )
+
+
+def test_weights_beyond_float16_keep_their_layer_in_float32():
+    assert_keeps(
+        StoreHalves(),
+        f"""
+        {X}
+        %w = constant() {{values=(1.0, 2.0, 70000.0)}} : f32[3,1]
+        %y = mat_mul(%x, %w) : f32[2,1]
+        output 'y' = %y
+        """,
     )
