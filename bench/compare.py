@@ -26,7 +26,7 @@ from layoutc.codegen.cpu.limits import measure_limits
 from layoutc.runtime.manifest import read_manifest
 from layoutc.runtime.timing import sample_inputs
 
-CASES = {name: (name, 1) for name in NAMES} | {
+CASES: dict[str, tuple[str, int]] = {name: (name, 1) for name in NAMES} | {
     f"{x}×16": (x, 16) for x in ("ResNet-18", "ResNet-50")
 }
 RESULTS = Path(__file__).parents[1] / "build" / "compare"
@@ -79,7 +79,7 @@ def race(model: Path, libraries: dict[str, Path], threads: int) -> dict[str, Any
     }
 
 
-def measure(name: str, batch: int, folder: Path) -> dict[str, Any]:
+def measure(folder: Path, name: str, batch: int) -> dict[str, Any]:
     model, libraries = folder / "model.onnx", {x: folder / f"{x}.so" for x in ("tuned", "untuned")}
     onnx.save(network(name, batch), model)
     os.environ["LAYOUTC_CACHE"] = str(folder)  # empty, as for a first compile
@@ -102,7 +102,7 @@ def main(cases: list[str]) -> None:
     RESULTS.mkdir(parents=True, exist_ok=True)
     for case in cases or CASES:
         with tempfile.TemporaryDirectory() as folder:
-            result = measure(*CASES[case], Path(folder))
+            result = measure(Path(folder), *CASES[case])
         (RESULTS / f"{case}.json").write_text(json.dumps(result, indent=1))
         print(case, *(report.summary(result[n]) for n in "12"), sep="\n  ", flush=True)
     paths = {case: RESULTS / f"{case}.json" for case in CASES}

@@ -3,7 +3,7 @@
 import importlib.util
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +96,12 @@ class Ncnn:
         return {"0": np.stack(results)}
 
 
-PEERS = {"onnxruntime": OnnxRuntime, "OpenVINO": OpenVino, "MNN": Mnn, "ncnn": Ncnn}
+PEERS: dict[str, Callable[[Path, int], Any]] = {
+    "onnxruntime": OnnxRuntime,
+    "OpenVINO": OpenVino,
+    "MNN": Mnn,
+    "ncnn": Ncnn,
+}
 
 
 def _quietly(*command: str | Path) -> None:

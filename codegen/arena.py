@@ -1,10 +1,11 @@
 """Packing buffers whose lifetimes are known into one block of memory."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 ALIGNMENT = 128  # a GPU's cache line, and two of a CPU's
+_TRIES, _NEAR = 24, 1.03
 
 
 def aligned(nbytes: int) -> int:
@@ -26,7 +27,11 @@ def peak(buffers: Sequence[Lifetime]) -> int:
 
 
 def pack(buffers: Sequence[Lifetime]) -> tuple[dict[Lifetime, int], int]:
-    """Each buffer's offset, and the size of the whole. The largest take the lowest gaps first."""
+    """Each buffer's offset, and the size of the whole.
+
+    The largest take the lowest gaps first. Those that end up highest then move ahead in the order,
+    until the whole is near the peak or the tries are spent.
+    """
     neighbours: dict[Lifetime, list[Lifetime]] = {}
     live: list[Lifetime] = []
     for buffer in sorted(buffers, key=lambda buffer: buffer.first):
@@ -36,8 +41,24 @@ def pack(buffers: Sequence[Lifetime]) -> tuple[dict[Lifetime, int], int]:
             neighbours[other].append(buffer)
         live.append(buffer)
 
+    urgency, least = {buffer: float(buffer.nbytes) for buffer in buffers}, peak(buffers)
+    packings = []
+    for _ in range(_TRIES):
+        offsets = _first_fit(sorted(buffers, key=lambda buffer: -urgency[buffer]), neighbours)
+        ends = {buffer: offset + aligned(buffer.nbytes) for buffer, offset in offsets.items()}
+        packings.append((offsets, max(ends.values(), default=0)))
+        if not (highest := [x for x, end in ends.items() if end > _NEAR * aligned(least)]):
+            break
+        for buffer in highest:
+            urgency[buffer] *= 2
+    return min(packings, key=lambda packing: packing[1])
+
+
+def _first_fit(
+    order: Sequence[Lifetime], neighbours: Mapping[Lifetime, Sequence[Lifetime]]
+) -> dict[Lifetime, int]:
     offsets: dict[Lifetime, int] = {}
-    for buffer in sorted(buffers, key=lambda buffer: -buffer.nbytes):
+    for buffer in order:
         taken = sorted((offsets[x], aligned(x.nbytes)) for x in neighbours[buffer] if x in offsets)
         offset = 0
         for start, size in taken:
@@ -45,4 +66,4 @@ def pack(buffers: Sequence[Lifetime]) -> tuple[dict[Lifetime, int], int]:
                 break
             offset = max(offset, start + size)
         offsets[buffer] = offset
-    return offsets, max((offset + aligned(x.nbytes) for x, offset in offsets.items()), default=0)
+    return offsets

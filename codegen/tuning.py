@@ -115,7 +115,8 @@ class Tune:
                 [Profiler(x.path, n, weights, arena) for n in _thread_counts()] for x in built
             ]
 
-        for done in range(_SAMPLES if built else 0):
+        counts = (len(samples.get(key, [])) for trial in built for key, _ in trial.kernels)
+        for done in range(min(counts, default=_SAMPLES), _SAMPLES):
             self.progress("Measuring", done, _SAMPLES)
             taken: Samples = {}
             for trial, profilers in zip(built, loaded, strict=True):

@@ -1,5 +1,6 @@
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from layoutc.ir import Node
 from layoutc.ops import Pool
@@ -31,7 +32,7 @@ class SeparatePools(Rule):
 def _only(op: Pool, axes: list[int]) -> Pool:
     """A mean's divisor is a product over the axes, so it separates too."""
     neutral = {"sizes": 1, "strides": 1, "dilations": 1, "pads": (0, 0), "counted": (0, 0)}
-    fields = {
+    fields: dict[str, Any] = {
         name: tuple(own if axis in axes else value for axis, own in enumerate(getattr(op, name)))
         for name, value in neutral.items()
     }

@@ -38,8 +38,10 @@ class Profiler(Model):
 
         symbol, ffi = f"{self._manifest.prefix}_{INSTRUMENT}", self._ffi
         ffi.cdef(f"void {symbol}(void *, void *, void *, void *);")
-        self._lent = [ffi.NULL if x is None else ffi.from_buffer(x) for x in (weights, arena)]
-        getattr(self._library, symbol)(self._created(), ffi.from_buffer(self._stamps), *self._lent)
+        self._lent = [ffi.NULL if x is None else ffi.from_buffer(x.data) for x in (weights, arena)]
+        getattr(self._library, symbol)(
+            self._created(), ffi.from_buffer(self._stamps.data), *self._lent
+        )
 
     def milliseconds(self) -> NDArray[np.float64]:
         """Run once, and give each kernel's time."""

@@ -186,8 +186,9 @@ def tile_shapes(
     Unless the left operand `is_regular`, each row needs a general register for its address.
     """
     for vectors in range(1, min(_MAX_VECTORS, ceil_div(columns, machine.lanes)) + 1):
-        # Beside the accumulators there are a row of the panel and one broadcast element.
-        tallest = min((machine.registers - vectors - 1) // vectors, _MAX_ROWS[is_regular], rows)
+        # Beside the accumulators there are a row of the panel, and broadcast elements.
+        spare = 1 if machine.registers <= 16 else 3
+        tallest = min((machine.registers - vectors - spare) // vectors, _MAX_ROWS[is_regular], rows)
         if rows == 1:
             yield 1, vectors * machine.lanes
         elif vectors <= 4:

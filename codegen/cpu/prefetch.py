@@ -8,19 +8,17 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
-import tvm
 import tvm_ffi
 from tvm import tirx
 
 from layoutc.codegen.code import SERIAL, Buffer, Expr, Stmt, ceil_div, index
-from layoutc.codegen.cpu.machine import CACHE_LINE
 
 _TO_L2 = 2
 
 
 @dataclass(frozen=True, eq=False)
 class Prefetch:
-    """One tile's share: so many cache `lines`, which lie `pitch` elements apart."""
+    """One tile's share: so many cache `lines` of `pitch` elements each."""
 
     buffer: Buffer
     start: Expr
@@ -32,14 +30,9 @@ class Prefetch:
 
     def at_step(self, step: Expr, steps: int) -> list[Stmt]:
         """With more steps than lines, some fetch a line again, which costs less than a branch."""
-        if self.pitch * tvm.DataType(str(self.buffer.dtype)).bits > 8 * CACHE_LINE:
-            lines = ceil_div(self.lines, steps)
-            first = step * lines if lines > 1 else step // (steps // self.lines)
-            offsets = [(first + line) * self.pitch for line in range(lines)]
-        else:
-            stride = ceil_div(self.lines * self.pitch, steps)
-            offsets = [step * stride + at for at in range(0, stride, self.pitch)]
-        return [fetch(self.buffer[self.start + offset]) for offset in offsets]
+        stride = ceil_div(self.lines * self.pitch, steps)
+        offsets = (step * stride + at for at in range(0, stride, self.pitch))
+        return [_fetch(self.buffer[self.start + offset]) for offset in offsets]
 
 
 def spread_over(prefetches: Sequence[Prefetch], body: Stmt) -> Stmt:
@@ -62,7 +55,7 @@ def spread_over(prefetches: Sequence[Prefetch], body: Stmt) -> Stmt:
     return tvm_ffi.structural_map(body, (tirx.For, extend))
 
 
-def fetch(element: Expr) -> Stmt:
+def _fetch(element: Expr) -> Stmt:
     for_reading, is_data = 0, 1
     flags = (tirx.const(flag, "int32") for flag in (for_reading, _TO_L2, is_data))
     address = tirx.address_of(element)

@@ -84,7 +84,8 @@ class Stages:
         group = panel.start // geometry.group_outputs if geometry.groups > 1 else 0
         with code.loop(self.positions) as position:
             own = inputs.at((block, position, 0, group * geometry.group_inputs))
-            self._multiply(code, block, panel, position, own, sums.at((0, position, 0, 0)))
+            for tile, column, total in self._multiply(code, block, panel, position, own):
+                sums.store(code, (0, position, tile, column), total)
         self.transform_sums(code, block, panel, sums)
 
     def multiply_position(
@@ -98,8 +99,9 @@ class Stages:
             upcoming = inputs.at((block, position + 1, 0, 0)).base
             ahead = Prefetch(inputs.buffer, upcoming, lines, LINE)
             ahead = ahead.for_tile(panel.start // gemm.columns * tiles)
-            target = sums.at((block, position, 0, panel.start))
-            self._multiply(code, block, panel, position, own, target, ahead)
+            target = sums.at((block, position, 0, 0))
+            for tile, column, total in self._multiply(code, block, panel, position, own, ahead):
+                target.store(code, (0, 0, tile, panel.start + column), total)
 
     def transform_sums(self, code: Code, block: Expr, channels: Span, sums: View) -> None:
         """`sums` starts at the block, and at the first of the channels."""
@@ -142,9 +144,9 @@ class Stages:
         panel: Span,
         position: Expr,
         inputs: View,
-        sums: View,
         *ahead: Prefetch,
-    ) -> None:
+    ) -> Iterator[tuple[Expr, Expr, Expr]]:
+        """Loop over the block's tiles, the panel's columns and their sums."""
         gemm, depth, first = self._gemm, self._geometry.group_inputs, block * self._gemm.block
         filters = self._weights.at((panel.start, position, 0))
         run = LINE if len(inputs.strides.axes[-1]) > 1 else depth
@@ -160,7 +162,7 @@ class Stages:
                 prefetches=[upcoming, *ahead],
                 is_padded=True,
             ):
-                sums.store(code, (0, 0, tile - first, column), total)
+                yield tile - first, column, total
 
     def _write_tile(
         self, code: Code, sums: View, lanes: int, channel: Expr, sample: Expr, y: Expr, x: Expr

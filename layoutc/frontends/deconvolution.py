@@ -1,16 +1,22 @@
 """Transposed convolution, as an ordinary one that computes every phase of the stride at once."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
 from layoutc.frontends.network import Network
 from layoutc.ir import Value, require
-from layoutc.ops import Conv, Window
+from layoutc.ops import Conv, Slice, Window
 
 
 def conv_transpose(
-    net: Network, data: Value, weights: Value, windows: Sequence[Window], groups: int
+    net: Network,
+    data: Value,
+    weights: Value,
+    windows: Sequence[Window],
+    groups: int,
+    bias: Value | None,
 ) -> Value:
     """`weights` are [in, out / groups, ...]. The windows' pads are cut off; negative ones add."""
     batch, channels, *extents = data.shape
@@ -41,6 +47,12 @@ def conv_transpose(
     )
     ones = (1,) * len(windows)
     phases = net.add(Conv(ones, pads, ones, groups), data, filters)
+    if bias:  # added here, it fuses into the convolution
+        channels = groups * weights.shape[1]
+        require(bias.type.size == channels, f"{bias.type} does not fit {channels} channels")
+        stretch = Slice((0, 0, 0), (1, 0, 1), (groups, math.prod(strides), weights.shape[1]))
+        repeated = net.add(stretch, net.reshape(bias, (groups, 1, weights.shape[1])))
+        phases = net.map(operator.add, phases, net.per_channel(repeated, phases))
 
     rank, coarse = len(windows), phases.shape[2:]
     split = net.reshape(phases, (batch, groups, *strides, weights.shape[1], *coarse))

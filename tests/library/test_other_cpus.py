@@ -24,7 +24,8 @@ int main(void) {
   net_context *context;
   if (fread(x, sizeof x, 1, stdin) != 1) return 100;
   net_status status = net_create(&options, &context);
-  if (!status) status = net_run(context, 2, (const void *[]){x}, (void *[]){features, logits, classes});
+  void *outputs[] = {features, logits, classes};
+  if (!status) status = net_run(context, 2, (const void *[]){x}, outputs);
   if (status) fputs(net_status_text(status), stderr);
   fwrite(features, sizeof features, 1, stdout);
   fwrite(logits, sizeof logits, 1, stdout);

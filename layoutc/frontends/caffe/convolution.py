@@ -30,9 +30,8 @@ def convolution(layer: Layer) -> Sequence[Value]:
 
     def convolve(data: Value) -> Value:
         if is_transposed:
-            result = conv_transpose(net, data, filters, windows, groups)
-        else:
-            result = net.add(_conv(windows, groups), data, filters)
+            return conv_transpose(net, data, filters, windows, groups, bias[0] if bias else None)
+        result = net.add(_conv(windows, groups), data, filters)
         if bias:
             result = net.map(operator.add, result, net.per_channel(bias[0], result))
         return _as_top(layer, result)

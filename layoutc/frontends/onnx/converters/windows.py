@@ -81,7 +81,7 @@ def transposed_conv(layer: Layer) -> Value:
             before, after = _shared_out(total, mode) if total >= 0 else (0, total)
         windows[at] = replace(window, pads=(before, after - extra))
     groups = layer.attribute("group", 1)
-    return _biased(layer, conv_transpose(layer.net, data, weights, windows, groups))
+    return conv_transpose(layer.net, data, weights, windows, groups, layer.optional(2))
 
 
 def _biased(layer: Layer, result: Value) -> Value:
