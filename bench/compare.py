@@ -72,7 +72,7 @@ def race(model: Path, libraries: dict[str, Path], threads: int) -> dict[str, Any
     multiplying = sum(kernel.flops for kernel in kernels) / limits.gflops
     reading = sum(kernel.weight_bytes for kernel in kernels) / limits.gigabytes
     return {
-        "ms": median_times(engines, inputs),
+        "ms": median_times(engines, inputs, threads),
         "errors": errors,
         "limits": asdict(limits),
         "floor": max(multiplying, reading) / 1e6,
