@@ -1,28 +1,22 @@
 """A network compiled without one idea at a time."""
 
 from pathlib import Path
+from typing import Any
 
 import layoutc
-from layoutc import passes
-from layoutc.codegen import Destination, target_named
-from layoutc.compiler import OPTIMIZE, build
-from layoutc.passes.selection import Choices
+from layoutc.passes import STANDARD
 
-# At batch 1, CHWN is NCHW.
-LAYOUTS = {"NCHW": Choices("nchw"), "NHWC": Choices("nhwc"), "Blocked": Choices("blocked")}
-_FUSIONS = passes.FoldBatchNorm, passes.FuseElementwise, passes.FuseEpilogues, passes.FuseStatistics
+LAYOUTS = "NCHW", "NHWC", "Blocked"  # at batch 1, CHWN is NCHW
+_UNFUSED = STANDARD.without(
+    "fold-batch-norm", "fuse-elementwise", "fuse-epilogues", "fuse-statistics"
+)
 
 
 def ablated(model: Path) -> dict[str, Path]:
     """The libraries, which are written beside the model."""
-    graph, target = layoutc.read(model), target_named("cpu")
-    unfused = tuple(step for step in OPTIMIZE if not isinstance(step, _FUSIONS))
-    variants = {name: (choices, OPTIMIZE) for name, choices in LAYOUTS.items()}
-    variants |= {
-        "No Winograd": (Choices(winograd=False), OPTIMIZE),
-        "No fusion": (Choices(), unfused),
-    }
-    paths = {name: model.with_name(f"{name}.so") for name in variants}
-    for name, (choices, optimize) in variants.items():
-        build(graph, target, choices, Destination.checked(paths[name], None), optimize=optimize)
+    variants: dict[str, dict[str, Any]] = {name: {"layout": name.lower()} for name in LAYOUTS}
+    variants |= {"No Winograd": {"winograd": "off"}, "No fusion": {"pipeline": _UNFUSED}}
+    graph, paths = layoutc.read(model), {name: model.with_name(f"{name}.so") for name in variants}
+    for name, options in variants.items():
+        layoutc.compile(graph, output=paths[name], **options)
     return paths

@@ -16,11 +16,15 @@ Arrays = Mapping[str, NDArray[Any]]
 
 
 class OnnxRuntime:
-    """With its default settings, which include all graph optimisations."""
+    """By default with its own default settings, which include all graph optimisations."""
 
-    def __init__(self, model: onnx.ModelProto | Path, threads: int = 1) -> None:
+    def __init__(
+        self, model: onnx.ModelProto | Path, threads: int = 1, optimise: bool = True
+    ) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
+        if not optimise:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 3
         source = model if isinstance(model, Path) else model.SerializeToString()
         self._session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])

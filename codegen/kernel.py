@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Generic, Self
+from typing import Any, ClassVar, Generic, Self, get_args, get_origin
 
 from layoutc.codegen.hardware import H
 from layoutc.codegen.menu import Menu
@@ -31,6 +31,13 @@ class Kernel(ABC, Generic[H]):
     @abstractmethod
     def lower(self, op: Any, routine: Routine) -> None:
         """Write the launches that compute the op."""
+
+    @classmethod
+    def hardware(cls) -> type:
+        """The kind of machine that it is written for."""
+        bases = (base for own in cls.__mro__ for base in vars(own).get("__orig_bases__", ()))
+        machine: type = next(get_args(base)[0] for base in bases if get_origin(base) is Kernel)
+        return machine
 
     @classmethod
     def configured(cls, machine: H, algorithm: Algorithm) -> Self:

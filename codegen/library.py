@@ -14,20 +14,16 @@ from functools import cache
 from pathlib import Path
 
 from layoutc.codegen.c_source import WEIGHTS_FILE, header, model_source
+from layoutc.codegen.linking import link
 from layoutc.codegen.program import Program
 from layoutc.codegen.routine import Launch
-from layoutc.codegen.toolchain import find_compiler, run_compiler
+from layoutc.codegen.toolchain import find_compiler
 from layoutc.codegen.weights import WeightBlob
 from layoutc.errors import BuildError, UsageError
 from layoutc.ir import Value
-from layoutc.runtime.abi import FUNCTIONS, INSTRUMENT, SOURCES, declarations
 
 # A stage, and how many of its items are done, of how many.
 Progress = Callable[[str, int, int], None]
-
-_EXPORTED = (*FUNCTIONS, INSTRUMENT)
-_C_FLAGS = "-std=gnu11", "-fPIC", "-pthread", "-I.", f"-I{SOURCES}"
-_RUNTIME_HEADER = f"#include <stdint.h>\n{declarations('model')}"
 
 
 @dataclass(frozen=True)
@@ -60,6 +56,10 @@ class Destination:
         return cls(library, name)
 
     @property
+    def is_archive(self) -> bool:
+        return self.library.suffix == ".a"
+
+    @property
     def header(self) -> Path:
         return self.library.with_suffix(".h")
 
@@ -79,10 +79,11 @@ def write_library(
             progress("Packing weights", 0, 1)
             weight_bytes = _write_sources(program, name, symbols, folder, blank)
             progress("Linking", 0, 1)
-            _link(destination, program, folder)
+            compiler = find_compiler(program.target.machine.architecture)
+            linked = link(compiler, program.target.runtime, name, library.name, folder)
             (folder / "header").write_text(header(program, name))
             (folder / "header").replace(destination.header)
-            (folder / "library").replace(library)
+            linked.replace(library)
     except OSError as error:
         raise BuildError(f"cannot write {library}: {error.strerror}") from None
     return weight_bytes
@@ -119,46 +120,4 @@ def _write_sources(
             )
 
         (folder / "model.c").write_text(model_source(program, name, symbols, weight))
-    (folder / "model.h").write_text(_RUNTIME_HEADER)
-    objects = _runtime_objects(name, program.target.runtime, tuple(_compiler(program)))
-    for file_name, content in objects.items():
-        (folder / file_name).write_bytes(content)
-    own = _EXPORTED if program.target.runtime == "cpu" else FUNCTIONS
-    exported = " ".join(f"{name}_{function};" for function in own)
-    (folder / "exports").write_text(f"{{ global: {exported} local: *; }};")
     return blob.size
-
-
-@cache
-def _runtime_objects(name: str, runtime: str, compiler: tuple[str, ...]) -> dict[str, bytes]:
-    """Built once in a process for each compiler: it takes longer than a small model does."""
-    renames = (f"-Dmodel_{function}={name}_{function}" for function in _EXPORTED)
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        (folder / "model.h").write_text(_RUNTIME_HEADER)
-        sources = map(str, (*SOURCES.glob("*.c"), *(SOURCES / runtime).glob("*.c")))
-        run_compiler(compiler, [*_C_FLAGS, "-O2", *renames, "-c", *sources], folder)
-        return {path.name: path.read_bytes() for path in folder.glob("*.o")}
-
-
-def _compiler(program: Program) -> list[str]:
-    return find_compiler(program.target.machine.architecture)
-
-
-def _link(destination: Destination, program: Program, folder: Path) -> None:
-    objects = sorted(path.name for path in folder.glob("*.o"))
-    run_compiler(
-        _compiler(program),
-        [
-            *(*_C_FLAGS, f"-I{SOURCES / program.target.runtime}", "-shared"),
-            *(
-                "-Wl,--version-script=exports",
-                "-Wl,-Bsymbolic",
-                "-Wl,-z,defs",
-                "-Wl,-z,noexecstack",
-            ),
-            *("-Xlinker", f"-soname={destination.library.name}"),
-            *("-o", "library", "model.c", *objects, "-lm", "-Wl,--as-needed", "-ldl"),
-        ],
-        folder,
-    )

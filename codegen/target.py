@@ -14,6 +14,7 @@ from layoutc.codegen.kernel import Kernel
 from layoutc.codegen.menu import Menu
 from layoutc.codegen.routine import Launch, Routine
 from layoutc.codegen.strides import same_memory
+from layoutc.errors import UsageError
 from layoutc.ir import Layout, Node, TensorType, Value
 from layoutc.passes import Pass
 from layoutc.passes.selection import Candidate, Choices
@@ -33,6 +34,16 @@ class Target(ABC, Generic[H]):
         self._kernels = {kernel.name: kernel for kernel in every}
         self._candidates: dict[Hashable, list[Candidate]] = {}
         self._routines: dict[Hashable, Routine] = {}
+
+    def adopt(self, kernels: Iterable[type[Kernel[Any]]]) -> None:
+        """Take on those of a user's kernels that are written for this kind of machine."""
+        for kernel in kernels:
+            if not (isinstance(kernel, type) and issubclass(kernel, Kernel)):
+                raise UsageError(f"{kernel!r} is neither a CpuKernel nor a CudaKernel class")
+            if isinstance(self.machine, kernel.hardware()):
+                if self._kernels.setdefault(kernel.name, kernel) is not kernel:
+                    raise UsageError(f"there is a kernel named {kernel.name!r} already")
+                self._candidates.clear()
 
     @property
     def passes(self) -> Sequence[Pass]:

@@ -46,7 +46,10 @@ def run_compiler(compiler: Sequence[str], arguments: Sequence[str], folder: Path
 
 
 def run_tool(title: str, command: Sequence[str], folder: Path | None = None) -> str:
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise BuildError(f"cannot run {title}: {error.strerror}") from None
     if done.returncode != 0:
         reason = "\n".join(done.stderr.strip().splitlines()[-10:]) or f"status {done.returncode}"
         raise BuildError(f"{title} failed: {reason}")

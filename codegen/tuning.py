@@ -8,7 +8,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,12 +20,12 @@ from layoutc.codegen.library import Destination, Progress, write_library
 from layoutc.codegen.program import plan_program
 from layoutc.codegen.targets import AnyTarget
 from layoutc.errors import UsageError
-from layoutc.ir import Array, Constant, Graph, Layout, Node, TensorType
+from layoutc.ir import Array, Graph, Node
 from layoutc.ops import Dimshuffle
-from layoutc.passes import Rewriter, Select
-from layoutc.passes.rewriter import Replacement
-from layoutc.passes.selection import Candidate, Choices, LayoutChoice
-from layoutc.passes.selection.problem import Plan, boundary
+from layoutc.passes import Select
+from layoutc.passes.blank_weights import BlankWeights
+from layoutc.passes.selection import Candidate, LayoutChoice
+from layoutc.passes.selection.problem import Plan, Problem, boundary
 from layoutc.runtime.profiler import Profiler
 
 _BREADTH = 6  # schedules of each algorithm
@@ -47,16 +47,23 @@ def require_tunable(target: AnyTarget) -> CpuTarget:
 
 
 @dataclass(frozen=True)
-class Tune:
+class Tune(Select):
     """`Select`, from measured costs."""
 
     target: CpuTarget
-    choices: Choices
-    progress: Progress
+    progress: Progress = field(kw_only=True)
 
-    def __call__(self, graph: Graph) -> Graph:
-        if not any(node.inputs for node in graph.nodes):
-            return graph
+    def problem(self, graph: Graph) -> Problem:
+        """Conversions and views keep their analytic costs."""
+        analytic = Select(self.target, self.choices).problem(graph)
+        times = self._times(graph) if analytic.offers else {}
+        cycles = sum(c.cost for _, c in times) / (sum(times.values()) or 1)
+        offers = {node: [c for c in own if not c.cost] for node, own in analytic.offers.items()}
+        for (node, candidate), time in times.items():
+            offers[node].append(replace(candidate, cost=time * cycles))
+        return replace(analytic, offers=offers)
+
+    def _times(self, graph: Graph) -> dict[tuple[Node, Candidate], float]:
         layouts = _LAYOUTS if self.choices.layout == "auto" else (self.choices.layout,)
         plans = [plan for layout in layouts for plan in self._trials(graph, layout)]
         keys = {(node, c): self._key(node, c) for plan in plans for node, c in plan.items()}
@@ -74,8 +81,7 @@ class Tune:
         self._measure(graph, due, samples, cache)
 
         # Other programs only ever slow a run down, so the faster samples are the truer.
-        times = {pick: float(np.quantile(samples[key], 0.3)) for pick, key in keys.items()}
-        return Select(_Measured(self.target, times), self.choices)(graph)
+        return {pick: float(np.quantile(samples[key], 0.3)) for pick, key in keys.items()}
 
     def _trials(self, graph: Graph, layout: LayoutChoice) -> Iterator[Plan]:
         """The best plan for a layout by the analytic model, and others with the same layouts."""
@@ -83,7 +89,7 @@ class Tune:
         base, _ = Select(self.target, choices).problem(graph).solve()
         shortlists = {}
         for node, chosen in base.items():
-            offered = self.target.candidates(node, replace(choices, breadth=_BREADTH))
+            offered = self.offers(node, replace(choices, breadth=_BREADTH))
             alike = [c for c in offered if boundary(node, c) == boundary(node, chosen)]
             hopeful = [c for c in alike if c.cost <= _HOPELESS * chosen.cost]
             shortlists[node] = _varied(hopeful)[:_TRIALS]
@@ -131,8 +137,8 @@ class Tune:
 
     def _built(self, graph: Graph, plan: Plan, keys: Mapping[Node, str], path: Path) -> "_Trial":
         # Each node carries its key in place of its layers, to be found again in the program.
-        selected = Select(self.target).apply(graph, plan, {x: (key,) for x, key in keys.items()})
-        program = plan_program(Rewriter(selected).run(_blanked), self.target)
+        selected = self.apply(graph, plan, {x: (key,) for x, key in keys.items()})
+        program = plan_program(BlankWeights()(selected), self.target)
         destination = Destination.checked(path, "model")
         weight_bytes = write_library(program, destination, lambda *_: None, blank=True)
         own = ((at, x) for at, x in enumerate(program.nodes) if not isinstance(x.op, Dimshuffle))
@@ -148,24 +154,6 @@ class _Trial:
     kernels: list[tuple[str, int | None]]  # keys, and the kernels that they stand for, if any
     weight_bytes: int
     arena_bytes: int
-
-
-class _Measured:
-    """A target that offers what was measured. Conversions keep their analytic costs."""
-
-    def __init__(self, target: CpuTarget, times: Mapping[tuple[Node, Candidate], float]) -> None:
-        self._target = target
-        cycles = sum(c.cost for _, c in times) / (sum(times.values()) or 1)
-        self._offers: dict[Node, list[Candidate]] = {}
-        for (node, c), time in times.items():
-            self._offers.setdefault(node, []).append(replace(c, cost=time * cycles))
-
-    def candidates(self, node: Node, choices: Choices) -> Sequence[Candidate]:
-        free = [c for c in self._target.candidates(node, choices) if not c.cost]
-        return [*self._offers[node], *free]
-
-    def conversion(self, source: TensorType, layout: Layout) -> Candidate:
-        return self._target.conversion(source, layout)
 
 
 def _varied(candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -185,12 +173,3 @@ def _zeros(nbytes: int) -> Array:
     memory = np.empty(nbytes + _PAGE, np.uint8)
     memory.fill(0)
     return memory[-memory.ctypes.data % _PAGE :]
-
-
-def _blanked(node: Node, rewriter: Rewriter) -> Replacement:
-    """What the weights are makes no difference to the time, so none is computed."""
-    if not node.inputs or any(value.constant is None for value in node.inputs):
-        return None
-    type = node.output.type
-    zeros = np.broadcast_to(np.zeros((), type.dtype.numpy), type.shape)
-    return rewriter.append(Node(Constant(zeros), (), (type,))).output

@@ -1,8 +1,9 @@
-"""The pipeline: from a model to a library."""
+"""From a model to a library."""
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -21,61 +22,59 @@ from layoutc.codegen import (
     target_named,
     write_library,
 )
-from layoutc.errors import UsageError
+from layoutc.errors import BuildError, UsageError
 from layoutc.frontends import read
-from layoutc.ir import Graph, verify
+from layoutc.ir import Graph, to_text, verify
+from layoutc.passes import STANDARD, Pipeline
+from layoutc.passes.checked import run_checked
 from layoutc.passes.selection import Choices, LayoutChoice
 from layoutc.runtime import Model, load
 
-TIDY: tuple[passes.Pass, ...] = (
-    passes.FoldConstants(),
-    passes.Simplify(),
-    passes.ShareCommonSubexpressions(),
-)
 
-OPTIMIZE: tuple[passes.Pass, ...] = (
-    passes.RemoveDeadCode(),
-    passes.WidenHalves(),
-    *TIDY,
-    passes.SinkDimshuffles(),
-    *TIDY,
-    passes.AbsorbDimshuffles(),
-    passes.SeparatePools(),
-    passes.FoldPadding(),
-    passes.FoldBatchNorm(),
-    passes.FuseElementwise(),
-    passes.FuseEpilogues(),
-    passes.FuseStatistics(),
-)
+@dataclass(frozen=True)
+class Compiler:
+    target: AnyTarget
+    choices: Choices = field(default_factory=Choices)
+    pipeline: Pipeline = STANDARD
+    tune: bool = False
+    dump: Path | None = None
+    progress: Progress = lambda stage, done, total: None
 
+    def __post_init__(self) -> None:
+        self.target.adopt(self.pipeline._kernels)
 
-def build(
-    graph: Graph,
-    target: AnyTarget,
-    choices: Choices,
-    destination: Destination,
-    progress: Progress = lambda stage, done, total: None,
-    *,
-    tune: bool = False,
-    optimize: Sequence[passes.Pass] = OPTIMIZE,
-) -> Program:
-    pipeline: list[passes.Pass] = [
-        *optimize,
-        *target.passes,
-        Tune(require_tunable(target), choices, progress)
-        if tune
-        else passes.Select(target, choices),
-        passes.FoldConstants(),
-    ]
-    verify(graph)
-    for done, run_pass in enumerate(pipeline):
-        progress("Optimising", done, len(pipeline))
-        graph = run_pass(graph)
+    @property
+    def select(self) -> passes.Select:
+        choices = replace(self.choices, pins=self.pipeline._pins)
+        if self.tune:
+            return Tune(require_tunable(self.target), choices, progress=self.progress)
+        return passes.Select(self.target, choices)
+
+    @property
+    def before_selection(self) -> Pipeline:
+        return self.pipeline.then(*self.target.passes)
+
+    def stages(self, graph: Graph, pipeline: Pipeline) -> Iterator[tuple[str, Graph]]:
+        """The graph as it is given, and after each pass."""
         verify(graph)
-    progress("Scheduling kernels", 0, 1)
-    program = plan_program(graph, target)
-    write_library(program, destination, progress)
-    return program
+        yield "read", graph
+        for done, (name, step) in enumerate(pipeline._steps):
+            self.progress("Optimising", done, len(pipeline.names))
+            yield name, (graph := run_checked(name, step, graph))
+
+    def optimised(self, graph: Graph, *last: Callable[[Graph], Graph]) -> Graph:
+        stages = self.stages(graph, self.before_selection.then(*last))
+        for number, (name, graph) in enumerate(stages):
+            if self.dump:
+                _write_text(self.dump / f"{number:02}-{name.replace('/', '-')}.ir", to_text(graph))
+        return graph
+
+    def build(self, graph: Graph, destination: Destination) -> Program:
+        graph = self.optimised(graph, self.select, passes.FoldConstants())
+        self.progress("Scheduling kernels", 0, 1)
+        program = plan_program(graph, self.target)
+        write_library(program, destination, self.progress)
+        return program
 
 
 def compile(
@@ -88,12 +87,14 @@ def compile(
     layout: LayoutChoice = "auto",
     winograd: Literal["auto", "off"] = "auto",
     tune: bool = False,
+    pipeline: Pipeline = STANDARD,
+    dump: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Compile a model and load the result.
 
     The library goes to `output`, with a header beside it; without one, nothing is kept. `name`
     is the prefix of the C symbols, by default the file's own. With `tune`, kernels are chosen by
-    measuring them on this machine.
+    measuring them on this machine. `dump` is a folder for the IR after each pass.
     """
     for option, value, allowed in (
         ("precision", precision, get_args(Precision)),
@@ -104,8 +105,19 @@ def compile(
             raise UsageError(f"{option} must be one of {', '.join(allowed)}, not {value!r}")
     with tempfile.TemporaryDirectory() as folder:
         source = Path(model) if isinstance(model, str | os.PathLike) else None
-        destination = Destination.checked(Path(output or Path(folder, "model.so")), name, source)
-        chosen = target_named(target, precision)
-        graph = model if isinstance(model, Graph) else read(model)
-        build(graph, chosen, Choices(layout, winograd == "auto"), destination, tune=tune)
+        shared = Path(folder, "model.so")
+        destination = Destination.checked(Path(output or shared), name, source)
+        choices, dumps = Choices(layout, winograd == "auto"), Path(dump) if dump else None
+        compiler = Compiler(target_named(target, precision), choices, pipeline, tune, dumps)
+        program = compiler.build(model if isinstance(model, Graph) else read(model), destination)
+        if destination.is_archive:  # which cannot be loaded
+            write_library(program, destination := Destination(shared, "model"), compiler.progress)
         return load(destination.library)
+
+
+def _write_text(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    except OSError as error:
+        raise BuildError(f"cannot write {path}: {error.strerror}") from None

@@ -9,15 +9,18 @@ from layoutc.passes.fold_padding import FoldPadding
 from layoutc.passes.fuse_elementwise import FuseElementwise
 from layoutc.passes.fuse_epilogues import FuseEpilogues
 from layoutc.passes.fuse_statistics import FuseStatistics
+from layoutc.passes.pipeline import Pipeline
 from layoutc.passes.rewriter import Pass, Rewriter, Rule
 from layoutc.passes.selection import Select
 from layoutc.passes.separate_pools import SeparatePools
 from layoutc.passes.simplify import Simplify
 from layoutc.passes.sink_dimshuffles import SinkDimshuffles
+from layoutc.passes.standard import STANDARD
 from layoutc.passes.store_halves import StoreHalves
 from layoutc.passes.widen_halves import WidenHalves
 
 __all__ = [
+    "STANDARD",
     "AbsorbDimshuffles",
     "FoldBatchNorm",
     "FoldConstants",
@@ -26,6 +29,7 @@ __all__ = [
     "FuseEpilogues",
     "FuseStatistics",
     "Pass",
+    "Pipeline",
     "RemoveDeadCode",
     "Rewriter",
     "Rule",

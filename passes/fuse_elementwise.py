@@ -17,12 +17,8 @@ class FuseElementwise(Rule):
         fused: list[Node] = []
 
         def expand(value: Value) -> Formula:
-            # A stretched operand stays apart: fused, it would be computed over and over.
-            if (
-                isinstance(value.node.op, Elementwise)
-                and value.shape == node.output.shape
-                and rewriter.has_one_reader(value)
-            ):
+            is_alone = rewriter.has_one_reader(value)
+            if isinstance(value.node.op, Elementwise) and not why_not_joined(value, node, is_alone):
                 fused.append(value.node)
                 return value.node.op.formula.substitute(operands.refer_all(value.node.inputs))
             return operands.refer(value)
@@ -34,3 +30,9 @@ class FuseElementwise(Rule):
         for producer in reversed(fused):
             rewriter.credit(producer)
         return rewriter.add(Elementwise(formula), *operands.values)
+
+
+def why_not_joined(value: Value, reader: Node, has_one_reader: bool) -> str | None:
+    if value.shape != reader.output.shape:
+        return "the operand is broadcast, so it would be computed over and over"
+    return None if has_one_reader else "the operand is also read elsewhere, or returned"

@@ -19,6 +19,16 @@ class FuseEpilogues(Rule):
         return None
 
 
+def why_not_absorbed(value: Value, reader: Node, has_one_reader: bool) -> str | None:
+    if len(value.node.types) > 1:
+        return "the product's statistics are of the result as it is"
+    if not has_one_reader:
+        return "the product is also read elsewhere, or returned"
+    if value.node.types != reader.types:
+        return "the formula changes the product's shape or dtype"
+    return None
+
+
 def absorbing(
     value: Value, reader: Node, rewriter: Rewriter
 ) -> tuple[Contraction, list[Value]] | None:
@@ -26,7 +36,7 @@ def absorbing(
     op = value.node.op
     if not (isinstance(op, Contraction) and isinstance(reader.op, Elementwise)):
         return None
-    if value.node.types != reader.types or not rewriter.has_one_reader(value):
+    if why_not_absorbed(value, reader, rewriter.has_one_reader(value)):
         return None
     data, weights, *extras = value.node.inputs
     operands = Operands(first=1)

@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from layoutc.ir import Builder, Graph, Node, Value
+from layoutc.ir import Builder, Graph, InvalidIR, Node, Value, require
 
 Pass = Callable[[Graph], Graph]
 Replacement = Value | Sequence[Value] | None
+
+_MOST_REWRITES = 10_000
 
 
 class Rewriter(Builder):
@@ -49,14 +51,20 @@ class Rewriter(Builder):
         self, node: Node, demand: list[int], rule: Callable[[Node, "Rewriter"], Replacement]
     ) -> Sequence[Value]:
         """Apply the rule to a node, and again to each new node that takes its place."""
-        while (replacement := rule(node, self)) is not None:
+        for _ in range(_MOST_REWRITES):
+            if (replacement := rule(node, self)) is None:
+                return node.outputs
             results = (replacement,) if isinstance(replacement, Value) else tuple(replacement)
+            require(
+                len(results) == len(node.types),
+                f"{node} has {len(node.types)} result(s), and is replaced by {len(results)}",
+            )
             self._count(results, demand)
             self._count(node.outputs, [-count for count in demand])
             if results != self._nodes[-1].outputs:
                 return results
             node = results[0].node
-        return node.outputs
+        raise InvalidIR(f"{node} is replaced without end. A rule must not match what it gives.")
 
     def _count(self, values: Sequence[Value], changes: Sequence[int]) -> None:
         """Change read counts. A node reads its inputs only while something reads it."""
@@ -68,6 +76,16 @@ class Rewriter(Builder):
             is_live = any(self._reads[output] for output in value.node.outputs)
             if is_live != was_live:
                 pending += [(input, 1 if is_live else -1) for input in set(value.node.inputs)]
+
+
+def rule(rewrite: Callable[[Node, Rewriter], Replacement]) -> Pass:
+    """Make a pass of a function that gives a node's replacement, or None to keep it."""
+
+    def run(graph: Graph) -> Graph:
+        return Rewriter(graph).run(rewrite)
+
+    run.__name__ = rewrite.__name__
+    return run
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from bench.peers import OnnxRuntime
 from bench.tolerance import TOLERANCE, relative_error
 from layoutc.codegen import Destination, Program
 from layoutc.codegen.cpu import CpuTarget, machine_named
-from layoutc.compiler import build
+from layoutc.compiler import Compiler
 from layoutc.ir import Graph
+from layoutc.passes import STANDARD
 from layoutc.passes.selection import Choices
 
 
@@ -45,12 +46,12 @@ class Restricted(CpuTarget):
         return [c for c in named if self.parameters <= set(c.algorithm.parameters)] or offered
 
 
-def compiled(model, target=None, threads=2, **choices):
+def compiled(model, target=None, threads=2, pipeline=STANDARD, **choices):
     graph = model if isinstance(model, Graph) else layoutc.read(model)
     with tempfile.TemporaryDirectory() as folder:
         destination = Destination.checked(Path(folder, "model.so"), None)
         target = target or CpuTarget(machine_named("cpu"))
-        program = build(graph, target, Choices(**choices), destination)
+        program = Compiler(target, Choices(**choices), pipeline).build(graph, destination)
         return Compiled(layoutc.load(destination.library, threads=threads), program)
 
 

@@ -17,7 +17,7 @@ from bench.gpu.networks import NETWORKS
 from bench.tolerance import TOLERANCES
 from layoutc import passes
 from layoutc.codegen import AnyTarget, Destination, plan_program, target_named, write_library
-from layoutc.compiler import OPTIMIZE
+from layoutc.compiler import Compiler
 from layoutc.ir import Graph
 
 _BENCH, _PACKAGE = Path(__file__).parents[1], Path(layoutc.__file__).parent
@@ -28,8 +28,7 @@ _RUNTIME = "__init__.py errors.py ir ops runtime"
 def write_network(graph: Graph, target: AnyTarget, library: Path) -> None:
     """The plan is made for folded weights, and applied to unfolded ones for the runner to fold."""
     own = [step for step in target.passes if step != passes.FoldConstants()]
-    for run_pass in (*OPTIMIZE, *own):
-        graph = run_pass(graph)
+    *_, (_, graph) = Compiler(target).stages(graph, passes.STANDARD.then(*own))
     folded = passes.FoldConstants()(graph)
     select = passes.Select(target)
     plan, _ = select.problem(folded).solve()

@@ -22,9 +22,8 @@ from bench.peers import OnnxRuntime
 from bench.tolerance import TOLERANCES, relative_error
 from layoutc.codegen import Destination, Precision, target_named
 from layoutc.codegen.cuda.nvcc import packaged_tool
-from layoutc.compiler import build
+from layoutc.compiler import Compiler
 from layoutc.ir import Node
-from layoutc.passes.selection import Choices
 from layoutc.runtime.timing import sample_inputs
 
 MIN_FFMA, MIN_COALESCING = 0.75, 0.9
@@ -100,7 +99,7 @@ def rows(name: str, precision: Precision, architecture: str, folder: Path) -> It
     driver = import_module("tests.standin").driver()
     network, destination = light_network(name), Destination.checked(folder / "model.so", None)
     started, target = time.perf_counter(), target_named("cuda", precision)
-    program = build(layoutc.read(network), target, Choices(), destination)
+    program = Compiler(target).build(layoutc.read(network), destination)
     seconds, model = time.perf_counter() - started, layoutc.load(destination.library)
     with driver.configured(counts=1):
         (actual,) = model.run(inputs := sample_inputs(model)).values()

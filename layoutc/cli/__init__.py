@@ -8,7 +8,9 @@ import typer
 
 from layoutc.cli.bench import bench
 from layoutc.cli.compile import compile
+from layoutc.cli.explain import explain
 from layoutc.cli.run import run
+from layoutc.cli.verify import verify
 from layoutc.errors import LayoutcError, UsageError
 
 app = typer.Typer(
@@ -18,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (compile, run, bench):
+for command in (compile, run, verify, explain, bench):
     app.command()(command)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from layoutc.cli.options import Device, Library, Threads
+from layoutc.cli.options import AsJson, Device, Library, Threads
 
 
 def bench(
@@ -16,7 +16,7 @@ def bench(
     profile: Annotated[
         bool, typer.Option("--profile", help="Time each kernel, against this machine's limits.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Time a compiled library on seeded inputs."""
     from layoutc.runtime import load

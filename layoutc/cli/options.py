@@ -2,12 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from layoutc.errors import UsageError
 
+if TYPE_CHECKING:
+    from layoutc.ir import Array
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Inputs = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=FILE.npy", help="One for each input.")
+]
 Library = Annotated[Path, typer.Argument(metavar="LIB.so", help="A compiled library.")]
 Threads = Annotated[
     int | None, typer.Option(min=1, help="Threads to run on. By default, one for each CPU.")
@@ -30,3 +37,15 @@ def by_name(flag: str, settings: Sequence[str], inputs: Sequence[str] = ()) -> d
             raise UsageError(f"{flag} is given twice for {name!r}")
         parsed[name] = value
     return parsed
+
+
+def read_array(path: str) -> "Array":
+    from numpy.lib import format
+
+    try:
+        with Path(path).open("rb") as file:
+            return format.read_array(file)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    except (EOFError, ValueError):
+        raise UsageError(f"{path} is not a whole .npy file. Write one with numpy.save.") from None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from layoutc.cli.options import Device, Library, Threads, by_name
+from layoutc.cli.options import Device, Inputs, Library, Threads, by_name, read_array
 from layoutc.errors import UsageError
 
 if TYPE_CHECKING:
@@ -15,9 +15,7 @@ if TYPE_CHECKING:
 
 def run(
     library: Library,
-    input: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=FILE.npy", help="One for each input.")
-    ] = None,
+    input: Inputs = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="OUT.npz", help="Save the outputs.")
     ] = None,
@@ -29,24 +27,12 @@ def run(
 
     model = load(library, threads=threads, device=device)
     files = by_name("--input", input or (), list(model.inputs))
-    results = model.run({name: _read_array(path) for name, path in files.items()})
+    results = model.run({name: read_array(path) for name, path in files.items()})
     if output:
         _save(results, output)
     for name, array in results.items():
         extremes = f", from {array.min():.6g} to {array.max():.6g}" if array.size else ""
         print(f"{name}: {model.outputs[name]}{extremes}")
-
-
-def _read_array(path: str) -> "Array":
-    from numpy.lib.format import read_array
-
-    try:
-        with Path(path).open("rb") as file:
-            return read_array(file)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    except (EOFError, ValueError):
-        raise UsageError(f"{path} is not a whole .npy file. Write one with numpy.save.") from None
 
 
 def _save(arrays: Mapping[str, "Array"], path: Path) -> None:

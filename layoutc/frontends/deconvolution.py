@@ -5,6 +5,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
+from layoutc.frontends.limits import MAX_TRANSPOSED_REACH
 from layoutc.frontends.network import Network
 from layoutc.ir import Value, require
 from layoutc.ops import Conv, Slice, Window
@@ -74,6 +75,13 @@ def _phase_filters(net: Network, weights: Value, windows: Sequence[Window], grou
     split: list[int] = []
     for axis, window in enumerate(windows, 2):
         window = replace(window, size=weights.shape[axis])
+        require(
+            0
+            < min(window.reach, window.stride)
+            <= max(window.reach, window.stride)
+            <= MAX_TRANSPOSED_REACH,
+            f"its filters' reach and stride must be from 1 to {MAX_TRANSPOSED_REACH:,}",
+        )
         taps = -(-window.reach // window.stride)
         # Taps that dilation or a short last phase leaves out read a zero, put after the others.
         places = [

@@ -1,11 +1,13 @@
 """A builder with the conveniences that every frontend needs."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from layoutc.frontends import limits
 from layoutc.ir import (
     Arg,
     Builder,
@@ -18,8 +20,23 @@ from layoutc.ir import (
     evaluate_constant,
     require,
 )
-from layoutc.ops import CheckIndex, Dimshuffle, Elementwise, Gather, Moments, Pad, Reshape, Slice
+from layoutc.ops import (
+    LRN,
+    CheckIndex,
+    Conv,
+    Dimshuffle,
+    Elementwise,
+    Gather,
+    MatMul,
+    Moments,
+    Pad,
+    Pool,
+    Reshape,
+    Slice,
+)
 from layoutc.ops.axes import replace_at
+
+_TAP_COST = 1 << 14  # a NumPy call, in elements
 
 
 class Network(Builder):
@@ -28,11 +45,26 @@ class Network(Builder):
     Empty tensors are constants too, so no kernel ever meets one.
     """
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._layers = self._folding = 0
+
+    def count_layer(self) -> None:
+        self._layers += 1
+        require(self._layers <= limits.MAX_NODES, f"there are over {limits.MAX_NODES:,} nodes")
+
+    def append(self, node: Node) -> Node:
+        for type in node.types:
+            limits.require_tensor(type.shape)
+        return super().append(node)
+
     def emit(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
         types = op.infer([value.type for value in inputs])
         if inputs and not any(type.size for type in types):
             return tuple(self.constant(np.empty(type.shape), type.dtype) for type in types)
         node = Node(op, tuple(map(self._known_if_empty, inputs)), types, self.sources)
+        if inputs and all(value.constant is not None for value in node.inputs):
+            self._count_folding(node)
         if constants := evaluate_constant(node):
             return tuple(self.node(constant, ()).output for constant in constants)
         return self.append(node).outputs
@@ -41,15 +73,34 @@ class Network(Builder):
         (result,) = self.emit(op, *inputs)
         return result
 
+    def _count_folding(self, node: Node) -> None:
+        size = sum(type.size for type in node.types)
+        if size > sum(type.size for type in node.input_types):
+            limits.made(size)
+        match node.op:
+            case Conv() | MatMul():
+                weights = node.inputs[1]
+                size *= (
+                    weights.type.size // weights.shape[node.op.channel_axes(weights.type.rank)[0]]
+                )
+            case Pool(sizes=sizes) | LRN(sizes=sizes):
+                size = max(size, _TAP_COST) * math.prod(sizes)
+        self._folding += size
+        require(
+            self._folding <= limits.MAX_FOLDING,
+            f"folding constants would take over {limits.MAX_FOLDING:,} operations",
+        )
+
     def _known_if_empty(self, value: Value) -> Value:
         return value if value.type.size else self.constant(np.empty(value.shape), value.type.dtype)
 
     def full(self, shape: Sequence[int], number: float, dtype: DType) -> Value:
+        limits.made(*shape)
         return self.constant(np.broadcast_to(np.array(number, dtype.numpy), shape))
 
     def positions(self, like: Value, axis: int, dtype: DType = DType.i64) -> Value:
         """0, 1, 2, ... along one axis of a tensor, shaped to broadcast against it."""
-        counted = self.constant(np.arange(like.shape[axis]), dtype)
+        counted = self.constant(np.arange(limits.made(like.shape[axis])), dtype)
         return self.reshape(counted, replace_at((1,) * like.type.rank, axis, like.shape[axis]))
 
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:

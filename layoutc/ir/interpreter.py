@@ -1,6 +1,6 @@
 """The reference interpreter: NumPy, in float64, blind to layouts and algorithms."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -10,7 +10,12 @@ from layoutc.ir.op import Constant
 from layoutc.ir.types import Array, require
 
 
-def interpret(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
+def interpret(
+    graph: Graph,
+    inputs: Mapping[str, Array],
+    alter: Callable[[Node, int, Array], Array] | None = None,
+) -> dict[str, Array]:
+    """`alter` may change each result of each node, as rounding would."""
     values = {}
     for name, value in graph.inputs.items():
         require(name in inputs, f"no value was given for input {name!r}")
@@ -23,6 +28,8 @@ def interpret(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
         if node.outputs[0] in values:
             continue
         results = node.op.evaluate([values[value] for value in node.inputs], node.input_types)
+        if alter:
+            results = tuple(alter(node, at, result) for at, result in enumerate(results))
         values.update(zip(node.outputs, results, strict=True))
         for value in set(node.inputs) - kept:
             if graph.readers[value][-1] is node:

@@ -105,8 +105,11 @@ class Slice(Op):
         (data,) = inputs
         problem = f"{self} does not fit {data}"
         require(len(self.starts) == len(self.steps) == len(self.shape) == data.rank, problem)
-        for taken, size in zip(self._indices(), data.shape, strict=True):
-            require(((taken >= 0) & (taken < size)).all(), problem)
+        for start, step, count, size in zip(
+            self.starts, self.steps, self.shape, data.shape, strict=True
+        ):
+            ends = (start, start + step * (count - 1)) if count else ()
+            require(count >= 0 and all(0 <= end < size for end in ends), problem)
         return (data.with_shape(self.shape),)
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:

@@ -10,11 +10,19 @@ LayoutChoice = Literal["auto", "nchw", "nhwc", "chwn", "blocked"]
 
 
 @dataclass(frozen=True)
+class Pin:
+    layer: str
+    layout: LayoutChoice
+    algorithm: str | None
+
+
+@dataclass(frozen=True)
 class Choices:
     """The user's limits on selection."""
 
     layout: LayoutChoice = "auto"
     winograd: bool = True
+    pins: tuple[Pin, ...] = ()
     breadth: int = 1  # how many schedules to offer for each algorithm
 
 

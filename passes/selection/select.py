@@ -1,13 +1,13 @@
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 
-from layoutc.errors import ModelError
+from layoutc.errors import ModelError, UsageError
 from layoutc.ir import Builder, Graph, Layout, Node, Value
 from layoutc.ops import Dimshuffle
 from layoutc.passes.selection.problem import Plan, Problem
-from layoutc.passes.selection.protocol import Choices, Target
+from layoutc.passes.selection.protocol import Candidate, Choices, Target
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,25 @@ class Select:
             warnings.warn(message, stacklevel=2)
         return self.apply(graph, plan)
 
+    def offers(self, node: Node, choices: Choices) -> Sequence[Candidate]:
+        """A layer may come to several nodes, and an algorithm is pinned on those that have it."""
+        pins = [pin for pin in choices.pins if pin.layer in node.sources]
+        *_, layout = choices.layout, *(pin.layout for pin in pins if pin.layout != "auto")
+        offered = self.target.candidates(node, replace(choices, layout=layout, pins=()))
+        wanted = {pin.algorithm for pin in pins}
+        return [c for c in offered if c.algorithm.name in wanted] or offered
+
     def problem(self, graph: Graph) -> Problem:
-        offers = {n: self.target.candidates(n, self.choices) for n in graph.nodes if n.inputs}
+        offers = {node: self.offers(node, self.choices) for node in graph.nodes if node.inputs}
+        for pin in self.choices.pins:
+            names = {c.algorithm.name for n in offers if pin.layer in n.sources for c in offers[n]}
+            if not names:
+                raise UsageError(f"a pin names the layer {pin.layer!r}, which no kernel comes from")
+            if pin.algorithm and pin.algorithm not in names:
+                raise UsageError(
+                    f"layer {pin.layer!r} cannot use {pin.algorithm}. "
+                    f"It can use {', '.join(sorted(names))}."
+                )
         if refused := [node for node, candidates in offers.items() if not candidates]:
             lines = (f"\n  {node} on {', '.join(map(str, node.input_types))}" for node in refused)
             raise ModelError(f"the target has no kernel for:{''.join(lines)}")

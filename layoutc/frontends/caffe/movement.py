@@ -10,6 +10,7 @@ from layoutc.frontends.caffe.descriptors import Proto
 from layoutc.frontends.caffe.feeds import declared_shapes, for_each_top
 from layoutc.frontends.caffe.layer import Layer, axis_of, converts
 from layoutc.frontends.caffe.weights import Blob
+from layoutc.frontends.limits import made
 from layoutc.ir import DType, Value, require
 from layoutc.ops import Concat
 
@@ -105,7 +106,8 @@ def tile(layer: Layer) -> Value:
     data, param = layer.bottom(), layer.proto.tile_param
     require(param.tiles > 0, "it needs a positive number of tiles")
     axis = axis_of(param.axis, data)
-    return layer.net.take(data, axis, np.tile(np.arange(data.shape[axis]), param.tiles))
+    size = data.shape[axis]
+    return layer.net.take(data, axis, np.arange(made(size, param.tiles)) % size)
 
 
 @converts("BatchReindex")

@@ -9,6 +9,7 @@ import numpy as np
 from layoutc.frontends.caffe.descriptors import Proto, enum_name
 from layoutc.frontends.caffe.layer import Layer, converts, require_images
 from layoutc.frontends.caffe.windows import taps_of, windows_of
+from layoutc.frontends.limits import made
 from layoutc.frontends.network import Network
 from layoutc.ir import DType, Formula, Value, call, require
 from layoutc.ops import Concat, Pool, Reduce, Window
@@ -107,7 +108,7 @@ def _places_of_maxima(net: Network, data: Value, maxima: Value, windows: Sequenc
         return call("select", call("equal", x, maximum), place, later)
 
     image = (1, 1, *data.shape[2:])
-    places = net.constant(np.arange(math.prod(image)).reshape(image), DType.f32)
+    places = net.constant(np.arange(made(*image)).reshape(image), DType.f32)
     taps = zip(taps_of(net, data, windows, _LOWEST), taps_of(net, places, windows, -1), strict=True)
     result = net.constant(-1, DType.f32)
     for seen, place in reversed(list(taps)):

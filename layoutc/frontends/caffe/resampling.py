@@ -3,6 +3,7 @@
 import numpy as np
 
 from layoutc.frontends.caffe.layer import Layer, converts, require_images
+from layoutc.frontends.limits import made
 from layoutc.frontends.resizing import resize_axis
 from layoutc.ir import Shape, Value, require
 
@@ -16,7 +17,9 @@ def upsample(layer: Layer) -> Value:
     # Forks differ in the default, so there is none.
     require(scale >= 1 and scale.is_integer(), "it needs a scale that is a whole number")
     for axis in (2, 3):
-        data = layer.net.take(data, axis, np.arange(data.shape[axis]).repeat(int(scale)))
+        data = layer.net.take(
+            data, axis, np.arange(made(data.shape[axis], int(scale))) // int(scale)
+        )
     return data
 
 

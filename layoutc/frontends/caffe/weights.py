@@ -12,6 +12,7 @@ import numpy as np
 from layoutc.errors import UsageError
 from layoutc.frontends.caffe.descriptors import Proto, enum_name
 from layoutc.frontends.caffe.weight_files import Trained
+from layoutc.frontends.limits import made
 from layoutc.ir import Array, InvalidIR, Shape, require
 
 
@@ -52,6 +53,7 @@ class RandomWeights:
     def arrays(self, layer: Proto, blobs: Sequence[Blob]) -> list[Array]:
         arrays = []
         for position, blob in enumerate(blobs):
+            made(*blob.shape)
             unit = self._generator.random(blob.shape, np.float32)
             array = np.asarray(blob.low + unit * (blob.high - blob.low), np.float32)
             if name := _shared_name(layer, position):

@@ -1,8 +1,11 @@
 """From a ModelProto to a graph."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
 
 import onnx
+from google.protobuf.message import Message
 
 from layoutc.errors import ModelError, UsageError
 from layoutc.frontends.network import Network
@@ -19,6 +22,7 @@ OLDEST_OPSET = 7
 def import_model(
     model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]], outputs: Sequence[str] | None
 ) -> Graph:
+    _require_text(model)
     graph, net = model.graph, Network()
     weights = {tensor.name: tensor for tensor in graph.initializer}
     inputs = {input.name: input for input in graph.input if input.name not in weights}
@@ -43,6 +47,28 @@ def import_model(
         returned and returned.keys() == set(wanted), "the model has no outputs, or an empty one"
     )
     return net.finish(returned).pruned()
+
+
+def _require_text(model: onnx.ModelProto) -> None:
+    """Where a name is not UTF-8, protobuf gives bytes in place of text."""
+    pending: list[Message] = [*model.opset_import, *model.functions, model.graph]
+    for message in pending:
+        for field in _fields_with_text(message.DESCRIPTOR):
+            held = getattr(message, field.name)
+            if isinstance(held, Message):
+                pending += [held] * message.HasField(field.name)
+            elif field.type == field.TYPE_MESSAGE:
+                pending += held
+            elif isinstance(held, bytes) or (
+                not isinstance(held, str) and bytes in map(type, held)
+            ):
+                raise ModelError(f"the model is damaged: the {field.name} {held!r} is not text")
+
+
+@cache
+def _fields_with_text(descriptor: Any) -> list[Any]:
+    kept = (x for x in descriptor.fields if x.name not in ("doc_string", "metadata_props"))
+    return [field for field in kept if field.type in (field.TYPE_MESSAGE, field.TYPE_STRING)]
 
 
 def _check_opset(opset: int, nodes: Sequence[onnx.NodeProto]) -> None:

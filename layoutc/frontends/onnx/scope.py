@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import onnx
 
 from layoutc.errors import ModelError
+from layoutc.frontends.limits import MAX_NESTING
 from layoutc.frontends.network import Network
 from layoutc.frontends.onnx import converters  # noqa: F401
 from layoutc.frontends.onnx.functions import (
@@ -23,8 +24,6 @@ from layoutc.frontends.onnx.refusals import REASONS, refusal
 from layoutc.ir import InvalidIR, Value, require
 
 FunctionKey = tuple[str, str, str]  # domain, name and overload
-
-_DEEPEST_NESTING = 64
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,10 @@ class Scope:
             raise refusal(unsupported)
 
     def run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Value | None]:
-        require(self.depth <= _DEEPEST_NESTING, "its functions call themselves")
+        require(
+            self.depth <= MAX_NESTING,
+            f"its functions call themselves, or nest over {MAX_NESTING} deep",
+        )
         nodes = needed_nodes(nodes, outputs)
         self.check(nodes)
         for node in nodes:
@@ -76,6 +78,7 @@ class Scope:
         return found
 
     def _convert(self, node: onnx.NodeProto) -> Sequence[Value | None]:
+        self.net.count_layer()
         inputs = [self._lookup(name) for name in node.input]
         layer = Layer(self.net, node, self.opset, inputs, dict(self._attributes(node)))
         if _key(node) in self.functions:

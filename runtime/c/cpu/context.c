@@ -1,10 +1,10 @@
 /* The exported functions: a context's life, and one run through the steps. */
 #define _GNU_SOURCE
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "cpus.h"
 #include "memory.h"
 #include "pool.h"
 #include "program.h"
@@ -62,11 +62,6 @@ static void run_as_member(void *argument, int member) {
   }
 }
 
-static int usable_cpus(void) {
-  cpu_set_t cpus;
-  return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
-}
-
 /* The arena, then each thread's scratch space. */
 static int map_memory(model_context *context) {
   context->mapping = lc_map(lc_info.arena_bytes + context->threads * lc_model.thread_bytes);
@@ -81,7 +76,7 @@ model_status model_create(const model_options *options, model_context **result) 
   if (status != MODEL_OK) return status;
   if (!lc_model.cpu_is_supported()) return MODEL_UNSUPPORTED_CPU;
 
-  int threads = options && options->threads ? options->threads : usable_cpus();
+  int threads = options && options->threads ? options->threads : lc_usable_cpus("");
   model_context *context;
   if (posix_memalign((void **)&context, 64, sizeof *context + threads * sizeof(share)))
     return MODEL_OUT_OF_MEMORY;

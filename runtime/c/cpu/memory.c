@@ -2,6 +2,7 @@
 #include "memory.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -21,11 +22,12 @@ void lc_unmap(lc_mapping mapping) {
   if (mapping.base) munmap(mapping.base, mapping.bytes);
 }
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t copied = PTHREAD_ONCE_INIT;
 static lc_mapping copy;
-static int users;
+static atomic_int users;
 
-/* The file's pages are let go as they are copied, so the weights are never resident twice. */
+/* The file's pages are let go as they are copied, so the weights are never resident twice.
+ * They are not read again: the copy lasts until the library is unloaded. */
 static void copy_weights(void) {
   size_t bytes = lc_model.weights_end - lc_model.weights;
   copy = bytes >= WORTH_A_HUGE_PAGE ? lc_map(bytes) : (lc_mapping){0};
@@ -37,15 +39,14 @@ static void copy_weights(void) {
 }
 
 const char *lc_acquire_weights(void) {
-  pthread_mutex_lock(&lock);
-  if (users++ == 0) copy_weights();
-  const char *weights = copy.start ? copy.start : lc_model.weights;
-  pthread_mutex_unlock(&lock);
-  return weights;
+  atomic_fetch_add(&users, 1);
+  pthread_once(&copied, copy_weights);
+  return copy.start ? copy.start : lc_model.weights;
 }
 
-void lc_release_weights(void) {
-  pthread_mutex_lock(&lock);
-  if (--users == 0) lc_unmap(copy);
-  pthread_mutex_unlock(&lock);
+void lc_release_weights(void) { atomic_fetch_sub(&users, 1); }
+
+/* As a process exits, another of its threads may still be in a run. */
+__attribute__((destructor)) static void unload_weights(void) {
+  if (!atomic_load(&users)) lc_unmap(copy);
 }

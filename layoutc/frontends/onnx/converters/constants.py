@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from layoutc.frontends.limits import made
 from layoutc.frontends.onnx.layer import Layer, array_of, converts, dtype_of
 from layoutc.ir import DType, InvalidIR, Value
 
@@ -29,7 +30,8 @@ def constant(layer: Layer) -> Value:
 def constant_of_shape(layer: Layer) -> Value:
     tensor = layer.attribute("value", None)
     fill = np.float32(0) if tensor is None else array_of(tensor).reshape(())
-    return layer.net.constant(np.broadcast_to(fill, layer.setting("shape", 0)))
+    made(*(shape := layer.setting("shape", 0)))
+    return layer.net.constant(np.broadcast_to(fill, shape))
 
 
 @converts("Shape")
@@ -52,11 +54,12 @@ def range_(layer: Layer) -> Value:
     # The count is rounded in the inputs' own precision, as exporters and other runtimes do it.
     real = np.float32 if dtype in (DType.f16, DType.f32) else np.float64
     count = math.ceil((real(limit) - real(start)) / real(delta))
-    return layer.net.constant(start + np.arange(count) * delta, dtype)
+    return layer.net.constant(start + np.arange(made(count)) * delta, dtype)
 
 
 @converts("EyeLike")
 def eye_like(layer: Layer) -> Value:
     (rows, columns), code = layer.input().shape, layer.attribute("dtype", None)
     dtype = layer.input().type.dtype if code is None else dtype_of(code)
+    made(rows, columns)
     return layer.net.constant(np.eye(rows, columns, layer.attribute("k", 0)), dtype)

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from layoutc.frontends.limits import made
 from layoutc.frontends.network import Network
 from layoutc.frontends.onnx.layer import Layer, axis_of, converts
 from layoutc.ir import DType, Formula, Value, call, require
@@ -45,7 +46,7 @@ def scatter_nd(layer: Layer) -> Value:
     depth = indices.shape[-1]
     indexed, rest = data.shape[:depth], data.shape[depth:]
     places = np.array(layer.setting("indices", 1), np.int64).reshape(-1, depth)
-    sources = np.arange(math.prod(indexed)).reshape(indexed)
+    sources = np.arange(made(*indexed)).reshape(indexed)
     sources[tuple(places.T)] = sources.size + np.arange(len(places))
     rows = net.reshape(data, (sources.size, *rest)), net.reshape(updates, (len(places), *rest))
     return net.take(net.add(Concat(0), *rows), 0, sources)
@@ -56,7 +57,7 @@ def one_hot(layer: Layer) -> Value:
     net, indices, depth = layer.net, layer.input(), int(layer.scalar("depth", 1))
     axis = axis_of(layer.attribute("axis", -1), indices.type.rank + 1)
     before, after = indices.shape[:axis], indices.shape[axis:]
-    classes = net.constant(np.arange(depth).reshape(depth, *[1] * len(after)))
+    classes = net.constant(np.arange(made(depth)).reshape(depth, *[1] * len(after)))
     off, on = (net.take(layer.input(2), 0, at) for at in range(2))
 
     def is_hot(index: Formula, position: Formula) -> Formula:

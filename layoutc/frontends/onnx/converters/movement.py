@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from layoutc.frontends.limits import made
 from layoutc.frontends.onnx.layer import Layer, axes_of, axis_of, converts
 from layoutc.ir import DType, Value, call, require
 from layoutc.ops import Concat, Pad
@@ -105,6 +106,8 @@ def pad(layer: Layer) -> Value:
         data = net.slice(data, axis, kept)
         pads[axis] = (max(before, 0), max(after, 0)) if kept else (added, 0)
     if mode != "constant":
+        for size, pair in zip(data.shape, pads, strict=True):
+            made(size + sum(pair))
         sources = {
             axis: net.constant(np.pad(np.arange(data.shape[axis]), pair, mode))  # type: ignore[call-overload]
             for axis, pair in enumerate(pads)
@@ -126,9 +129,11 @@ def expand(layer: Layer) -> Value:
 @converts("Tile")
 def tile(layer: Layer) -> Value:
     data = layer.input()
-    pairs = zip(data.shape, layer.setting("repeats", 1), strict=True)
+    repeats = layer.setting("repeats", 1)
+    require(all(count >= 0 for count in repeats), "its repeats are negative")
+    pairs = zip(data.shape, repeats, strict=True)
     sources = {
-        axis: layer.net.constant(np.tile(np.arange(size), count))
+        axis: layer.net.constant(np.arange(made(size, count)) % size)
         for axis, (size, count) in enumerate(pairs)
         if count != 1
     }

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from layoutc.frontends.limits import made
 from layoutc.frontends.onnx.layer import Layer, axis_of, converts
 from layoutc.frontends.resizing import resize_axis
 from layoutc.ir import Array, DType, Value, call, require
@@ -35,7 +36,7 @@ class _Axis:
 
     def coordinates(self, mode: str, real: type[np.floating]) -> Array:
         """Where each output falls in the input."""
-        at: NDArray[np.floating] = np.arange(self.new, dtype=real)
+        at: NDArray[np.floating] = np.arange(made(self.new), dtype=real)
         scale = real(self.scale)
         centred: Array = (at + 0.5) / scale - 0.5
         match mode:
@@ -128,6 +129,7 @@ def _cubic_weight(distance: Array, a: float) -> Array:
 def _taps(layer: Layer, axis: _Axis, placing: str, mode: str) -> tuple[Array, Array]:
     squeeze = min(axis.scale, 1) if layer.attribute("antialias", 0) else 1
     reach = math.ceil((2 if mode == "cubic" else 1) / squeeze)
+    made(axis.new, 2 * reach)
     centres = axis.coordinates(placing, np.float64)[:, None]
     indices = np.floor(centres).astype(np.int64) + np.arange(1 - reach, 1 + reach)
     distances = np.abs(indices - centres) * squeeze

@@ -1,0 +1,49 @@
+"""All that a custom pass, op or kernel is written with. See docs/passes.md."""
+
+from layoutc.codegen.code import Code
+from layoutc.codegen.cpu.kernel import CpuKernel, CpuMenu
+from layoutc.codegen.cuda.block import launch as launch_blocks
+from layoutc.codegen.cuda.gpu import CudaKernel, CudaMenu
+from layoutc.codegen.formulas import lower_formula
+from layoutc.codegen.routine import Routine
+from layoutc.ir import (
+    Arg,
+    Array,
+    Call,
+    DType,
+    Formula,
+    Graph,
+    Input,
+    Literal,
+    Node,
+    Op,
+    TensorType,
+    Value,
+    call,
+    require,
+    to_text,
+)
+from layoutc.ops import (
+    Concat,
+    Conv,
+    Dimshuffle,
+    Elementwise,
+    MatMul,
+    Pad,
+    Pool,
+    Reduce,
+    Reshape,
+    Slice,
+    Softmax,
+)
+from layoutc.passes import STANDARD, Pass, Pipeline, Rewriter
+from layoutc.passes.rewriter import Replacement, rule
+from layoutc.passes.selection import Candidate
+
+__all__ = [
+    "STANDARD", "Arg", "Array", "Call", "Candidate", "Code", "Concat", "Conv", "CpuKernel",
+    "CpuMenu", "CudaKernel", "CudaMenu", "DType", "Dimshuffle", "Elementwise", "Formula", "Graph",
+    "Input", "Literal", "MatMul", "Node", "Op", "Pad", "Pass", "Pipeline", "Pool", "Reduce",
+    "Replacement", "Reshape", "Rewriter", "Routine", "Slice", "Softmax", "TensorType", "Value",
+    "call", "launch_blocks", "lower_formula", "require", "rule", "to_text",
+]  # fmt: skip

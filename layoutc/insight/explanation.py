@@ -1,0 +1,150 @@
+"""What selection and fusion decided for a model, and why."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from layoutc.codegen import plan_program
+from layoutc.compiler import Compiler
+from layoutc.ir import Graph, Input, Node, Value
+from layoutc.ops import Concat, Contraction, Dimshuffle, Elementwise
+from layoutc.passes.blank_weights import BlankWeights
+from layoutc.passes.fuse_elementwise import why_not_joined
+from layoutc.passes.fuse_epilogues import why_not_absorbed
+from layoutc.passes.selection import Candidate
+from layoutc.passes.selection.problem import boundary
+
+
+@dataclass(frozen=True)
+class Choice:
+    algorithm: str
+    layouts: str
+    cost: float  # cycles
+
+
+@dataclass(frozen=True)
+class Step:
+    """A kernel, or a concat whose parts are computed in place."""
+
+    layers: list[str]
+    op: str
+    result: str
+    layout: str
+    reads: list[int]  # the steps whose results it needs
+    chosen: Choice
+    runner_up: Choice | None
+    note: str  # why a dimshuffle remains, or that a concat is free
+
+
+@dataclass(frozen=True)
+class Declined:
+    producer: list[str]
+    reader: list[str]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    target: str
+    steps: list[Step]
+    declined: list[Declined]
+    weight_bytes: int
+    arena_bytes: int
+    live_bytes: int
+    thread_bytes: int
+
+
+def explain(graph: Graph, compiler: Compiler) -> Explanation:
+    graph, select, target = compiler.optimised(graph), compiler.select, compiler.target
+    problem = select.problem(graph)
+    plan, _ = problem.solve()
+    # Each node carries its number in place of its layers, to be found again in the program.
+    originals = list(plan)
+    numbered = select.apply(graph, plan, {node: (str(at),) for at, node in enumerate(originals)})
+    selected = BlankWeights()(numbered)
+    program = plan_program(selected, target)
+    running = set(program.nodes)
+    shown = [x for x in selected.nodes if x in running or isinstance(x.op, Concat)]
+    shown += [x for x in program.nodes if x not in set(shown)]
+    places = {node: at for at, node in enumerate(shown)}
+
+    def layers(node: Node) -> list[str]:
+        return list(originals[int(node.sources[0])].sources) if node.sources else []
+
+    def source(value: Value) -> Node:
+        """The step or input whose memory a value is."""
+        while value.node not in places and value.node.inputs:
+            value = value.node.inputs[0]
+        return value.node
+
+    def step(node: Node) -> Step:
+        if isinstance(node.op, Dimshuffle):
+            chosen, runner_up = target.copy(node.input_types[0], node.output.type.layout), None
+            giver = source(node.inputs[0])
+            takers = [x for x in shown if node in map(source, x.inputs)]
+            note = _why_shuffled(node, giver, layers(giver), [y for x in takers for y in layers(x)])
+        else:
+            original = originals[int(node.sources[0])]
+            chosen, runner_up = (
+                plan[original],
+                _runner_up(original, plan[original], problem.offers[original]),
+            )
+            note = "" if node in running else "its parts are computed in place"
+        return Step(
+            layers(node),
+            node.op.mnemonic,
+            str(node.types[0].with_shape(node.types[0].shape)),
+            str(node.types[0].layout),
+            sorted({places[x] for x in map(source, node.inputs) if x in places}),
+            _choice(chosen),
+            _choice(runner_up) if runner_up else None,
+            note,
+        )
+
+    weights = sum(x.output.type.nbytes for x in selected.nodes if x.outputs[0].constant is not None)
+    memory = weights, program.arena_bytes, program.live_bytes, program.thread_bytes
+    return Explanation(target.machine.name, list(map(step, shown)), list(_declined(graph)), *memory)
+
+
+def _choice(candidate: Candidate) -> Choice:
+    layouts = f"{candidate.inputs[0]} to {candidate.outputs[0]}"
+    return Choice(str(candidate.algorithm), layouts, round(candidate.cost))
+
+
+def _runner_up(node: Node, chosen: Candidate, offers: Sequence[Candidate]) -> Candidate | None:
+    """Another algorithm that its neighbours would not notice, or failing that, other layouts."""
+
+    def rank(candidate: Candidate) -> tuple[bool, float]:
+        return boundary(node, candidate) != boundary(node, chosen), candidate.cost
+
+    return min((x for x in offers if x != chosen), key=rank, default=None)
+
+
+def _why_shuffled(node: Node, giver: Node, given_by: list[str], wanted_by: list[str]) -> str:
+    before, after = node.input_types[0].layout, node.output.type.layout
+    origin = f"{_names(given_by)} writes"
+    if isinstance(giver.op, Input):
+        origin = f"the input {giver.op.name!r} arrives as"
+    if not wanted_by:
+        return f"{origin} {before}, and the caller gets an array of its own in plain order"
+    return f"{origin} {before}, and {_names(wanted_by)} needs {after} or gains more than this costs"
+
+
+def _names(layers: list[str]) -> str:
+    return ", ".join(map(repr, list(dict.fromkeys(layers))[:3])) or "a kernel"
+
+
+def _declined(graph: Graph) -> Iterator[Declined]:
+    returned = set(graph.outputs.values())
+    for reader in (node for node in graph.nodes if isinstance(node.op, Elementwise)):
+        for value in dict.fromkeys(reader.inputs):
+            has_one_reader = len(graph.readers[value]) == 1 and value not in returned
+            if isinstance(value.node.op, Contraction):
+                reason = why_not_absorbed(value, reader, has_one_reader)
+            elif isinstance(value.node.op, Elementwise):
+                reason = why_not_joined(value, reader, has_one_reader)
+            elif value.node.inputs and value.shape == reader.output.shape:
+                reason = f"a {value.node.op.mnemonic} takes no epilogue"
+            else:
+                continue
+            reason = reason or "the formula would be too long, or its pass did not run"
+            yield Declined(list(value.node.sources), list(reader.sources), reason)

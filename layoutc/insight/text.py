@@ -1,0 +1,38 @@
+"""An explanation for the terminal. Names from the model are quoted, so none can steer it."""
+
+from layoutc.insight.explanation import Choice, Explanation
+
+
+def render(explained: Explanation) -> str:
+    total, lines = sum(step.chosen.cost for step in explained.steps) or 1, []
+    for number, step in enumerate(explained.steps):
+        share = f"{step.chosen.cost / total:.1%}"
+        lines.append(f"{number:>4} {share:>6}  {step.op} {step.result} from {_quoted(step.layers)}")
+        details = [described(step.chosen), step.note]
+        details += [f"runner-up: {described(step.runner_up)}"] if step.runner_up else []
+        lines += [f"{'':13}{detail}" for detail in details if detail]
+    if explained.declined:
+        lines += ["", "Fusions declined:"]
+        lines += [
+            f"  {_quoted(x.reader)} into {_quoted(x.producer)}: {x.reason}"
+            for x in explained.declined
+        ]
+    return "\n".join([*lines, "", summary(explained)])
+
+
+def described(choice: Choice) -> str:
+    return f"{choice.algorithm}, {choice.layouts}, {choice.cost:,.0f} cycles"
+
+
+def summary(explained: Explanation) -> str:
+    shuffles = sum(step.op == "dimshuffle" for step in explained.steps)
+    return (
+        f"For {explained.target}: {len(explained.steps)} steps, {shuffles} of them dimshuffles. "
+        f"Weights take {explained.weight_bytes / 1e6:.1f} MB. A context takes an arena of "
+        f"{explained.arena_bytes / 1e6:.1f} MB, of which at most {explained.live_bytes / 1e6:.1f} "
+        f"MB is live, and {explained.thread_bytes / 1e6:.1f} MB for each thread."
+    )
+
+
+def _quoted(layers: list[str]) -> str:
+    return ", ".join(map(repr, layers)) or "no layer"
