@@ -1,0 +1,52 @@
+"""Random graphs under random legal plans, against onnxruntime."""
+
+import random
+
+import numpy as np
+import pytest
+
+import layoutc
+from bench.peers import OnnxRuntime
+from layoutc.codegen import Destination, plan_program, target_named, write_library
+from layoutc.compiler import Compiler
+from layoutc.passes import FoldConstants, Select
+from layoutc.passes.selection import Choices
+from layoutc.runtime.profiler import Profiler
+from tests.kernels.harness import CPUS
+from tests.support import assert_matches, random_inputs
+from tests.trust.random_graphs import RandomGraph
+
+
+def seeds(quick, total):
+    return [
+        pytest.param(seed, marks=[pytest.mark.sweep] * (seed >= quick)) for seed in range(total)
+    ]
+
+
+def check(seed, target, path):
+    model, rng = RandomGraph(seed).model(), random.Random(seed)
+    graph = Compiler(target).optimised(layoutc.read(model))
+    select, plan = Select(target, Choices(breadth=3)), {}
+    for node, offers in select.problem(graph).offers.items():
+        name = rng.choice(sorted({c.algorithm.name for c in offers}))
+        plan[node] = rng.choice([c for c in offers if c.algorithm.name == name])
+    program = plan_program(FoldConstants()(select.apply(graph, plan)), target)
+    write_library(program, Destination.checked(path, None), lambda *_: None)
+
+    inputs = random_inputs(graph)
+    if target.runtime == "cpu":  # the stand-in driver has its own check of what was never written
+        poisoned = np.full(program.arena_bytes + 1, 0xFF, np.uint8)
+        library = Profiler(path, rng.randint(1, 3), arena=poisoned)
+    else:
+        library = layoutc.load(path)
+    assert_matches(library.run(inputs), OnnxRuntime(model, optimise=False).run(inputs))
+
+
+@pytest.mark.parametrize("seed", seeds(30, 4400))
+def test_on_the_cpu(seed, tmp_path):
+    check(seed, target_named("cpu") if seed % 2 else CPUS[seed % 3], tmp_path / "model.so")
+
+
+@pytest.mark.parametrize("seed", seeds(8, 600))
+def test_on_cuda(seed, cuda, tmp_path):
+    check(10_000 + seed, cuda(), tmp_path / "model.so")
