@@ -82,7 +82,7 @@ def test_every_barrier_is_needed(verdict, kernel):
         (r"(lc_fetch16\(\(&\(shared\w*\[)", r"\g<1>90000 + ", "out of bounds in shared memory"),
         (r"(\(&\(input1\[)", r"\g<1>4000 + ", "out of bounds in global memory"),
         (r"(lc_store16\(\(&\(output0\[)", r"\g<1>4 + ", "uninitialised global memory"),
-        (r"__launch_bounds__\([\d, ]+\) lc_kernel1\(.*\{", r"\g<0> __nanosleep(1);", "does not know"),
+        (r" lc_kernel1\(.*\{", r"\g<0> __nanosleep(1);", "does not know"),
     ],
 )
 def test_a_planted_fault_is_named(verdict, pattern, replacement, objection):
