@@ -19,7 +19,7 @@ _STYLE = f"""
     svg {{ flex: none }}
     path {{ fill: none; stroke-width: 2; opacity: 0.7 }}
     ol {{ flex: 1; min-width: 0; margin: 0; padding: 0 }}
-    ol li {{ display: grid; grid-template-columns: 7em 1fr 1.4fr; column-gap: 1em;
+    ol li {{ display: grid; grid-template-columns: 7em 1fr 2.6fr; column-gap: 1em;
              align-content: center; box-sizing: border-box; height: {_ROW}px;
              border-top: 1px solid #e4e4e4 }}
     ol li:hover {{ background: #f3f6fa }}
