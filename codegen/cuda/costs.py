@@ -1,6 +1,6 @@
 """The parts of the analytic cost model that kernels share. Costs are cycles of the whole GPU.
 
-The figures come from data sheets and not from measurements.
+The figures are estimates, and none is measured.
 """
 
 from layoutc.codegen.cuda.gpu import Gpu

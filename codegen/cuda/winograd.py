@@ -23,7 +23,7 @@ from layoutc.ir import DType, Layout, Node, TensorType
 from layoutc.ops import Conv, WinogradWeights
 from layoutc.passes.selection import Candidate
 
-# With 11 bits in each factor, F(4×4) errs in one layer as much as a whole network may.
+# F(4×4) magnifies rounding, and is not shown to stay within tolerance with factors of 11 bits.
 _TILES: dict[Precision, tuple[int, ...]] = {"fp32": (2, 4), "tf32": (2,), "fp16": (2,)}
 _TRANSFORM_THREADS = 4 * WARP
 
