@@ -5,7 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2}  # as a `relative_error`
+from layoutc.ir.types import TOLERANCES
+
+__all__ = ["TOLERANCE", "TOLERANCES", "relative_error"]
+
 TOLERANCE = TOLERANCES["fp32"]
 
 

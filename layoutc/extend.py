@@ -9,19 +9,15 @@ from layoutc.codegen.routine import Routine
 from layoutc.ir import (
     Arg,
     Array,
-    Call,
     DType,
     Formula,
     Graph,
-    Input,
-    Literal,
     Node,
     Op,
     TensorType,
     Value,
     call,
     require,
-    to_text,
 )
 from layoutc.ops import (
     Concat,
@@ -36,14 +32,14 @@ from layoutc.ops import (
     Slice,
     Softmax,
 )
-from layoutc.passes import STANDARD, Pass, Pipeline, Rewriter
+from layoutc.passes import STANDARD, Pipeline, Rewriter
 from layoutc.passes.rewriter import Replacement, rule
 from layoutc.passes.selection import Candidate
 
 __all__ = [
-    "STANDARD", "Arg", "Array", "Call", "Candidate", "Code", "Concat", "Conv", "CpuKernel",
-    "CpuMenu", "CudaKernel", "CudaMenu", "DType", "Dimshuffle", "Elementwise", "Formula", "Graph",
-    "Input", "Literal", "MatMul", "Node", "Op", "Pad", "Pass", "Pipeline", "Pool", "Reduce",
-    "Replacement", "Reshape", "Rewriter", "Routine", "Slice", "Softmax", "TensorType", "Value",
-    "call", "launch_blocks", "lower_formula", "require", "rule", "to_text",
+    "STANDARD", "Arg", "Array", "Candidate", "Code", "Concat", "Conv", "CpuKernel", "CpuMenu",
+    "CudaKernel", "CudaMenu", "DType", "Dimshuffle", "Elementwise", "Formula", "Graph", "MatMul",
+    "Node", "Op", "Pad", "Pipeline", "Pool", "Reduce", "Replacement", "Reshape", "Rewriter",
+    "Routine", "Slice", "Softmax", "TensorType", "Value", "call", "launch_blocks", "lower_formula",
+    "require", "rule",
 ]  # fmt: skip

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from layoutc.ir import Array, DType, Graph, Node, interpret
+from layoutc.ir.types import TOLERANCES
 from layoutc.ops import Contraction, Reduce
 
-TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2}
 _PRODUCT_ROUNDING = {"fp32": 2.0**-22, "tf32": 2.0**-11, "fp16": 2.0**-11}
 _MARGIN = 10  # one rounded run is only a sample of how far they go
 

@@ -17,6 +17,9 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 Axes = tuple[int, ...]
 
+# By precision, the largest error of a right result, over its largest magnitude.
+TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2}
+
 
 class InvalidIR(ModelError):
     """A type rule or a rule of the graph's form is broken."""

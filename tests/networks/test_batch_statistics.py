@@ -16,6 +16,7 @@ ALGORITHMS = [
     ("lowered", {}),
     *(("winograd", {"tile": tile}) for tile in (2, 4, 6)),
     ("fused_winograd", {"tile": 4}),
+    ("staged_winograd", {"tile": 4}),
 ]
 
 
@@ -25,7 +26,7 @@ def network(shape, weights, bias):
     y, mean, variance = net.node(
         "BatchNormalization",
         x,
-        *batchnorm_vectors(CHANNELS),
+        *batchnorm_vectors(len(bias)),
         results=3,
         training_mode=1,
         momentum=0.0,
@@ -40,7 +41,7 @@ def convolved(x, weights, bias):
 
 def expected(activation):
     mean, variance = activation.mean((0, 2, 3)), activation.var((0, 2, 3))
-    scale, shift, *_ = batchnorm_vectors(CHANNELS)
+    scale, shift, *_ = batchnorm_vectors(len(mean))
     last = (activation.transpose(0, 2, 3, 1) - mean) / np.sqrt(variance + EPSILON) * scale + shift
     return {"y": np.maximum(last, 0).transpose(0, 3, 1, 2), "mean": mean, "variance": variance}
 
@@ -48,8 +49,9 @@ def expected(activation):
 @pytest.mark.parametrize("offset", ["bias", "input"])
 @pytest.mark.parametrize(("algorithm", "parameters"), ALGORITHMS)
 def test_two_passes_match_float64_at_a_mean_of_100_deviations(algorithm, parameters, offset):
-    x, weights = normal(3, 16, 19, 15), filters(CHANNELS, 16, 3, 3)  # 17×13: every tile is cut
-    bias = np.zeros(CHANNELS, np.float32)
+    channels = 32 if algorithm == "staged_winograd" else CHANNELS  # it needs whole cache lines
+    x, weights = normal(3, 16, 19, 15), filters(channels, 16, 3, 3)  # 17×13: every tile is cut
+    bias = np.zeros(channels, np.float32)
     if offset == "bias":
         bias += 101 * convolved(x, weights, bias).std((0, 2, 3))
     else:
