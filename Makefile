@@ -24,7 +24,6 @@ lint: $(READY)
 
 # Without their dependencies, the peers bring neither telemetry nor PyTorch.
 bench: $(READY)
-	$(BIN)/pip install --quiet matplotlib
 	$(BIN)/pip install --quiet --no-deps mnn ncnn openvino pnnx
 	$(BIN)/python -m bench.compare
 

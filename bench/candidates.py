@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from layoutc import Model, load
-from layoutc.codegen import AnyTarget, Destination, plan_program, write_library
+from layoutc.codegen import AnyTarget, Bundle, Destination, plan_program, write_library
 from layoutc.ir import Array, Builder, DType, Graph, Op, interpret, verify
 from layoutc.passes import FoldConstants, Select
 from layoutc.passes.selection import Candidate, Choices
@@ -55,7 +55,7 @@ class Trial:
 
     def write(self, target: AnyTarget, path: Path) -> None:
         program = plan_program(self.graph, target)
-        write_library(program, Destination.checked(path, "model"), lambda *_: None)
+        write_library(Bundle.of(program), Destination.checked(path, "model"), lambda *_: None)
 
     def load(self, target: AnyTarget) -> Model:
         with tempfile.TemporaryDirectory() as folder:

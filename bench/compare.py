@@ -68,7 +68,7 @@ def race(model: Path, libraries: dict[str, Path], threads: int) -> dict[str, Any
     errors = {name: error_of(engine, inputs, expected) for name, engine in engines.items()}
     if wrong := [name for name in ours if not errors[name] <= TOLERANCE]:
         sys.exit(f"{model.name} gives wrong results: {wrong}")
-    limits, kernels = measure_limits(threads), read_manifest(libraries["tuned"]).kernels
+    limits, kernels = measure_limits(threads), read_manifest(libraries["tuned"]).entries[0].kernels
     multiplying = sum(kernel.flops for kernel in kernels) / limits.gflops
     reading = sum(kernel.weight_bytes for kernel in kernels) / limits.gigabytes
     return {

@@ -1,5 +1,6 @@
 """From a selected graph to a shared library. This is the only package that imports TVM."""
 
+from layoutc.codegen.bundle import BatchAxes, Bundle, Entry
 from layoutc.codegen.library import Destination, Progress, write_library
 from layoutc.codegen.program import Program, plan_program
 from layoutc.codegen.targets import AnyTarget, Precision, target_named
@@ -7,7 +8,10 @@ from layoutc.codegen.tuning import Tune, require_tunable
 
 __all__ = [
     "AnyTarget",
+    "BatchAxes",
+    "Bundle",
     "Destination",
+    "Entry",
     "Precision",
     "Program",
     "Progress",

@@ -3,6 +3,9 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
+
+K = TypeVar("K")
 
 ALIGNMENT = 128  # a GPU's cache line, and two of a CPU's
 _TRIES, _NEAR = 24, 1.03
@@ -10,6 +13,12 @@ _TRIES, _NEAR = 24, 1.03
 
 def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def end_to_end(sizes: Mapping[K, int]) -> dict[K, int]:
+    """The offsets of buffers that all live at once."""
+    starts = itertools.accumulate(map(aligned, sizes.values()), initial=0)
+    return dict(zip(sizes, starts, strict=False))
 
 
 @dataclass(eq=False)

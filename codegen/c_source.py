@@ -1,21 +1,26 @@
 """The C that describes one model to the runtime."""
 
+import itertools
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import asdict
 
-from layoutc.codegen.program import Program
+from layoutc.codegen.arena import end_to_end
+from layoutc.codegen.bundle import Bundle, Entry
+from layoutc.codegen.homes import Address
 from layoutc.codegen.routine import Launch
 from layoutc.codegen.target import WeightOffset
 from layoutc.ir import TensorType
 from layoutc.runtime.abi import ABI_VERSION, DTYPES, MANIFEST_SECTION, declarations
 
 WEIGHTS_FILE = "weights.bin"
+_FLOPS_PER_BYTE = 12  # roughly what a CPU or a GPU multiplies while it moves a byte
 
 
-def header(program: Program, name: str) -> str:
-    macro = name.upper()
-    lines = []
+def header(bundle: Bundle, name: str) -> str:
+    macro, program = name.upper(), bundle.first
+    lines = [f"#define {macro}_BATCH {bundle.entries[0].batch} /* that the sizes below are for */"]
     for kind, tensors in (("INPUT", program.inputs), ("OUTPUT", program.outputs)):
         lines.append(f"#define {macro}_{kind}_COUNT {len(tensors)}")
         for at, (label, type) in enumerate(tensors.items()):
@@ -46,38 +51,47 @@ extern "C" {{
 
 
 def model_source(
-    program: Program, name: str, symbols: Mapping[Launch, str], weight: WeightOffset
+    bundle: Bundle, name: str, symbols: Mapping[Launch, str], weight: WeightOffset
 ) -> str:
-    machine, kernels = program.target.machine, list(map(asdict, program.kernels))
-    inputs, outputs = (
-        {label: [type.dtype.value, type.shape] for label, type in tensors.items()}
-        for tensors in (program.inputs, program.outputs)
-    )
-    about = {"abi": ABI_VERSION, "name": name, "architecture": machine.architecture}
-    manifest = json.dumps(about | {"inputs": inputs, "outputs": outputs, "kernels": kernels})
+    machine, axes, first = bundle.target.machine, bundle.axes, bundle.entries[0]
+    counts = (len(entry.program.steps) for entry in bundle.entries)
+    starts = itertools.accumulate(counts, initial=0)
+    entries = "".join(_entry(bundle, *x) for x in zip(bundle.entries, starts, strict=False))
+    bad_batch = "the batch size must be at least 1"
+    if axes.why_fixed:
+        bad_batch = f"the batch size must be {first.batch}, since {axes.why_fixed}"
     return f"""\
 #include "program.h"
 
 __attribute__((used, section("{MANIFEST_SECTION}")))
-static const char manifest[] = {_string(manifest)};
+static const char manifest[] = {_string(_manifest(bundle, name))};
 
 {embedded("lc_weights", WEIGHTS_FILE, machine.architecture)}
 
-{_tensors("inputs", program.inputs)}
-{_tensors("outputs", program.outputs)}
+{_tensors("inputs", first.program.inputs, axes.inputs)}
+{_tensors("outputs", first.program.outputs, axes.outputs)}
 
 const model_info lc_info = {{
     .abi_version = {ABI_VERSION},
     .target = {_string(machine.name)},
-    .batch = {_batch(program)},
-    .input_count = {len(program.inputs)},
-    .output_count = {len(program.outputs)},
+    .batch = {first.batch},
+    .input_count = {len(first.program.inputs)},
+    .output_count = {len(first.program.outputs)},
     .inputs = inputs,
     .outputs = outputs,
-    .arena_bytes = {program.arena_bytes},
+    .arena_bytes = {bundle.arena_bytes},
+    .why_fixed = {_string(axes.why_fixed) if axes.why_fixed else 0},
 }};
 
-{program.target.program_source(program, symbols, weight)}"""
+const lc_bundle lc_library = {{
+    .entries = (const lc_entry[]){{{entries}}},
+    .entry_count = {len(bundle.entries)},
+    .staging_bytes = {bundle.staging_bytes},
+    .state_bytes = {bundle.state_bytes},
+    .bad_batch = {_string(bad_batch)},
+}};
+
+{bundle.target.program_source(bundle, symbols, weight)}"""
 
 
 def embedded(symbol: str, file: str, architecture: str) -> str:
@@ -92,14 +106,58 @@ __attribute__((visibility("hidden"))) extern const char {symbol}[];
 extern const char {end}[];"""
 
 
-def _batch(program: Program) -> int:
-    return next((type.shape[0] for type in program.inputs.values() if type.rank), 1)
+def _manifest(bundle: Bundle, name: str) -> str:
+    def described(tensors: Mapping[str, TensorType], more: Mapping[str, int]) -> object:
+        return {label: [x.dtype.value, x.shape, more.get(label)] for label, x in tensors.items()}
+
+    entries = [
+        {
+            "name": entry.name,
+            "batch": entry.batch,
+            "inputs": described(entry.program.inputs, bundle.axes.inputs),
+            "outputs": described(entry.program.outputs, bundle.axes.outputs),
+            "kernels": list(map(asdict, entry.program.kernels)),
+        }
+        for entry in bundle.entries
+    ]
+    offsets = end_to_end({label: type.nbytes for label, type in bundle.state.items()})
+    return json.dumps(
+        {
+            "abi": ABI_VERSION,
+            "name": name,
+            "target": bundle.target.machine.name,
+            "architecture": bundle.target.machine.architecture,
+            "entries": entries,
+            "why_fixed": bundle.axes.why_fixed,
+            "gpu_shares": list(bundle.gpu_shares.items()),
+            "digest": bundle.digest,
+            "state": described(bundle.state, offsets),
+        }
+    )
 
 
-def _tensors(variable: str, tensors: Mapping[str, TensorType]) -> str:
+def _entry(bundle: Bundle, entry: Entry, first_step: int) -> str:
+    program, staging = entry.program, entry.staging
+
+    def ports(space: str, tensors: Mapping[str, TensorType], axes: Mapping[str, int]) -> str:
+        listed = ""
+        for at, (name, type) in enumerate(tensors.items()):
+            runs = math.prod(type.shape[: axes[name]]) if name in axes else 0
+            listed += f"{{{type.nbytes}, {staging[Address(space, at)]}, {runs}}}, "
+        return f"{len(tensors)}, (const lc_port[]){{{listed}{{0}}}}"
+
+    effort = sum(x.flops + _FLOPS_PER_BYTE * x.nbytes for x in program.kernels)
+    inputs = ports("input", program.inputs, bundle.axes.inputs)
+    outputs = ports("output", program.outputs, bundle.axes.outputs)
+    fields = entry.batch, float(effort), first_step, len(program.steps), inputs, outputs
+    return f"\n        {{{', '.join(map(str, fields))}}},"
+
+
+def _tensors(variable: str, tensors: Mapping[str, TensorType], axes: Mapping[str, int]) -> str:
     def entry(name: str, type: TensorType) -> str:
         shape = f"(const int64_t[]){{{', '.join(map(str, type.shape or [0]))}}}"
-        fields = _string(name), DTYPES.index(type.dtype.value) + 1, type.rank, shape, type.nbytes
+        dtype = DTYPES.index(type.dtype.value) + 1
+        fields = _string(name), dtype, type.rank, shape, type.nbytes, axes.get(name, -1)
         return f"\n    &(const model_tensor){{{', '.join(map(str, fields))}}},"
 
     entries = "".join(entry(name, type) for name, type in tensors.items())

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from layoutc.codegen.bundle import Bundle
 from layoutc.codegen.c_source import WEIGHTS_FILE, header, model_source
 from layoutc.codegen.linking import link
-from layoutc.codegen.program import Program
 from layoutc.codegen.routine import Launch
 from layoutc.codegen.toolchain import find_compiler
 from layoutc.codegen.weights import WeightBlob
@@ -65,7 +65,7 @@ class Destination:
 
 
 def write_library(
-    program: Program, destination: Destination, progress: Progress, *, blank: bool = False
+    bundle: Bundle, destination: Destination, progress: Progress, *, blank: bool = False
 ) -> int:
     """Both files are built apart and then renamed, so a failure leaves the old ones whole.
 
@@ -75,13 +75,13 @@ def write_library(
     try:
         with tempfile.TemporaryDirectory(prefix=".layoutc-", dir=library.parent) as temporary:
             folder = Path(temporary).absolute()
-            symbols = _write_kernels(program, folder, progress)
+            symbols = _write_kernels(bundle, folder, progress)
             progress("Packing weights", 0, 1)
-            weight_bytes = _write_sources(program, name, symbols, folder, blank)
+            weight_bytes = _write_sources(bundle, name, symbols, folder, blank)
             progress("Linking", 0, 1)
-            compiler = find_compiler(program.target.machine.architecture)
-            linked = link(compiler, program.target.runtime, name, library.name, folder)
-            (folder / "header").write_text(header(program, name))
+            compiler = find_compiler(bundle.target.machine.architecture)
+            linked = link(compiler, bundle, name, library.name, folder)
+            (folder / "header").write_text(header(bundle, name))
             (folder / "header").replace(destination.header)
             linked.replace(library)
     except OSError as error:
@@ -89,11 +89,11 @@ def write_library(
     return weight_bytes
 
 
-def _write_kernels(program: Program, folder: Path, progress: Progress) -> dict[Launch, str]:
-    launches = dict.fromkeys(step.launch for step in program.steps)
-    symbols = {launch: program.target.symbol(launch, at) for at, launch in enumerate(launches)}
+def _write_kernels(bundle: Bundle, folder: Path, progress: Progress) -> dict[Launch, str]:
+    launches = dict.fromkeys(step.launch for _, step in bundle.steps)
+    symbols = {launch: bundle.target.symbol(launch, at) for at, launch in enumerate(launches)}
 
-    jobs = program.target.kernel_jobs(symbols, folder)
+    jobs = bundle.target.kernel_jobs(symbols, folder)
     progress("Building kernels", 0, len(jobs))
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     try:
@@ -105,7 +105,7 @@ def _write_kernels(program: Program, folder: Path, progress: Progress) -> dict[L
 
 
 def _write_sources(
-    program: Program, name: str, symbols: dict[Launch, str], folder: Path, blank: bool
+    bundle: Bundle, name: str, symbols: dict[Launch, str], folder: Path, blank: bool
 ) -> int:
     with (folder / WEIGHTS_FILE).open("wb") as file:
         blob = WeightBlob(file)
@@ -119,5 +119,5 @@ def _write_sources(
                 else blob.add(value.constant, value.type.layout)
             )
 
-        (folder / "model.c").write_text(model_source(program, name, symbols, weight))
+        (folder / "model.c").write_text(model_source(bundle, name, symbols, weight))
     return blob.size

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from layoutc.codegen.bundle import Bundle
 from layoutc.codegen.toolchain import run_compiler, run_tool
-from layoutc.runtime.abi import FUNCTIONS, INSTRUMENT, SOURCES, declarations
+from layoutc.runtime.abi import FUNCTIONS, INSTRUMENT, SOURCES, STATE_FUNCTIONS, declarations
 
 _C_FLAGS = "-std=gnu11", "-fPIC", "-pthread", "-I.", f"-I{SOURCES}"
 _LINKER_FLAGS = "-Wl,-Bsymbolic", "-Wl,-z,defs", "-Wl,-z,noexecstack"
 _RUNTIME_HEADER = f"#include <stdint.h>\n{declarations('model')}"
 
 
-def link(compiler: Sequence[str], runtime: str, name: str, file_name: str, folder: Path) -> Path:
+def link(compiler: Sequence[str], bundle: Bundle, name: str, file_name: str, folder: Path) -> Path:
     """The folder holds model.c and the kernels' objects. Only the interface stays visible."""
+    runtime = bundle.target.runtime
     (folder / "model.h").write_text(_RUNTIME_HEADER)
     for object_name, content in _runtime_objects(name, runtime, tuple(compiler)).items():
         (folder / object_name).write_bytes(content)
@@ -24,7 +26,8 @@ def link(compiler: Sequence[str], runtime: str, name: str, file_name: str, folde
         "model.c",
         *sorted(x.name for x in folder.glob("*.o")),
     ]
-    exported = [f"{name}_{function}" for function in _functions(runtime)]
+    private = (INSTRUMENT,) * (runtime == "cpu") + STATE_FUNCTIONS * bool(bundle.state)
+    exported = [f"{name}_{function}" for function in (*FUNCTIONS, *private)]
 
     if file_name.endswith(".a"):
         run_compiler(
@@ -49,14 +52,10 @@ def link(compiler: Sequence[str], runtime: str, name: str, file_name: str, folde
     return folder / "library"
 
 
-def _functions(runtime: str) -> tuple[str, ...]:
-    return (*FUNCTIONS, INSTRUMENT) if runtime == "cpu" else FUNCTIONS
-
-
 @cache
 def _runtime_objects(name: str, runtime: str, compiler: tuple[str, ...]) -> dict[str, bytes]:
     """Built once in a process for each compiler: it takes longer than a small model does."""
-    renames = (f"-Dmodel_{function}={name}_{function}" for function in _functions(runtime))
+    renames = (f"-Dmodel_{x}={name}_{x}" for x in (*FUNCTIONS, INSTRUMENT, *STATE_FUNCTIONS))
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         (folder / "model.h").write_text(_RUNTIME_HEADER)

@@ -20,7 +20,7 @@ from layoutc.passes import Pass
 from layoutc.passes.selection import Candidate, Choices
 
 if TYPE_CHECKING:
-    from layoutc.codegen.program import Program
+    from layoutc.codegen.bundle import Bundle
 
 WeightOffset = Callable[[Value], int]  # where a constant lies in the blob
 
@@ -63,7 +63,7 @@ class Target(ABC, Generic[H]):
 
     @abstractmethod
     def program_source(
-        self, program: Program, symbols: Mapping[Launch, str], weight: WeightOffset
+        self, bundle: Bundle, symbols: Mapping[Launch, str], weight: WeightOffset
     ) -> str:
         """The C that defines `lc_model` for its runtime."""
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from layoutc.codegen.bundle import Bundle
 from layoutc.codegen.cache import Cache, key_of
 from layoutc.codegen.cpu import CpuTarget
 from layoutc.codegen.cpu.machine import host, host_model
@@ -140,7 +141,7 @@ class Tune(Select):
         selected = self.apply(graph, plan, {x: (key,) for x, key in keys.items()})
         program = plan_program(BlankWeights()(selected), self.target)
         destination = Destination.checked(path, "model")
-        weight_bytes = write_library(program, destination, lambda *_: None, blank=True)
+        weight_bytes = write_library(Bundle.of(program), destination, lambda *_: None, blank=True)
         own = ((at, x) for at, x in enumerate(program.nodes) if not isinstance(x.op, Dimshuffle))
         running = [(node.sources[0], at) for at, node in own]
         idle = set(keys.values()) - {key for key, _ in running}

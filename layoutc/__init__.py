@@ -7,13 +7,20 @@ from layoutc.errors import LayoutcError
 
 if TYPE_CHECKING:
     from layoutc.compiler import compile
+    from layoutc.data import batches
     from layoutc.frontends import read
     from layoutc.runtime import Model, load
 
-__all__ = ["LayoutcError", "Model", "compile", "load", "read"]
+__all__ = ["LayoutcError", "Model", "batches", "compile", "load", "read"]
 
 # Imported on first use, so that running a library never loads TVM or onnx.
-_HOMES = {"compile": "compiler", "read": "frontends", "load": "runtime", "Model": "runtime"}
+_HOMES = {
+    "batches": "data",
+    "compile": "compiler",
+    "read": "frontends",
+    "load": "runtime",
+    "Model": "runtime",
+}
 
 
 def __getattr__(name: str) -> object:

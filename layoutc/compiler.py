@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, get_args
@@ -10,9 +10,12 @@ from typing import Literal, get_args
 from onnx import ModelProto
 
 from layoutc import passes
+from layoutc.batching import Batching, digest
 from layoutc.codegen import (
     AnyTarget,
+    Bundle,
     Destination,
+    Entry,
     Precision,
     Program,
     Progress,
@@ -24,6 +27,7 @@ from layoutc.codegen import (
 )
 from layoutc.errors import BuildError, UsageError
 from layoutc.frontends import read
+from layoutc.frontends.model_graph import ModelGraph
 from layoutc.ir import Graph, to_text, verify
 from layoutc.passes import STANDARD, Pipeline
 from layoutc.passes.checked import run_checked
@@ -69,12 +73,21 @@ class Compiler:
                 _write_text(self.dump / f"{number:02}-{name.replace('/', '-')}.ir", to_text(graph))
         return graph
 
-    def build(self, graph: Graph, destination: Destination) -> Program:
+    def program(self, graph: Graph) -> Program:
         graph = self.optimised(graph, self.select, passes.FoldConstants())
         self.progress("Scheduling kernels", 0, 1)
-        program = plan_program(graph, self.target)
-        write_library(program, destination, self.progress)
-        return program
+        return plan_program(graph, self.target)
+
+    def build(self, graph: Graph, destination: Destination, batch: Sequence[int] = ()) -> Bundle:
+        verify(graph)
+        batching, entries = Batching.of(graph, batch), []
+        for size, sized in batching.graphs.items():
+            dump = self.dump / f"batch-{size}" if self.dump and len(batch) > 1 else self.dump
+            entries.append(Entry("run", size, replace(self, dump=dump).program(sized)))
+        shares = graph.gpu_shares if isinstance(graph, ModelGraph) else {}
+        bundle = Bundle(entries, batching.axes, shares, digest(graph))
+        write_library(bundle, destination, self.progress)
+        return bundle
 
 
 def compile(
@@ -83,6 +96,7 @@ def compile(
     target: str = "cpu",
     output: str | os.PathLike[str] | None = None,
     name: str | None = None,
+    batch: int | Sequence[int] = (),
     precision: Precision = "fp32",
     layout: LayoutChoice = "auto",
     winograd: Literal["auto", "off"] = "auto",
@@ -93,8 +107,9 @@ def compile(
     """Compile a model and load the result.
 
     The library goes to `output`, with a header beside it; without one, nothing is kept. `name`
-    is the prefix of the C symbols, by default the file's own. With `tune`, kernels are chosen by
-    measuring them on this machine. `dump` is a folder for the IR after each pass.
+    is the prefix of the C symbols, by default the file's own. Each size in `batch` gets a plan of
+    its own. With `tune`, kernels are chosen by measuring them on this machine. `dump` is a folder
+    for the IR after each pass.
     """
     for option, value, allowed in (
         ("precision", precision, get_args(Precision)),
@@ -109,9 +124,10 @@ def compile(
         destination = Destination.checked(Path(output or shared), name, source)
         choices, dumps = Choices(layout, winograd == "auto"), Path(dump) if dump else None
         compiler = Compiler(target_named(target, precision), choices, pipeline, tune, dumps)
-        program = compiler.build(model if isinstance(model, Graph) else read(model), destination)
+        graph = model if isinstance(model, Graph) else read(model)
+        bundle = compiler.build(graph, destination, [batch] if isinstance(batch, int) else batch)
         if destination.is_archive:  # which cannot be loaded
-            write_library(program, destination := Destination(shared, "model"), compiler.progress)
+            write_library(bundle, destination := Destination(shared, "model"), compiler.progress)
         return load(destination.library)
 
 

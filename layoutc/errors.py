@@ -9,6 +9,10 @@ class ModelError(LayoutcError):
     """A model or library is unreadable, malformed or unsupported."""
 
 
+class DataError(LayoutcError):
+    """A data set, or one of its records, is unreadable or does not fit."""
+
+
 class UsageError(LayoutcError):
     """The call is wrong: a bad option, or an array that does not fit the model."""
 

@@ -7,6 +7,7 @@ ABI_VERSION = 1
 SOURCES = Path(__file__).parent / "c"
 FUNCTIONS = ("describe", "create", "run", "enqueue", "wait", "destroy", "status_text")
 INSTRUMENT = "instrument"  # exported by libraries for the CPU, but not in their header
+STATE_FUNCTIONS = ("call", "transfer")  # likewise, by libraries that train
 BAD_INDEX = 6  # the one status of a run that its inputs cause
 
 # An ELF section with JSON in it, which describes the library without running its code.

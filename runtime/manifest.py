@@ -5,6 +5,7 @@ import mmap
 import struct
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -31,12 +32,28 @@ class KernelRecord:
 
 
 @dataclass(frozen=True)
-class Manifest:
-    prefix: str
-    architecture: str
+class EntryRecord:
+    name: str
+    batch: int
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     kernels: list[KernelRecord]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    prefix: str
+    target: str
+    architecture: str
+    entries: list[EntryRecord]
+    why_fixed: str | None
+    gpu_shares: dict[int, float]
+    digest: str  # alike for libraries of one model
+    state: dict[str, tuple[Tensor, int]]  # with their offsets
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.target.startswith("cuda")
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -54,12 +71,29 @@ def read_manifest(path: Path) -> Manifest:
         raise ModelError(
             f"{path} was compiled by a newer layoutc (ABI {version}). Upgrade this one."
         )
-    inputs, outputs = (
-        {label: Tensor(tuple(shape), np.dtype(dtype)) for label, (dtype, shape) in side.items()}
-        for side in (manifest["inputs"], manifest["outputs"])
+    state = {
+        label: (Tensor(tuple(shape), np.dtype(dtype)), offset)
+        for label, (dtype, shape, offset) in manifest["state"].items()
+    }
+    return Manifest(
+        name,
+        manifest["target"],
+        manifest["architecture"],
+        list(map(_entry, manifest["entries"])),
+        manifest["why_fixed"],
+        dict(manifest["gpu_shares"]),
+        manifest["digest"],
+        state,
     )
-    kernels = [KernelRecord(**record) for record in manifest["kernels"]]
-    return Manifest(name, manifest["architecture"], inputs, outputs, kernels)
+
+
+def _entry(record: dict[str, Any]) -> EntryRecord:
+    inputs, outputs = (
+        {k: Tensor(tuple(shape), np.dtype(dtype), axis) for k, (dtype, shape, axis) in side.items()}
+        for side in (record["inputs"], record["outputs"])
+    )
+    kernels = [KernelRecord(**kernel) for kernel in record["kernels"]]
+    return EntryRecord(record["name"], record["batch"], inputs, outputs, kernels)
 
 
 def _section(image: mmap.mmap, wanted: str) -> bytes:

@@ -7,7 +7,7 @@ import platform
 import tempfile
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +17,13 @@ import numpy as np
 from layoutc.errors import BuildError, ModelError, UsageError
 from layoutc.runtime.abi import BAD_INDEX, FUNCTIONS, declarations
 from layoutc.runtime.manifest import read_manifest
-from layoutc.runtime.tensors import Place, address_of, overlap
+from layoutc.runtime.tensors import Operand, Place, Tensor, address_of, overlap, resized
 
 _MAX_THREADS = 1024
 
 
 class Model:
-    """`inputs` and `outputs` map names to a `shape` and a `dtype`, in the model's order.
+    """`inputs` and `outputs` map names to a `shape`, a `dtype` and a `batch_axis`, in order.
 
     Memory, threads and the GPU are taken at the first run, so a library loads on any machine.
     """
@@ -36,7 +36,8 @@ class Model:
         if not 0 <= device < 2**31:
             raise UsageError(f"GPUs are counted from 0, so there is no device {device}")
         self._manifest = read_manifest(Path(path))
-        self.inputs, self.outputs = self._manifest.inputs, self._manifest.outputs
+        first = self._manifest.entries[0]
+        self.inputs, self.outputs, self._batch = first.inputs, first.outputs, first.batch
         if self._manifest.architecture != platform.machine():
             return
         name = self._manifest.prefix
@@ -45,10 +46,7 @@ class Model:
         self._library = library = _open(ffi, Path(path))
         self._c = {function: getattr(library, f"{name}_{function}") for function in FUNCTIONS}
 
-        info = self._c["describe"]()
-        self._batch = info.batch
-        self._device = device if self._text(info.target).startswith("cuda") else None
-
+        self._device = device if self._manifest.is_cuda else None
         options = [ffi.sizeof(f"{name}_options"), threads or 0, device]
         self._options = ffi.new(f"{name}_options *", options)
         self._context = context = ffi.new(f"{name}_context **")
@@ -65,39 +63,71 @@ class Model:
     ) -> dict[str, Any]:
         """Run the model and wait for it. Results are NumPy arrays, or the `outputs` given.
 
-        For CUDA, an array may be on the GPU if it supports DLPack, and `stream` is the handle of
-        the stream to run on. Calls from several threads take turns; load the library again to
-        run side by side.
+        Inputs may hold any number of samples, if the model treats them independently. For CUDA, an
+        array may be on the GPU if it supports DLPack, and `stream` is the handle of the stream to
+        run on. Calls from several threads take turns; load the library again to run side by side.
         """
         self._require_native()
+        self._require_names(inputs)
+        given = outputs or {}
+        for name in given.keys() - self.outputs.keys():
+            raise UsageError(f"there is no output {name!r}. The model has {list(self.outputs)}.")
+        place = Place(self._device, stream, self._manifest.why_fixed)
+        operands = {name: place.operand(f"input {name!r}", x) for name, x in inputs.items()}
+        taken, made = self._tensors(batch := self._batch_of(operands))
+        read = [place.input(name, operands[name], tensor) for name, tensor in taken.items()]
+        written: list[Operand] = []
+        for name, tensor in made.items():
+            if name not in given:
+                written.append(np.empty(tensor.shape, tensor.dtype))
+                continue
+            operand = place.output(name, given[name], tensor)
+            if any(overlap(operand, other) for other in (*read, *written)):
+                raise UsageError(f"output {name!r} shares memory with another tensor of the run")
+            written.append(operand)
+
+        self._launch(batch, read, written, stream)
+        return {**dict(zip(made, written, strict=True)), **given}
+
+    def _require_names(self, inputs: object) -> None:
         if not isinstance(inputs, Mapping) or inputs.keys() != self.inputs.keys():
             wanted = ", ".join(f"{name!r} ({tensor})" for name, tensor in self.inputs.items())
             given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
             raise UsageError(
                 f"the model takes these inputs, by name: {wanted}. It was given {given}."
             )
-        results = {name: np.empty(x.shape, x.dtype) for name, x in self.outputs.items()}
-        place = Place(self._device, stream)
-        read = [place.input(name, inputs[name], tensor) for name, tensor in self.inputs.items()]
-        written: dict[str, Any] = dict(results)
-        for name, value in (outputs or {}).items():
-            if name not in results:
-                raise UsageError(f"there is no output {name!r}. The model has {list(results)}.")
-            operand = place.output(name, value, self.outputs[name])
-            if any(overlap(operand, other) for other in (*read, *written.values())):
-                raise UsageError(f"output {name!r} shares memory with another tensor of the run")
-            written[name], results[name] = operand, value
 
-        pointers = (
-            [self._ffi.cast("void *", address_of(operand)) for operand in side]
-            for side in (read, written.values())
-        )
+    def _batch_of(self, inputs: Mapping[str, Operand]) -> int:
+        for name, tensor in self.inputs.items():
+            if (axis := tensor.batch_axis) is not None:
+                shape = inputs[name].shape
+                return shape[axis] or self._batch if axis < len(shape) else self._batch
+        return self._batch
+
+    def _tensors(self, batch: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        if batch == self._batch:
+            return self.inputs, self.outputs
+        if reason := self._manifest.why_fixed:
+            raise UsageError(f"the batch size must be {self._batch}, since {reason}")
+        return resized(self.inputs, self._batch, batch), resized(self.outputs, self._batch, batch)
+
+    def _launch(
+        self, batch: int, read: Sequence[Operand], written: Sequence[Operand], stream: int
+    ) -> None:
+        pointers = self._pointers(read), self._pointers(written)
         with self._lock:
-            context, handle = self._created(), self._ffi.cast("void *", stream)
-            enqueued = self._c["enqueue"](context, self._batch, *pointers, handle)
-            waited = self._c["wait"](context)
-        self._check(enqueued or waited)
-        return results
+            context = self._created()
+            # On its own stream, a context's copies overlap the kernels of other contexts.
+            if not stream and all(isinstance(x, np.ndarray) for x in (*read, *written)):
+                status = self._c["run"](context, batch, *pointers)
+            else:
+                handle = self._ffi.cast("void *", stream)
+                enqueued = self._c["enqueue"](context, batch, *pointers, handle)
+                status = max(enqueued, self._c["wait"](context), key=bool)
+        self._check(status)
+
+    def _pointers(self, operands: Iterable[Operand]) -> list[Any]:
+        return [self._ffi.cast("void *", address_of(operand)) for operand in operands]
 
     def _require_native(self) -> None:
         if (architecture := self._manifest.architecture) != platform.machine():

@@ -23,6 +23,7 @@ class Profiler(Model):
         threads: int,
         weights: NDArray[Any] | None = None,
         arena: NDArray[Any] | None = None,
+        batch: int | None = None,
     ) -> None:
         super().__init__(path, threads=threads)
         self._require_native()
@@ -30,11 +31,14 @@ class Profiler(Model):
             raise UsageError(
                 "only libraries for the CPU are profiled. For CUDA, use Nsight Systems."
             )
-        self.kernels = self._manifest.kernels
+        plans = {entry.batch: entry for entry in self._manifest.entries}
+        if not (plan := plans.get(batch or self._batch)):
+            raise UsageError(f"a profile is of one plan, and the library's are for {list(plans)}")
+        self.kernels = plan.kernels
         self._starts = [*itertools.accumulate((x.steps for x in self.kernels), initial=0)]
         self._stamps = np.zeros(self._starts[-1] + 1, np.int64)
-        self._samples = sample_inputs(self)
-        self._results = {name: np.empty(x.shape, x.dtype) for name, x in self.outputs.items()}
+        self._samples = sample_inputs(self, batch)
+        self._results = {name: np.empty(x.shape, x.dtype) for name, x in plan.outputs.items()}
 
         symbol, ffi = f"{self._manifest.prefix}_{INSTRUMENT}", self._ffi
         ffi.cdef(f"void {symbol}(void *, void *, void *, void *);")

@@ -1,6 +1,7 @@
 """Checking a caller's arrays against a model's tensors."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,19 @@ Operand = NDArray[Any] | DeviceArray
 class Tensor:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    batch_axis: int | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f"{self.dtype} {'x'.join(map(str, self.shape)) or 'scalar'}"
+
+
+def resized(tensors: Mapping[str, Tensor], old: int, new: int) -> dict[str, Tensor]:
+    """The tensors for another batch size."""
+
+    def shape(x: Tensor) -> tuple[int, ...]:
+        return tuple(n // old * new if a == x.batch_axis else n for a, n in enumerate(x.shape))
+
+    return {name: replace(x, shape=shape(x)) for name, x in tensors.items()}
 
 
 @dataclass(frozen=True)
@@ -27,31 +38,42 @@ class Place:
 
     device: int | None
     stream: int
+    why_fixed: str | None = None
 
-    def input(self, name: str, value: object, tensor: Tensor) -> Operand:
-        if is_on_gpu(value):
-            return self._borrowed(f"input {name!r}", value, tensor)
-        array = np.asarray(value)
-        _require_fit(f"input {name!r}", Tensor(array.shape, array.dtype.newbyteorder("=")), tensor)
-        return np.require(array, tensor.dtype, ["C_CONTIGUOUS", "ALIGNED"])
-
-    def output(self, name: str, value: object, tensor: Tensor) -> Operand:
-        label = f"output {name!r}"
-        if is_on_gpu(value):
-            return self._borrowed(label, value, tensor)
-        if not isinstance(value, np.ndarray) or not value.flags.carray:
-            raise UsageError(f"{label} must be a writable, contiguous NumPy array, or on the GPU")
-        _require_fit(label, Tensor(value.shape, value.dtype), tensor)
-        return value
-
-    def _borrowed(self, label: str, value: object, tensor: Tensor) -> DeviceArray:
+    def operand(self, label: str, value: object) -> Operand:
+        if not is_on_gpu(value):
+            return np.asarray(value)
         if self.device is None:
             raise UsageError(f"{label} is on a GPU, and the library is for the CPU. Copy it over.")
         array = borrow(label, value, self.stream)
         if array.device != self.device:
             raise UsageError(f"{label} is on GPU {array.device}, and the model on {self.device}")
-        _require_fit(label, Tensor(array.shape, array.dtype), tensor)
         return array
+
+    def input(self, name: str, operand: Operand, tensor: Tensor) -> Operand:
+        given = Tensor(operand.shape, operand.dtype.newbyteorder("="))
+        self._require_fit(f"input {name!r}", given, tensor)
+        if isinstance(operand, DeviceArray):
+            return operand
+        return np.require(operand, tensor.dtype, ["C_CONTIGUOUS", "ALIGNED"])
+
+    def output(self, name: str, value: object, tensor: Tensor) -> Operand:
+        label = f"output {name!r}"
+        if not (is_on_gpu(value) or (isinstance(value, np.ndarray) and value.flags.carray)):
+            raise UsageError(f"{label} must be a writable, contiguous NumPy array, or on the GPU")
+        operand = self.operand(label, value)
+        self._require_fit(label, Tensor(operand.shape, operand.dtype), tensor)
+        return operand
+
+    def _require_fit(self, label: str, given: Tensor, tensor: Tensor) -> None:
+        if given == tensor:
+            return
+        remedy = "Reshape it, or compile the model for this shape with --shape."
+        if given.shape == tensor.shape:
+            remedy = f"Convert it with .astype('{tensor.dtype}')."
+        elif self.why_fixed and given.shape[1:] == tensor.shape[1:]:
+            remedy = f"The batch size is fixed, since {self.why_fixed}. Choose it with --shape."
+        raise UsageError(f"{label} must be {tensor}, not {given}. {remedy}")
 
 
 def address_of(operand: Operand) -> int:
@@ -61,11 +83,3 @@ def address_of(operand: Operand) -> int:
 
 def overlap(a: Operand, b: Operand) -> bool:
     return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
-
-
-def _require_fit(label: str, given: Tensor, tensor: Tensor) -> None:
-    if given != tensor:
-        remedy = f"Convert it with .astype('{tensor.dtype}')."
-        if given.shape != tensor.shape:
-            remedy = "Reshape it, or compile the model for this shape with --shape."
-        raise UsageError(f"{label} must be {tensor}, not {given}. {remedy}")

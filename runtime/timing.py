@@ -10,13 +10,11 @@ from numpy.typing import NDArray
 from layoutc.runtime.model import Model
 
 
-def sample_inputs(model: Model) -> dict[str, NDArray[Any]]:
+def sample_inputs(model: Model, batch: int | None = None) -> dict[str, NDArray[Any]]:
     """Seeded floats from 0 to 1. Integers come out as zeros, which are valid as indices."""
     random = np.random.default_rng(0)
-    return {
-        name: np.asarray(random.random(tensor.shape), tensor.dtype)
-        for name, tensor in model.inputs.items()
-    }
+    tensors = model._tensors(batch)[0] if batch else model.inputs
+    return {name: np.asarray(random.random(x.shape), x.dtype) for name, x in tensors.items()}
 
 
 def time_runs(

@@ -1,7 +1,11 @@
 import gc
+import signal
+import subprocess
+import sys
 
 import pytest
 
+from layoutc.cli import main
 from layoutc.codegen import target_named
 from tests import standin
 
@@ -33,3 +37,20 @@ def cuda(driver):
 @pytest.fixture(params=["cpu", "cuda"])
 def target(request):
     return target_named("cpu") if request.param == "cpu" else request.getfixturevalue("cuda")()
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs a command in this process, which is much the quicker."""
+
+    def run(*arguments, cwd=".", **environment):
+        monkeypatch.chdir(cwd)
+        monkeypatch.setattr(sys, "argv", ["layoutc", *map(str, arguments)])
+        monkeypatch.setattr(signal, "signal", lambda *_: None)
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return subprocess.CompletedProcess(arguments, exit.value.code, *capsys.readouterr())
+
+    return run

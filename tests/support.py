@@ -51,7 +51,7 @@ def compiled(model, target=None, threads=2, pipeline=STANDARD, **choices):
     with tempfile.TemporaryDirectory() as folder:
         destination = Destination.checked(Path(folder, "model.so"), None)
         target = target or CpuTarget(machine_named("cpu"))
-        program = Compiler(target, Choices(**choices), pipeline).build(graph, destination)
+        program = Compiler(target, Choices(**choices), pipeline).build(graph, destination).first
         return Compiled(layoutc.load(destination.library, threads=threads), program)
 
 

@@ -16,7 +16,14 @@ from bench.gpu.hollow import hollow_out
 from bench.gpu.networks import NETWORKS
 from bench.tolerance import TOLERANCES
 from layoutc import passes
-from layoutc.codegen import AnyTarget, Destination, plan_program, target_named, write_library
+from layoutc.codegen import (
+    AnyTarget,
+    Bundle,
+    Destination,
+    plan_program,
+    target_named,
+    write_library,
+)
 from layoutc.compiler import Compiler
 from layoutc.ir import Graph
 
@@ -35,7 +42,7 @@ def write_network(graph: Graph, target: AnyTarget, library: Path) -> None:
     running = [node for node in graph.nodes if any(x.constant is None for x in node.inputs)]
     selected = select.apply(graph, dict(zip(running, plan.values(), strict=True)))
     program = plan_program(passes.FoldConstants()(selected), target)
-    write_library(program, Destination.checked(library, "model"), lambda *_: None)
+    write_library(Bundle.of(program), Destination.checked(library, "model"), lambda *_: None)
     hollow_out(library, selected)
 
 

@@ -99,7 +99,7 @@ def rows(name: str, precision: Precision, architecture: str, folder: Path) -> It
     driver = import_module("tests.standin").driver()
     network, destination = light_network(name), Destination.checked(folder / "model.so", None)
     started, target = time.perf_counter(), target_named("cuda", precision)
-    program = Compiler(target).build(layoutc.read(network), destination)
+    program = Compiler(target).build(layoutc.read(network), destination).first
     seconds, model = time.perf_counter() - started, layoutc.load(destination.library)
     with driver.configured(counts=1):
         (actual,) = model.run(inputs := sample_inputs(model)).values()

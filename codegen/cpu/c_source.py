@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 
+from layoutc.codegen.bundle import Bundle
 from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.homes import Address
-from layoutc.codegen.program import Program, Step
+from layoutc.codegen.program import Step
 from layoutc.codegen.routine import Launch
 from layoutc.codegen.target import WeightOffset
 from layoutc.ir import Value
 
 
 def program_source(
-    program: Program, machine: Machine, symbols: Mapping[Launch, str], weight: WeightOffset
+    bundle: Bundle, machine: Machine, symbols: Mapping[Launch, str], weight: WeightOffset
 ) -> str:
     prototypes = "\n".join(
         f"void {symbol}({'void *, ' * len(launch.operands)}int64_t);"
@@ -20,11 +21,11 @@ def program_source(
     functions = "\n".join(
         f"static void step{at}(const lc_memory *m, int64_t begin, int64_t end) "
         f"{{ while (begin < end) {symbols[step.launch]}({_arguments(step, weight)}, begin++); }}"
-        for at, step in enumerate(program.steps)
+        for at, (_, step) in enumerate(bundle.steps)
     )
     steps = "".join(
         f"{{step{at}, {step.launch.tasks}, {step.launch.rounds}}}, "
-        for at, step in enumerate(program.steps)
+        for at, (_, step) in enumerate(bundle.steps)
     )
     supported = " && ".join(f'__builtin_cpu_supports("{x}")' for x in machine.features) or "1"
     return f"""\
@@ -37,11 +38,10 @@ static const lc_step steps[] = {{{steps}{{0}}}};
 static int cpu_is_supported(void) {{ return {supported}; }}
 
 const lc_program lc_model = {{
-    .thread_bytes = {program.thread_bytes},
+    .thread_bytes = {max(entry.program.thread_bytes for entry in bundle.entries)},
     .weights = lc_weights,
     .weights_end = lc_weights_end,
     .steps = steps,
-    .step_count = {len(program.steps)},
     .cpu_is_supported = cpu_is_supported,
 }};
 """

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
+from layoutc.codegen.bundle import Bundle
 from layoutc.codegen.cache import Cache
 from layoutc.codegen.cpu.c_source import program_source
 from layoutc.codegen.cpu.direct import Direct, Lowered
@@ -19,7 +20,6 @@ from layoutc.codegen.cpu.recurrence import Stepping
 from layoutc.codegen.cpu.reduction import Reduction
 from layoutc.codegen.cpu.sliding import Sliding
 from layoutc.codegen.cpu.winograd import FusedWinograd, PanelWinograd, StagedWinograd
-from layoutc.codegen.program import Program
 from layoutc.codegen.routine import Launch
 from layoutc.codegen.target import Target, WeightOffset
 from layoutc.ir import Layout, TensorType
@@ -63,6 +63,6 @@ class CpuTarget(Target[Machine]):
         return [partial(build, symbol) for symbol in launches if symbol not in known]
 
     def program_source(
-        self, program: Program, symbols: Mapping[Launch, str], weight: WeightOffset
+        self, bundle: Bundle, symbols: Mapping[Launch, str], weight: WeightOffset
     ) -> str:
-        return program_source(program, self.machine, symbols, weight)
+        return program_source(bundle, self.machine, symbols, weight)

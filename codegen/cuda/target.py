@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from layoutc.codegen.bundle import Bundle
 from layoutc.codegen.cuda.c_source import program_source
 from layoutc.codegen.cuda.elementwise import Map
 from layoutc.codegen.cuda.fused_winograd import FusedWinograd
@@ -20,7 +21,6 @@ from layoutc.codegen.cuda.reduction import Reduction
 from layoutc.codegen.cuda.sliding import Sliding
 from layoutc.codegen.cuda.source import module_source
 from layoutc.codegen.cuda.winograd import Winograd
-from layoutc.codegen.program import Program
 from layoutc.codegen.routine import Launch, Routine
 from layoutc.codegen.target import Target, WeightOffset
 from layoutc.errors import ModelError
@@ -73,9 +73,9 @@ class CudaTarget(Target[Gpu]):
         return [partial(build, module, folder / f"module{at}.cu") for at, module in modules]
 
     def program_source(
-        self, program: Program, symbols: Mapping[Launch, str], weight: WeightOffset
+        self, bundle: Bundle, symbols: Mapping[Launch, str], weight: WeightOffset
     ) -> str:
-        return program_source(program, self.machine, find_nvcc().major, _modules(symbols), weight)
+        return program_source(bundle, self.machine, find_nvcc().major, _modules(symbols), weight)
 
 
 def _modules(symbols: Mapping[Launch, str]) -> list[dict[Launch, str]]:

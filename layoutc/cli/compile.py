@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from layoutc.cli.options import sizes_of
 from layoutc.cli.recipe import Recipe, takes_recipe
 
 
@@ -26,10 +27,15 @@ def compile(
             metavar="PREFIX", help="Prefix of the C symbols. By default, the output's name."
         ),
     ] = None,
+    batch: Annotated[
+        str | None,
+        typer.Option(metavar="1,16", help="Batch sizes to plan for. By default, the model's own."),
+    ] = None,
 ) -> None:
     """Compile a model to a shared library and a C header."""
     from layoutc.cli.progress import progress_bar
 
+    sizes = sizes_of("--batch", batch, "1,16") if batch else ()
     started = time.perf_counter()
     with progress_bar() as progress:
         from layoutc.codegen import Destination
@@ -37,7 +43,7 @@ def compile(
         compiler = recipe.compiler(progress)
         destination = Destination.checked(output or Path(f"{recipe.model.stem}.so"), name)
         recipe.protect(destination.library, "library")
-        compiler.build(recipe.graph(), destination)
+        compiler.build(recipe.graph(), destination, sizes)
 
     library, seconds = destination.library, time.perf_counter() - started
     print(

@@ -1,15 +1,13 @@
 """Options that several commands have."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from layoutc.errors import UsageError
-
-if TYPE_CHECKING:
-    from layoutc.ir import Array
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Inputs = Annotated[
@@ -39,13 +37,7 @@ def by_name(flag: str, settings: Sequence[str], inputs: Sequence[str] = ()) -> d
     return parsed
 
 
-def read_array(path: str) -> "Array":
-    from numpy.lib import format
-
-    try:
-        with Path(path).open("rb") as file:
-            return format.read_array(file)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    except (EOFError, ValueError):
-        raise UsageError(f"{path} is not a whole .npy file. Write one with numpy.save.") from None
+def sizes_of(flag: str, text: str, example: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[0-9]+([x,][0-9]+)*", text):
+        raise UsageError(f"{flag} takes sizes such as {example}, not {text!r}")
+    return tuple(map(int, re.split("[x,]", text)))

@@ -16,8 +16,10 @@ from layoutc.runtime.profiler import Profiler
 _FEWEST_RUNS, _SHOWN = 5, 20
 
 
-def show_profile(library: Path, threads: int, seconds: float, as_json: bool) -> None:
-    profiler, deadline = Profiler(library, threads), time.perf_counter() + seconds
+def show_profile(
+    library: Path, threads: int, batch: int | None, seconds: float, as_json: bool
+) -> None:
+    profiler, deadline = Profiler(library, threads, batch=batch), time.perf_counter() + seconds
     runs = [profiler.milliseconds()]
     while time.perf_counter() < deadline or len(runs) < _FEWEST_RUNS:
         runs.append(profiler.milliseconds())

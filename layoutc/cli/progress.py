@@ -1,4 +1,4 @@
-"""Showing a compile's progress on stderr."""
+"""Showing progress on stderr."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+def progress_bar(first: str = "Reading the model") -> Iterator[Callable[[str, int, int], None]]:
     """A bar for the current stage, on a terminal only: logs get just the result."""
     console = Console(stderr=True)
     columns = TextColumn("{task.description:<18}"), BarColumn(), TaskProgressColumn()
@@ -20,10 +20,11 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         disable=not console.is_terminal,
     )
     with bar:
-        task = bar.add_task("Reading the model", total=None)
+        task = bar.add_task(first, total=None)
 
         def report(stage: str, done: int, total: int) -> None:
             # A full bar would stop the clock, and the next stage is yet to come.
-            bar.update(task, description=stage, completed=done, total=total + 1, refresh=True)
+            is_new = stage != bar.tasks[0].description
+            bar.update(task, description=stage, completed=done, total=total + 1, refresh=is_new)
 
         yield report

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from layoutc.cli.options import by_name
+from layoutc.cli.options import by_name, sizes_of
 from layoutc.errors import UsageError
 
 if TYPE_CHECKING:
@@ -90,7 +89,10 @@ class Recipe:
             self.model,
             weights=self.weights,
             random_weights=self.random_weights,
-            shapes={x: _sizes(text) for x, text in by_name("--shape", self.shape or ()).items()},
+            shapes={
+                x: sizes_of("--shape", text, "1x3x224x224")
+                for x, text in by_name("--shape", self.shape or ()).items()
+            },
             outputs=self.outputs.split(",") if self.outputs else None,
         )
 
@@ -114,9 +116,3 @@ def takes_recipe(command: Callable[..., None]) -> Callable[..., None]:
     gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return gathering
-
-
-def _sizes(text: str) -> tuple[int, ...]:
-    if not re.fullmatch(r"[0-9]+([x,][0-9]+)*", text):
-        raise UsageError(f"--shape takes sizes such as 1x3x224x224, not {text!r}")
-    return tuple(map(int, re.split("[x,]", text)))

@@ -1,9 +1,10 @@
 import json
 from dataclasses import asdict
+from pathlib import Path
 
 import typer
 
-from layoutc.cli.options import AsJson, Device, Inputs, by_name, read_array
+from layoutc.cli.options import AsJson, Device, Inputs, by_name
 from layoutc.cli.recipe import Recipe, takes_recipe
 
 
@@ -13,12 +14,13 @@ def verify(
 ) -> None:
     """Compare a compiled model with the reference, on seeded inputs or on those given."""
     from layoutc.cli.progress import progress_bar
+    from layoutc.data.arrays import mapped
     from layoutc.insight.verification import verify_model
 
     with progress_bar() as progress:
         graph = recipe.graph()
         files = by_name("--input", input or (), list(graph.inputs))
-        given = {name: read_array(path) for name, path in files.items()}
+        given = {name: mapped(Path(path)) for name, path in files.items()}
         compiler = recipe.compiler(progress)
         verdict = verify_model(graph, compiler, given, recipe.model, recipe.precision, device)
 

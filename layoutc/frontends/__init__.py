@@ -8,7 +8,7 @@ from onnx import ModelProto
 from layoutc.errors import UsageError
 from layoutc.frontends.caffe import read_caffe
 from layoutc.frontends.files import Format, format_of
-from layoutc.frontends.onnx import import_model, load_model
+from layoutc.frontends.onnx import read_onnx
 from layoutc.ir import Graph
 
 __all__ = ["read"]
@@ -35,8 +35,7 @@ def read(
             raise UsageError(
                 "an ONNX model holds its own weights; --weights and --random-weights are for Caffe"
             )
-        proto = model if isinstance(model, ModelProto) else load_model(model)
-        return import_model(proto, shapes or {}, outputs)
+        return read_onnx(model, shapes or {}, outputs)
     _check_caffe_roles(model, weights)
     return read_caffe(model, weights, random_weights, shapes or {}, outputs)
 

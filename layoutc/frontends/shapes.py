@@ -14,7 +14,7 @@ def resolve_shapes(
     declared: Mapping[str, Declared], given: Mapping[str, Sequence[int]]
 ) -> dict[str, Shape]:
     """A given shape wins, and fixes its symbols for the other inputs. A free batch is 1."""
-    symbols: dict[str, int] = {}
+    symbols = {x[0]: 1 for x in declared.values() if x and isinstance(x[0], str) and x[0]}
     for name, shape in given.items():
         _check_given(name, shape, declared)
         pairs = zip(declared[name] or (), shape, strict=False)
@@ -39,6 +39,15 @@ def resolve_shapes(
     if unsettled:
         raise ModelError("\n".join(unsettled))
     return {name: shapes[name] for name in declared}
+
+
+def free_batch_axes(declared: Mapping[str, Declared]) -> dict[str, int]:
+    """Where the inputs have a batch of any size: a symbolic first dimension, or its symbol."""
+    firsts = {name: sizes[0] if sizes else "" for name, sizes in declared.items() if sizes != ()}
+    symbols = {name: first for name, first in firsts.items() if isinstance(first, str)}
+    batch = next(iter(symbols.values()), "")
+    named = {name: x.index(batch) for name, x in declared.items() if batch and x and batch in x}
+    return dict.fromkeys(symbols, 0) | named
 
 
 def _check_given(name: str, shape: Sequence[int], declared: Mapping[str, Declared]) -> None:

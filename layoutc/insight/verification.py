@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from layoutc.codegen import Destination, plan_program, write_library
+from layoutc.codegen import Bundle, Destination, plan_program, write_library
 from layoutc.compiler import Compiler
 from layoutc.frontends.files import Format, format_of
 from layoutc.insight.references import Reference, distance
@@ -63,7 +63,7 @@ def verify_model(
         program = plan_program(FoldConstants()(selected), compiler.target)
         with tempfile.TemporaryDirectory() as folder:
             destination = Destination.checked(Path(folder, "model.so"), None)
-            write_library(program, destination, compiler.progress)
+            write_library(Bundle.of(program), destination, compiler.progress)
             return load(destination.library, device=device).run(inputs)
 
     actual = run(optimised.outputs)

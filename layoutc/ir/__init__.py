@@ -5,7 +5,7 @@ from layoutc.ir.formula import Arg, Call, Formula, Literal, call
 from layoutc.ir.graph import Algorithm, Graph, Node, Value
 from layoutc.ir.interpreter import evaluate_constant, interpret
 from layoutc.ir.layout import Layout
-from layoutc.ir.op import Constant, Input, Op
+from layoutc.ir.op import Carried, Constant, Input, Op
 from layoutc.ir.text import from_text, to_text
 from layoutc.ir.types import Array, Axes, DType, InvalidIR, Shape, TensorType, require
 from layoutc.ir.verifier import verify
@@ -17,6 +17,7 @@ __all__ = [
     "Axes",
     "Builder",
     "Call",
+    "Carried",
     "Constant",
     "DType",
     "Formula",

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from layoutc.ir.types import Array, Axes, DType, InvalidIR, Shape, TensorType
+
+Carried = Sequence[Mapping[int, int]]
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Op(ABC):
     def transposed(self, perm: Axes) -> Op | None:
         """The op that maps transposed inputs to transposed results, if there is one."""
         return None
+
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        """For each input, the axes along which positions never meet, and theirs in the results."""
+        return [{} for _ in inputs]
 
 
 @dataclass(frozen=True)

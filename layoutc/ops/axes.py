@@ -1,6 +1,6 @@
 """Arithmetic on axes and permutations."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from layoutc.ir import Axes, require
@@ -25,6 +25,11 @@ def renumber(axes: Axes, perm: Axes) -> Axes:
 
 def replace_at(items: Sequence[T], axis: int, item: T) -> tuple[T, ...]:
     return (*items[:axis], item, *items[axis + 1 :])
+
+
+def all_but(axes: Iterable[int], rank: int) -> dict[int, int]:
+    """The other axes, each carried to its own place."""
+    return {axis: axis for axis in sorted({*range(rank)} - {*axes})}
 
 
 def require_axes(axes: Axes, rank: int) -> None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layoutc.ir import Array, Shape, TensorType, require
-from layoutc.ops.axes import Pads
+from layoutc.ir import Array, Carried, Shape, TensorType, require
+from layoutc.ops.axes import Pads, all_but
 from layoutc.ops.contraction import Contraction
 from layoutc.ops.reduce import Moments
 from layoutc.ops.window import Window, taps
@@ -84,3 +84,7 @@ class Conv(Contraction):
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
         result = super().evaluate(inputs, types)
         return result + self.moments.evaluate(result, ()) if self.statistics else result
+
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        extras = [all_but((), extra.rank) for extra in inputs[2:]]
+        return [{} if self.statistics else {0: 0}, {}, *extras]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layoutc.ir import Array, Axes, Formula, Op, Shape, TensorType, require
+from layoutc.ir import Array, Axes, Carried, Formula, Op, Shape, TensorType, require
+from layoutc.ops.axes import all_but
 
 
 def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
@@ -33,3 +34,6 @@ class Elementwise(Op):
 
     def transposed(self, perm: Axes) -> Op:
         return self
+
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        return [all_but((), input.rank) for input in inputs]

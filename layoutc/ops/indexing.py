@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layoutc.ir import Array, Axes, DType, Op, TensorType, require
+from layoutc.ir import Array, Axes, Carried, DType, Op, TensorType, require
 from layoutc.ir.formula import widened
-from layoutc.ops.axes import replace_at, require_axes
+from layoutc.ops.axes import all_but, replace_at, require_axes
 from layoutc.ops.elementwise import broadcast_shape
 
 
@@ -30,6 +30,9 @@ class CheckIndex(Op):
 
     def transposed(self, perm: Axes) -> Op:
         return self
+
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        return [all_but((), inputs[0].rank)]
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,10 @@ class Gather(Op):
     def transposed(self, perm: Axes) -> Op:
         return Gather(tuple(perm.index(axis) for axis in self.axes))
 
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        data, *indices = inputs
+        return [all_but(self.axes, data.rank), *(all_but((), x.rank) for x in indices)]
+
 
 @dataclass(frozen=True)
 class Resample(Op):
@@ -82,3 +89,6 @@ class Resample(Op):
         data, indices, weights = inputs
         taps = np.moveaxis(widened(data), self.axis, -1)[..., indices]
         return (np.moveaxis((taps * weights).sum(-1), -1, self.axis),)
+
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        return [all_but([self.axis], inputs[0].rank), {}, {}]

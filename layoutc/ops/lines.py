@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from layoutc.ir import Array, Axes, DType, Op, TensorType, require
+from layoutc.ir import Array, Axes, Carried, DType, Op, TensorType, require
 from layoutc.ir.formula import widened
-from layoutc.ops.axes import replace_at, require_axes
+from layoutc.ops.axes import all_but, replace_at, require_axes
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,9 @@ class AlongAxis(Op):
 
     def transposed(self, perm: Axes) -> Op:
         return replace(self, axis=perm.index(self.axis))
+
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        return [all_but([self.axis], inputs[0].rank)]
 
 
 @dataclass(frozen=True)

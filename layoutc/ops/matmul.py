@@ -1,8 +1,10 @@
 """Matrix multiplication."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from layoutc.ir import Array, Shape, require
+from layoutc.ir import Array, Carried, Shape, TensorType, require
+from layoutc.ops.axes import all_but
 from layoutc.ops.contraction import Contraction
 from layoutc.ops.elementwise import broadcast_shape
 
@@ -24,3 +26,8 @@ class MatMul(Contraction):
 
     def channel_axes(self, rank: int) -> tuple[int, int]:
         return rank - 1, rank - 1
+
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        rank = inputs[0].rank
+        extras = [all_but((), rank)] * len(inputs[2:])
+        return [all_but([rank - 1], rank), all_but([rank - 2], rank), *extras]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from layoutc.ir import Array, Axes, Op, Shape, TensorType, require
-from layoutc.ops.axes import Pads, permute, replace_at, require_axes
+from layoutc.ir import Array, Axes, Carried, Op, Shape, TensorType, require
+from layoutc.ops.axes import Pads, all_but, permute, replace_at, require_axes
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,9 @@ class Dimshuffle(Op):
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
         return (inputs[0].transpose(self.perm),)
+
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        return [{axis: at for at, axis in enumerate(self.perm)}]
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,9 @@ class Concat(Op):
     def transposed(self, perm: Axes) -> Op:
         return Concat(perm.index(self.axis))
 
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        return [all_but([self.axis], input.rank) for input in inputs]
+
 
 @dataclass(frozen=True)
 class Pad(Op):
@@ -88,6 +94,9 @@ class Pad(Op):
 
     def transposed(self, perm: Axes) -> Op:
         return replace(self, pads=permute(self.pads, perm))
+
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        return [{axis: axis for axis, pads in enumerate(self.pads) if not any(pads)}]
 
 
 @dataclass(frozen=True)
@@ -117,6 +126,10 @@ class Slice(Op):
 
     def transposed(self, perm: Axes) -> Op:
         return Slice(*(permute(field, perm) for field in (self.starts, self.steps, self.shape)))
+
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        axes = enumerate(zip(inputs[0].shape, self.shape, self.steps, strict=True))
+        return [{a: a for a, (old, new, step) in axes if old == new and 1 in (step, new)}]
 
     def then(self, second: "Slice") -> "Slice":
         """The one slice that does what both do."""

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from layoutc.ir import Array, Axes, Op, TensorType, require
+from layoutc.ir import Array, Axes, Carried, Op, TensorType, require
 from layoutc.ir.formula import widened
 from layoutc.ops.axes import Pads, permute
 from layoutc.ops.window import Window, taps
@@ -76,6 +76,9 @@ class Pool(Op):
             permute(self.counted, perm),
         )
 
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        return [{axis: axis for axis, window in enumerate(self.windows) if window == Window()}]
+
 
 @dataclass(frozen=True)
 class LRN(Op):
@@ -102,6 +105,9 @@ class LRN(Op):
 
     def transposed(self, perm: Axes) -> Op:
         return replace(self, sizes=permute(self.sizes, perm))
+
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        return [{axis: axis for axis, window in enumerate(self.windows) if window == Window()}]
 
 
 def _window_sum(array: Array, windows: Sequence[Window]) -> Array:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from layoutc.ir import Array, Formula, Op, TensorType, require
+from layoutc.ir import Array, Carried, Formula, Op, TensorType, require
 from layoutc.ir.formula import widened
 from layoutc.ops.elementwise import broadcast_shape
 
@@ -76,6 +76,10 @@ class Recurrence(Op):
                     value = self.formulas[state].evaluate(dtypes, arguments)
                     histories[state].append(np.broadcast_to(value, latest[state].shape))
         return tuple(map(np.stack, histories))
+
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        weights, *rest = self.roles(inputs)
+        return [{} for _ in weights] + [{1: 1} for role in rest for _ in role]
 
     def _arguments(self, inputs: Sequence[TensorType], stage: int) -> list[TensorType]:
         weights, states, operands = self.roles(inputs)

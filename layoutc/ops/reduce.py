@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from layoutc.ir import Array, Axes, DType, Op, TensorType, require
+from layoutc.ir import Array, Axes, Carried, DType, Op, TensorType, require
 from layoutc.ir.formula import widened
-from layoutc.ops.axes import renumber, require_axes
+from layoutc.ops.axes import all_but, renumber, require_axes
 
 ReduceKind = Literal["sum", "mean", "product", "max", "min"]
 
@@ -43,6 +43,9 @@ class AlongAxes(Op):
 
     def transposed(self, perm: Axes) -> Op:
         return replace(self, axes=renumber(self.axes, perm))
+
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        return [all_but(self.axes, inputs[0].rank)]
 
 
 @dataclass(frozen=True)

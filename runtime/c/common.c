@@ -26,14 +26,15 @@ model_status lc_check_run(const model_context *context, int64_t batch, const voi
   if (!context || has_null(inputs, lc_info.input_count) ||
       has_null((const void *const *)outputs, lc_info.output_count))
     return MODEL_BAD_ARGUMENT;
-  return batch == lc_info.batch ? MODEL_OK : MODEL_BAD_BATCH;
+  int fits = lc_info.why_fixed ? batch == lc_info.batch : batch > 0;
+  return fits ? MODEL_OK : MODEL_BAD_BATCH;
 }
 
 const char *model_status_text(model_status status) {
   switch (status) {
     case MODEL_OK: return "no error";
     case MODEL_BAD_ARGUMENT: return "a pointer is NULL, or an option is out of range";
-    case MODEL_BAD_BATCH: return "the library was compiled for another batch size";
+    case MODEL_BAD_BATCH: return lc_library.bad_batch;
     case MODEL_OUT_OF_MEMORY: return "there is not enough memory for the context";
     case MODEL_NO_THREADS: return "the system refused to start a thread; ask for fewer";
     case MODEL_BAD_INDEX: return "an index in the inputs, or computed from them, is out of range";

@@ -28,6 +28,7 @@ typedef struct {
   int32_t rank;
   const int64_t *shape;
   int64_t bytes;
+  int32_t batch_axis; /* grows in proportion to the batch of a run; -1 if no axis does */
 } model_tensor;
 
 typedef struct {
@@ -39,6 +40,7 @@ typedef struct {
   const model_tensor *const *inputs;
   const model_tensor *const *outputs;
   int64_t arena_bytes; /* what each context keeps for intermediate tensors */
+  const char *why_fixed; /* NULL if a run may have any batch size */
 } model_info;
 
 typedef struct {
@@ -56,7 +58,8 @@ const model_info *model_describe(void);
 model_status model_create(const model_options *options, model_context **context);
 
 /* One pointer for each input and output, in the order of model_describe(). An output may not
- * overlap any other tensor. For CUDA, each may point to host or device memory. Allocates nothing. */
+ * overlap any other tensor. For CUDA, each may point to host or device memory. Allocates nothing.
+ * `batch` is the number of samples in them. */
 model_status model_run(model_context *context, int64_t batch,
                        const void *const *inputs, void *const *outputs);
 

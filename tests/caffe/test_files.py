@@ -18,7 +18,7 @@ WEIGHTS = {"conv": [FILTERS]}
 INPUT = "input: 'x' input_dim: [1, 2, 3, 3]\n"
 CONV = """name: 'conv' bottom: 'x' top: 'y'
   convolution_param { num_output: 3 kernel_size: 1 pad: 1 bias_term: false }"""
-TROLL = "gpu_0_batch_proportion: 0.5 gpu_3_depth_proportion: 1 blobs_lr: 1 weight_decay: 0"
+TROLL = "gpu_0_batch_proportion: 0.5 gpu_3_depth_proportion: 0 blobs_lr: 1 weight_decay: 0"
 V2 = INPUT + f"layer {{ type: 'Convolution' {CONV} }}\n"
 V1 = INPUT + f"layers {{ type: CONVOLUTION {CONV} }}\n"
 V0 = f"""{INPUT}

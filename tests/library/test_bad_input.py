@@ -11,25 +11,7 @@ import pytest
 
 import layoutc
 from bench.writer import OnnxWriter
-from layoutc.cli import main
 from tests.support import normal
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    """Runs a command in this process, which is much the quicker."""
-
-    def run(*arguments, cwd=".", **environment):
-        monkeypatch.chdir(cwd)
-        monkeypatch.setattr(sys, "argv", ["layoutc", *map(str, arguments)])
-        monkeypatch.setattr(signal, "signal", lambda *_: None)
-        for name, value in environment.items():
-            monkeypatch.setenv(name, value)
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return subprocess.CompletedProcess(arguments, exit.value.code, *capsys.readouterr())
-
-    return run
 
 
 def assert_refused(done, status, *phrases):

@@ -95,6 +95,7 @@ RELEASE(cuInit, (unsigned flags), {
 })
 
 CALL(cuDriverGetVersion, (int *version), { *version = state.settings.version; })
+CALL(cuDeviceGetCount, (int *count), { *count = state.settings.devices; })
 CALL(cuDeviceGet, (int *device, int ordinal), { *device = primary(ordinal).device; })
 
 CALL(cuDeviceGetAttribute, (int *value, int attribute, int device), {

@@ -7,7 +7,7 @@ import pytest
 
 import layoutc
 from bench.peers import OnnxRuntime
-from layoutc.codegen import Destination, plan_program, target_named, write_library
+from layoutc.codegen import Bundle, Destination, plan_program, target_named, write_library
 from layoutc.compiler import Compiler
 from layoutc.passes import FoldConstants, Select
 from layoutc.passes.selection import Choices
@@ -31,7 +31,7 @@ def check(seed, target, path):
         name = rng.choice(sorted({c.algorithm.name for c in offers}))
         plan[node] = rng.choice([c for c in offers if c.algorithm.name == name])
     program = plan_program(FoldConstants()(select.apply(graph, plan)), target)
-    write_library(program, Destination.checked(path, None), lambda *_: None)
+    write_library(Bundle.of(program), Destination.checked(path, None), lambda *_: None)
 
     inputs = random_inputs(graph)
     if target.runtime == "cpu":  # the stand-in driver has its own check of what was never written

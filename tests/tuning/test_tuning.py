@@ -44,7 +44,9 @@ def test_selection_follows_the_measurements(tmp_path, monkeypatch):
         monkeypatch.setenv("LAYOUTC_CACHE", str(tmp_path / cache))
         monkeypatch.setattr(Profiler, "milliseconds", milliseconds)
         layoutc.compile(network(), output=tmp_path / "net.so", tune=True, layout="blocked")
-        (square,) = (x for x in read_manifest(tmp_path / "net.so").kernels if "conv2" in x.sources)
+        (square,) = (
+            x for x in read_manifest(tmp_path / "net.so").entries[0].kernels if "conv2" in x.sources
+        )
         return square.algorithm
 
     monkeypatch.setattr(tuning, "_HOPELESS", 10)

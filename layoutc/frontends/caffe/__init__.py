@@ -15,8 +15,10 @@ from layoutc.frontends.caffe import (
 from layoutc.frontends.caffe.importer import import_net
 from layoutc.frontends.caffe.loader import load_net
 from layoutc.frontends.caffe.phases import takes_part
+from layoutc.frontends.caffe.proportions import gpu_shares
 from layoutc.frontends.caffe.weight_files import blobs_of, load_weights
 from layoutc.frontends.caffe.weights import RandomWeights, TrainedWeights
+from layoutc.frontends.model_graph import ModelGraph
 from layoutc.ir import Graph
 
 __all__ = [
@@ -37,11 +39,16 @@ def read_caffe(
     random_weights: bool,
     shapes: Mapping[str, Sequence[int]],
     outputs: Sequence[str] | None,
-) -> Graph:
+) -> ModelGraph:
     net = load_net(definition)
-    if random_weights:
-        return import_net(net, RandomWeights(), shapes, outputs)
     layers = [layer for layer in net.layer if takes_part(layer, "TEST", net.state)]
     trained = blobs_of(layers, str(definition)) | (load_weights(weights) if weights else {})
-    source = TrainedWeights(trained, layers, str(weights) if weights else None)
-    return import_net(net, source, shapes, outputs)
+
+    def imported(shapes: Mapping[str, Sequence[int]]) -> Graph:
+        source = TrainedWeights(trained, layers, str(weights) if weights else None)
+        return import_net(net, RandomWeights() if random_weights else source, shapes, outputs)
+
+    graph = imported(shapes)
+    # Caffe reshapes a net to any batch, whatever its definition says.
+    free = {name: 0 for name, value in graph.inputs.items() if value.shape}
+    return ModelGraph(graph.nodes, graph.outputs, imported, free, gpu_shares(layers))

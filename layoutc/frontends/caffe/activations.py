@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
-from layoutc.frontends.caffe.descriptors import Proto
 from layoutc.frontends.caffe.layer import Layer, converts
 from layoutc.frontends.caffe.weights import Blob
 from layoutc.ir import Formula, Value, call, require
+from layoutc.protos import Proto
 
 Activation = Callable[[Formula, Proto], Formula]
 

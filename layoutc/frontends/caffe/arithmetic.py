@@ -4,13 +4,13 @@ import math
 import operator
 from functools import partial, reduce
 
-from layoutc.frontends.caffe.descriptors import Proto, enum_name
 from layoutc.frontends.caffe.layer import Layer, axis_of, converts
 from layoutc.frontends.caffe.weights import Blob
 from layoutc.frontends.network import Network
 from layoutc.frontends.searching import arg_extreme
 from layoutc.ir import DType, Shape, Value, call, require
 from layoutc.ops import Concat, MatMul, Reduce, TopK
+from layoutc.protos import Proto, enum_name
 
 
 @converts("InnerProduct")

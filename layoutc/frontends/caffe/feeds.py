@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from layoutc.errors import ModelError
-from layoutc.frontends.caffe.descriptors import Proto
 from layoutc.frontends.shapes import Declared
+from layoutc.protos import Proto
 
 T = TypeVar("T")
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 from layoutc.errors import ModelError
 from layoutc.frontends.caffe import feeds, unknown_fields
-from layoutc.frontends.caffe.descriptors import Proto
 from layoutc.frontends.caffe.layer import CONVERTERS, Layer
 from layoutc.frontends.caffe.phases import takes_part
 from layoutc.frontends.caffe.weights import Weights
@@ -13,6 +12,7 @@ from layoutc.frontends.caffe.wiring import Top, Wiring
 from layoutc.frontends.network import Network
 from layoutc.frontends.shapes import resolve_shapes
 from layoutc.ir import Graph, InvalidIR, Value, require
+from layoutc.protos import Proto
 
 _LAYERS_LISTED = 5
 _REASONS = {"Filter": " (the shape of its result depends on the data)"}

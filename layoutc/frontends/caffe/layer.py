@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from layoutc.frontends.caffe.descriptors import Proto, enum_name
 from layoutc.frontends.caffe.weights import Blob, Weights
 from layoutc.frontends.network import Network
 from layoutc.ir import Value, require
+from layoutc.protos import Proto, enum_name
 
 
 @dataclass(frozen=True)

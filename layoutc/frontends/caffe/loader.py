@@ -6,11 +6,11 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from layoutc.errors import ModelError, UsageError
-from layoutc.frontends.caffe.descriptors import Proto, is_repeated
 from layoutc.frontends.caffe.prototxt import parse_prototxt
 from layoutc.frontends.caffe.schema import NetProto, SolverProto
 from layoutc.frontends.caffe.upgrade import upgraded
 from layoutc.frontends.files import as_text, read_model_file
+from layoutc.protos import Proto, is_repeated
 
 _SOLVER_FIELDS = {"net", "net_param", "train_net", "train_net_param", "base_lr", "max_iter"}
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from layoutc.frontends.caffe.descriptors import Proto
 from layoutc.frontends.caffe.feeds import declared_shapes, for_each_top
 from layoutc.frontends.caffe.layer import Layer, axis_of, converts
 from layoutc.frontends.caffe.weights import Blob
 from layoutc.frontends.limits import made
 from layoutc.ir import DType, Value, require
 from layoutc.ops import Concat
+from layoutc.protos import Proto
 
 
 @converts("Split")

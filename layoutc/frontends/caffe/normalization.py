@@ -2,11 +2,11 @@
 
 import operator
 
-from layoutc.frontends.caffe.descriptors import enum_name
 from layoutc.frontends.caffe.layer import Layer, axis_of, converts, require_images
 from layoutc.frontends.caffe.weights import Blob
 from layoutc.ir import DType, Value, call, require
 from layoutc.ops import LRN, Moments, Reduce, Softmax
+from layoutc.protos import enum_name
 
 
 @converts("BatchNorm")

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from layoutc.errors import ModelError
-from layoutc.frontends.caffe.descriptors import Proto, enum_name
+from layoutc.protos import Proto, enum_name
 
 Phase = Literal["TRAIN", "TEST"]
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from layoutc.frontends.caffe.descriptors import Proto, enum_name
 from layoutc.frontends.caffe.layer import Layer, converts, require_images
 from layoutc.frontends.caffe.windows import taps_of, windows_of
 from layoutc.frontends.limits import made
 from layoutc.frontends.network import Network
 from layoutc.ir import DType, Formula, Value, call, require
 from layoutc.ops import Concat, Pool, Reduce, Window
+from layoutc.protos import Proto, enum_name
 
 _LOWEST = float(np.finfo(np.float32).min)
 

@@ -12,8 +12,8 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.text_format import ParseError, Tokenizer
 
 from layoutc.errors import ModelError
-from layoutc.frontends.caffe.descriptors import Proto, is_repeated
 from layoutc.frontends.caffe.schema import ANNOTATIONS
+from layoutc.protos import Proto, is_repeated
 
 _CLOSERS = {"{": "}", "<": ">"}
 _SCALARS: dict[int, tuple[str, Callable[[Tokenizer], Any]]] = {

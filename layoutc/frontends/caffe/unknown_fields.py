@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable
 
 from layoutc.errors import ModelError
-from layoutc.frontends.caffe.descriptors import Proto
+from layoutc.protos import Proto
 
 
 def refuse_unknown_structure(net: Proto) -> None:

@@ -1,8 +1,8 @@
 """Rewriting the older syntaxes, V0 and V1, and Caffe con Troll's, as plain V2."""
 
 from layoutc.errors import ModelError
-from layoutc.frontends.caffe.descriptors import Proto, enum_name, is_repeated
 from layoutc.frontends.caffe.schema import V1_TYPES, LayerProto
+from layoutc.protos import Proto, enum_name, is_repeated
 
 # Each V0 type's V2 name, and the block that its settings move to.
 _V0_TYPES = {

@@ -6,12 +6,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from layoutc.errors import BuildError, ModelError
-from layoutc.frontends.caffe.descriptors import Proto
+from layoutc.errors import ModelError
 from layoutc.frontends.caffe.loader import parse_binary
 from layoutc.frontends.caffe.schema import WeightsProto
 from layoutc.frontends.files import Format, format_of, read_model_file
 from layoutc.ir import Array
+from layoutc.optional import needing
+from layoutc.protos import Proto
 
 # By layer name, then by the blob's position. HDF5 leaves gaps for the blobs that a layer borrows.
 Trained = dict[str, dict[int, Array]]
@@ -47,12 +48,7 @@ def _array(blob: Proto, culprit: str) -> Array:
 
 
 def _from_hdf5(path: str | os.PathLike[str]) -> Trained:
-    try:
-        import h5py
-    except ImportError:
-        raise BuildError(
-            f"{path} is an HDF5 file, which needs h5py. Run `pip install 'layoutc[hdf5]'`."
-        ) from None
+    h5py = needing("h5py", "hdf5", f"{path} is an HDF5 file, which")
     trained: Trained = {}
 
     def collect(name: str, item: Proto) -> None:

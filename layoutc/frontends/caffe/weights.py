@@ -10,10 +10,10 @@ from typing import Protocol
 import numpy as np
 
 from layoutc.errors import UsageError
-from layoutc.frontends.caffe.descriptors import Proto, enum_name
 from layoutc.frontends.caffe.weight_files import Trained
 from layoutc.frontends.limits import made
 from layoutc.ir import Array, InvalidIR, Shape, require
+from layoutc.protos import Proto, enum_name
 
 
 @dataclass(frozen=True)

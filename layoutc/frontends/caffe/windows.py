@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from layoutc.frontends.caffe.descriptors import Proto, is_repeated
 from layoutc.frontends.network import Network
 from layoutc.ir import Value, require
 from layoutc.ops import Pad, Window
+from layoutc.protos import Proto, is_repeated
 
 
 def windows_of(param: Proto, rank: int) -> list[Window]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import networkx as nx
 
 from layoutc.errors import ModelError, UsageError
-from layoutc.frontends.caffe.descriptors import Proto
+from layoutc.protos import Proto
 
 
 class Top(NamedTuple):

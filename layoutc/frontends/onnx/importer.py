@@ -36,8 +36,7 @@ def import_model(
     scope.check(nodes)
     _check_opset(scope.opset, nodes)
 
-    declared = {name: _declared_shape(input) for name, input in inputs.items()}
-    for name, shape in resolve_shapes(declared, shapes).items():
+    for name, shape in resolve_shapes(declared_shapes(model), shapes).items():
         with blaming(f"input {name!r}"):
             dtype = dtype_of(inputs[name].type.tensor_type.elem_type)
             scope.tensors[name] = net.input(name, shape, dtype)
@@ -47,6 +46,11 @@ def import_model(
         returned and returned.keys() == set(wanted), "the model has no outputs, or an empty one"
     )
     return net.finish(returned).pruned()
+
+
+def declared_shapes(model: onnx.ModelProto) -> dict[str, Declared]:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return {x.name: _declared_shape(x) for x in model.graph.input if x.name not in weights}
 
 
 def _require_text(model: onnx.ModelProto) -> None:

@@ -6,6 +6,7 @@
 
 #include "cpus.h"
 #include "memory.h"
+#include "pieces.h"
 #include "pool.h"
 #include "program.h"
 
@@ -20,6 +21,8 @@ typedef struct {
 struct model_context {
   lc_memory memory;
   lc_mapping mapping;
+  char *staging;
+  const lc_entry *entry; /* the one that runs */
   int threads;
   int32_t fault;
   int64_t *stamps; /* if not NULL, when each step began */
@@ -52,22 +55,27 @@ static void run_as_member(void *argument, int member) {
   lc_memory memory = context->memory;
   memory.thread += member * lc_model.thread_bytes;
   int64_t done = 0;
-  for (const lc_step *work = lc_model.steps; work < lc_model.steps + lc_model.step_count; work++) {
+  const lc_step *steps = lc_model.steps + context->entry->first_step;
+  for (const lc_step *work = steps; work < steps + context->entry->step_count; work++) {
     for (int64_t round = 0; round < work->rounds; round++, done++) {
       if (done > 0) lc_pool_barrier(context->pool);
-      if (member == 0 && round == 0) stamp(context, work - lc_model.steps);
+      if (member == 0 && round == 0) stamp(context, work - steps);
       atomic_store(&context->shares[member].claimed[(done + 1) % 2], 0);
       run_round(context, &memory, work, round, done % 2, member);
     }
   }
 }
 
-/* The arena, then each thread's scratch space. */
+/* Only the pages that are used take memory, and most runs stage nothing. */
 static int map_memory(model_context *context) {
-  context->mapping = lc_map(lc_info.arena_bytes + context->threads * lc_model.thread_bytes);
+  int64_t scratch = context->threads * lc_model.thread_bytes;
+  context->mapping =
+      lc_map(lc_info.arena_bytes + scratch + lc_library.state_bytes + lc_library.staging_bytes);
   if (!context->mapping.start) return 0;
   context->memory.arena = context->mapping.start;
   context->memory.thread = context->memory.arena + lc_info.arena_bytes;
+  context->memory.state = context->memory.thread + scratch;
+  context->staging = context->memory.state + lc_library.state_bytes;
   return 1;
 }
 
@@ -90,25 +98,57 @@ model_status model_create(const model_options *options, model_context **result) 
   return status;
 }
 
-model_status model_enqueue(model_context *context, int64_t batch, const void *const *inputs,
-                           void *const *outputs, void *stream) {
-  (void)stream;
-  model_status status = lc_check_run(context, batch, inputs, outputs);
-  if (status != MODEL_OK) return status;
-  context->memory.inputs = inputs;
-  context->memory.outputs = outputs;
-
+static void run_steps(model_context *context, const lc_entry *entry) {
+  context->entry = entry;
   if (context->pool && lc_pool_is_alive(context->pool)) {
     memset(context->shares, 0, context->threads * sizeof(share));
     lc_pool_run(context->pool, run_as_member, context);
   } else {
-    for (int step = 0; step < lc_model.step_count; step++) {
+    const lc_step *steps = lc_model.steps + entry->first_step;
+    for (int step = 0; step < entry->step_count; step++) {
       stamp(context, step);
-      lc_model.steps[step].run(&context->memory, 0, lc_model.steps[step].tasks);
+      steps[step].run(&context->memory, 0, steps[step].tasks);
     }
   }
-  stamp(context, lc_model.step_count);
+  stamp(context, entry->step_count);
+}
+
+static model_status copy(void *stream, uintptr_t to, uintptr_t from, int64_t bytes) {
+  (void)stream;
+  memcpy((void *)to, (const void *)from, bytes);
   return MODEL_OK;
+}
+
+static void run_piece(model_context *context, const lc_piece *piece, const void *const *inputs,
+                      void *const *outputs) {
+  const lc_entry *entry = piece->entry;
+  const lc_staging staging = {(uintptr_t)context->staging, copy, NULL};
+  const void *read[entry->input_count + 1];
+  void *written[entry->output_count + 1];
+  for (int i = 0; i < entry->input_count; i++) {
+    if ((read[i] = lc_in_place(piece, &entry->inputs[i], inputs[i]))) continue;
+    lc_stage(&staging, piece, &entry->inputs[i], inputs[i]);
+    read[i] = context->staging + entry->inputs[i].staged;
+  }
+  for (int i = 0; i < entry->output_count; i++)
+    if (!(written[i] = lc_in_place(piece, &entry->outputs[i], outputs[i])))
+      written[i] = context->staging + entry->outputs[i].staged;
+
+  context->memory.inputs = read;
+  context->memory.outputs = written;
+  run_steps(context, entry);
+  for (int i = 0; i < entry->output_count; i++)
+    if (!lc_in_place(piece, &entry->outputs[i], outputs[i]))
+      lc_unstage(&staging, piece, &entry->outputs[i], outputs[i]);
+}
+
+model_status model_enqueue(model_context *context, int64_t batch, const void *const *inputs,
+                           void *const *outputs, void *stream) {
+  (void)stream;
+  model_status status = lc_check_run(context, batch, inputs, outputs);
+  for (lc_piece piece = {.total = batch}; status == MODEL_OK && lc_next_piece(&piece);)
+    run_piece(context, &piece, inputs, outputs);
+  return status;
 }
 
 model_status model_wait(model_context *context) {
@@ -122,6 +162,20 @@ model_status model_run(model_context *context, int64_t batch, const void *const 
                        void *const *outputs) {
   model_status status = model_enqueue(context, batch, inputs, outputs, NULL);
   return status == MODEL_OK ? model_wait(context) : status;
+}
+
+model_status model_call(model_context *context, int32_t entry, const void *const *inputs,
+                        void *const *outputs) {
+  lc_piece piece = lc_whole(&lc_library.entries[entry]);
+  run_piece(context, &piece, inputs, outputs);
+  return model_wait(context);
+}
+
+model_status model_transfer(model_context *context, int64_t offset, void *host, int64_t bytes,
+                            int32_t into_state) {
+  char *state = context->memory.state + offset;
+  memcpy(into_state ? state : host, into_state ? host : state, bytes);
+  return MODEL_OK;
 }
 
 /* For layoutc's own tools, and so not in the header. Later runs write their `stamps`, one more than

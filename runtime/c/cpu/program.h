@@ -7,7 +7,7 @@
 /* Everything that a step can address, as one thread sees it. */
 typedef struct {
   const char *weights;
-  char *arena;
+  char *arena, *state;
   char *thread;
   int32_t *fault; /* set by a kernel that meets a bad index */
   const void *const *inputs;
@@ -25,7 +25,6 @@ typedef struct {
   int64_t thread_bytes;
   const char *weights, *weights_end;
   const lc_step *steps;
-  int32_t step_count;
   int (*cpu_is_supported)(void);
 } lc_program;
 

@@ -1,15 +1,17 @@
-/* The exported functions: a context's life, and one run as one CUDA graph. */
+/* The exported functions: a context's life, and each entry point as one CUDA graph. */
 #include <stdlib.h>
 
 #include "device.h"
+#include "pieces.h"
 #include "program.h"
 
 struct model_context {
   lc_device *device;
   cu_pointer arena;
-  cu_handle stream, graph;
+  cu_handle stream;
   cu_handle finished; /* the end of the latest run, on whichever stream it was */
   int32_t fault;
+  cu_handle graphs[]; /* one for each entry point */
 };
 
 static int launch(const model_context *context, const lc_step *step) {
@@ -28,15 +30,16 @@ static int launch(const model_context *context, const lc_step *step) {
 }
 
 /* The capture is local to this thread, so the application's other threads may go on with CUDA. */
-static model_status record_graph(model_context *context) {
+static model_status record_graph(model_context *context, int number) {
+  const lc_entry *entry = &lc_library.entries[number];
   cu_handle recorded = NULL;
   LC_TRY(cu.StreamBeginCapture(context->stream, CU_CAPTURE_THREAD_LOCAL));
   int result = 0;
-  for (int i = 0; i < lc_model.step_count && !result; i++)
-    result = launch(context, &lc_model.steps[i]);
+  for (int i = 0; i < entry->step_count && !result; i++)
+    result = launch(context, &lc_model.steps[entry->first_step + i]);
   int ended = cu.StreamEndCapture(context->stream, &recorded);
   if (!result) result = ended;
-  if (!result) result = cu.GraphInstantiateWithFlags(&context->graph, recorded, 0);
+  if (!result) result = cu.GraphInstantiateWithFlags(&context->graphs[number], recorded, 0);
   if (recorded) cu.GraphDestroy(recorded);
   return lc_status_of(result);
 }
@@ -50,14 +53,16 @@ static model_status prepare(model_context *context) {
   LC_TRY(cu.MemAlloc(&context->arena, lc_model.arena_bytes));
   LC_TRY(cu.StreamCreate(&context->stream, CU_STREAM_NON_BLOCKING));
   LC_TRY(cu.EventCreate(&context->finished, CU_EVENT_DISABLE_TIMING));
-  model_status status = record_graph(context);
+  model_status status = MODEL_OK;
+  for (int i = 0; i < lc_library.entry_count && status == MODEL_OK; i++)
+    status = record_graph(context, i);
   return status == MODEL_OK && lc_model.fault_offset >= 0 ? clear_fault(context) : status;
 }
 
 model_status model_create(const model_options *options, model_context **result) {
   model_status status = lc_check_create(options, result);
   if (status != MODEL_OK) return status;
-  model_context *context = calloc(1, sizeof *context);
+  model_context *context = calloc(1, sizeof *context + lc_library.entry_count * sizeof(cu_handle));
   if (!context) return MODEL_OUT_OF_MEMORY;
 
   status = lc_device_acquire(options ? options->device : 0, &context->device);
@@ -71,33 +76,44 @@ model_status model_create(const model_options *options, model_context **result) 
 }
 
 /* With unified addressing, the driver itself tells host pointers from device pointers. */
-static model_status put_on_stream(model_context *context, const void *const *inputs,
-                                  void *const *outputs, cu_handle stream) {
-  for (int i = 0; i < lc_info.input_count; i++)
-    if (lc_info.inputs[i]->bytes)
-      LC_TRY(cu.MemcpyAsync(context->arena + lc_model.input_offsets[i], (uintptr_t)inputs[i],
-                            lc_info.inputs[i]->bytes, stream));
-  LC_TRY(cu.GraphLaunch(context->graph, stream));
-  for (int i = 0; i < lc_info.output_count; i++)
-    if (lc_info.outputs[i]->bytes)
-      LC_TRY(cu.MemcpyAsync((uintptr_t)outputs[i], context->arena + lc_model.output_offsets[i],
-                            lc_info.outputs[i]->bytes, stream));
-  return MODEL_OK;
+static model_status copy(void *stream, uintptr_t to, uintptr_t from, int64_t bytes) {
+  return lc_status_of(cu.MemcpyAsync(to, from, bytes, stream));
+}
+
+static model_status put_on_stream(model_context *context, const lc_piece *piece,
+                                  const void *const *inputs, void *const *outputs, void *stream) {
+  const lc_entry *entry = piece->entry;
+  const lc_staging staging = {context->arena + lc_model.staging_offset, copy, stream};
+  model_status status = MODEL_OK;
+  for (int i = 0; i < entry->input_count && status == MODEL_OK; i++)
+    status = lc_stage(&staging, piece, &entry->inputs[i], inputs[i]);
+  if (status == MODEL_OK) LC_TRY(cu.GraphLaunch(context->graphs[entry - lc_library.entries], stream));
+  for (int i = 0; i < entry->output_count && status == MODEL_OK; i++)
+    status = lc_unstage(&staging, piece, &entry->outputs[i], outputs[i]);
+  return status;
+}
+
+static model_status enqueue_piece(model_context *context, const lc_piece *piece,
+                                  const void *const *inputs, void *const *outputs, void *stream) {
+  model_status status = lc_device_enter(context->device);
+  if (status != MODEL_OK) return status;
+
+  /* There is one arena, so a run waits for the one before, even for what a failed one left. */
+  status = lc_status_of(cu.StreamWaitEvent(stream, context->finished, 0));
+  if (status == MODEL_OK) {
+    status = put_on_stream(context, piece, inputs, outputs, stream);
+    model_status recorded = lc_status_of(cu.EventRecord(context->finished, stream));
+    if (status == MODEL_OK) status = recorded;
+  }
+  lc_device_leave();
+  return status;
 }
 
 model_status model_enqueue(model_context *context, int64_t batch, const void *const *inputs,
                            void *const *outputs, void *stream) {
   model_status status = lc_check_run(context, batch, inputs, outputs);
-  if (status != MODEL_OK || (status = lc_device_enter(context->device)) != MODEL_OK) return status;
-
-  /* There is one arena, so a run waits for the one before, even for what a failed one left. */
-  status = lc_status_of(cu.StreamWaitEvent(stream, context->finished, 0));
-  if (status == MODEL_OK) {
-    status = put_on_stream(context, inputs, outputs, stream);
-    model_status recorded = lc_status_of(cu.EventRecord(context->finished, stream));
-    if (status == MODEL_OK) status = recorded;
-  }
-  lc_device_leave();
+  for (lc_piece piece = {.total = batch}; status == MODEL_OK && lc_next_piece(&piece);)
+    status = enqueue_piece(context, &piece, inputs, outputs, stream);
   return status;
 }
 
@@ -128,11 +144,31 @@ model_status model_run(model_context *context, int64_t batch, const void *const 
   return status == MODEL_OK ? waited : status;
 }
 
+model_status model_call(model_context *context, int32_t entry, const void *const *inputs,
+                        void *const *outputs) {
+  lc_piece piece = lc_whole(&lc_library.entries[entry]);
+  model_status status = enqueue_piece(context, &piece, inputs, outputs, context->stream);
+  model_status waited = model_wait(context);
+  return status == MODEL_OK ? waited : status;
+}
+
+model_status model_transfer(model_context *context, int64_t offset, void *host, int64_t bytes,
+                            int32_t into_state) {
+  model_status status = lc_device_enter(context->device);
+  if (status != MODEL_OK) return status;
+  uintptr_t state = context->arena + lc_model.state_offset + offset, own = (uintptr_t)host;
+  status = copy(context->stream, into_state ? state : own, into_state ? own : state, bytes);
+  if (status == MODEL_OK) status = lc_status_of(cu.StreamSynchronize(context->stream));
+  lc_device_leave();
+  return status;
+}
+
 void model_destroy(model_context *context) {
   if (!context) return;
   if (context->device && lc_device_enter(context->device) == MODEL_OK) {
     if (context->finished) cu.EventSynchronize(context->finished);
-    if (context->graph) cu.GraphExecDestroy(context->graph);
+    for (int i = 0; i < lc_library.entry_count; i++)
+      if (context->graphs[i]) cu.GraphExecDestroy(context->graphs[i]);
     if (context->finished) cu.EventDestroy(context->finished);
     if (context->stream) cu.StreamDestroy(context->stream);
     if (context->arena) cu.MemFree(context->arena);

@@ -27,9 +27,9 @@ typedef struct {
   const char *const *modules;
   const lc_kernel *kernels;
   const lc_step *steps;
-  int32_t module_count, kernel_count, step_count;
+  int32_t module_count, kernel_count;
   /* A graph's addresses are fixed, so the callers' tensors are copied through the arena. */
-  const int64_t *input_offsets, *output_offsets;
+  int64_t staging_offset, state_offset;
   int64_t fault_offset; /* of the flag that a bad index sets; -1 if no kernel has one */
   int64_t arena_bytes;
 } lc_program;

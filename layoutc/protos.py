@@ -18,6 +18,7 @@ _SCALARS = {
     "uint": FieldDescriptorProto.TYPE_UINT32,
     "float": FieldDescriptorProto.TYPE_FLOAT,
     "double": FieldDescriptorProto.TYPE_DOUBLE,
+    "bytes": FieldDescriptorProto.TYPE_BYTES,
     "str": FieldDescriptorProto.TYPE_STRING,
 }
 _FIELD = re.compile(r"(?:(\d+) )?(\w+): (\w+)(\[\])?(?: = (\S+))?")
@@ -69,6 +70,8 @@ def _field(entry: str, spare_number: int, enums: Mapping[str, str]) -> FieldDesc
         field.type, field.type_name = field.TYPE_ENUM, f".{kind}.Enum"
     else:
         field.type, field.type_name = field.TYPE_MESSAGE, f".{kind}"
+    if repeated and kind == "float":
+        field.options.packed = True
     if default:
         field.default_value = default
     return field

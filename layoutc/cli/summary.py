@@ -1,0 +1,27 @@
+"""What `layoutc run` prints of its outputs."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from layoutc.data.transform import Array
+from layoutc.runtime.tensors import Tensor
+
+
+class Summary:
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        self._tensors = tensors
+        self._extremes = {name: np.empty(0, tensor.dtype) for name, tensor in tensors.items()}
+
+    def add(self, outputs: Mapping[str, Array]) -> None:
+        for name, array in outputs.items():
+            if array.size:
+                seen = np.append(self._extremes[name], [array.min(), array.max()])
+                self._extremes[name] = np.array([seen.min(), seen.max()])
+
+    def __str__(self) -> str:
+        return "\n".join(
+            f"{name}: {self._tensors[name]}"
+            + (f", from {x[0]:.6g} to {x[1]:.6g}" if x.size else "")
+            for name, x in self._extremes.items()
+        )

@@ -1,0 +1,100 @@
+"""A library's inputs from files, batch by batch."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from layoutc.data.arrays import Rows, mapped
+from layoutc.data.batches import Batches, batches
+from layoutc.data.opening import is_array_file, open_source
+from layoutc.data.source import Source
+from layoutc.data.transform import Array
+from layoutc.errors import DataError, UsageError
+from layoutc.runtime import Model
+from layoutc.runtime.tensors import Tensor
+
+
+@dataclass(frozen=True)
+class _Stream:
+    batches: Batches
+    tensor: Tensor
+    has_images: bool
+
+    def __iter__(self) -> Iterator[Array]:
+        for rows, _ in self.batches:
+            rows = self._as_images(rows) if self.has_images else rows
+            yield np.moveaxis(rows, 0, self.tensor.batch_axis or 0)
+
+    def _as_images(self, rows: Array) -> Array:
+        rows = np.moveaxis(rows, 1, -1) if _is_channels_last(self.tensor) else rows
+        if rows.shape[1:] != self.tensor.shape[1:]:
+            raise UsageError(
+                f"the images have shape {rows.shape[1:]}, and the model takes "
+                f"{self.tensor.shape[1:]}. See --resize, --crop and --channels."
+            )
+        converted = rows.astype(self.tensor.dtype, copy=False)
+        if converted.dtype.kind != "f" and not np.array_equal(converted, rows):
+            raise UsageError(f"the model takes {converted.dtype}, which cannot hold these images")
+        return converted
+
+
+class Feed:
+    """`options` are those of `batches`, for the first input. Inputs without a batch come whole."""
+
+    def __init__(
+        self, model: Model, files: Mapping[str, Path], size: int, budget: float, **options: Any
+    ) -> None:
+        model._require_names(files)
+        self._whole: dict[str, Array] = {}
+        self._streams: dict[str, _Stream] = {}
+        counts = {}
+        for at, (name, tensor) in enumerate(model.inputs.items()):
+            path = files[name]
+            own = {key: value for key, value in options.items() if value is not None and not at}
+            if tensor.batch_axis is None and is_array_file(path) and not own:
+                self._whole[name] = mapped(path)
+                continue
+            source = _opened(name, path, tensor, own)
+            rows = len(source) if tensor.batch_axis is None else size
+            fetched = batches(source, rows, prefetch_mb=budget / len(files), **own)
+            stream = _Stream(fetched, tensor, has_images=not is_array_file(path))
+            if tensor.batch_axis is not None:
+                self._streams[name], counts[name] = stream, len(source)
+            elif tensor.shape[:1] == (rows,):
+                (self._whole[name],) = stream
+            else:
+                reason = model._manifest.why_fixed or "all samples share it"
+                raise UsageError(f"{path} has {rows} rows, but {name!r} is {tensor}, as {reason}")
+        if len(set(counts.values())) > 1:
+            listed = ", ".join(f"{name!r} has {count}" for name, count in counts.items())
+            raise UsageError(f"the inputs differ in their number of rows: {listed}")
+        self.rows = next(iter(counts.values()), model._batch)
+
+    def __len__(self) -> int:
+        return next((len(stream.batches) for stream in self._streams.values()), 1)
+
+    def __iter__(self) -> Iterator[dict[str, Array]]:
+        for arrays in zip(*self._streams.values(), strict=True) if self._streams else [()]:
+            yield self._whole | dict(zip(self._streams, arrays, strict=True))
+
+
+def _opened(name: str, path: Path, tensor: Tensor, options: Mapping[str, Any]) -> Source:
+    if is_array_file(path):
+        if (array := mapped(path)).ndim != len(tensor.shape):
+            given = Tensor(array.shape, array.dtype)
+            raise UsageError(f"input {name!r} must be like {tensor}, and {path} is {given}")
+        source: Source = Rows(np.moveaxis(array, tensor.batch_axis or 0, 0), str(path))
+    else:
+        planes = tensor.shape[-1:] if _is_channels_last(tensor) else tensor.shape[1:2]
+        channels = options.get("channels", "gray" if planes == (1,) else None)
+        source = open_source(path, channels, options.get("resize"))
+    if not len(source):
+        raise DataError(f"{path} has no rows")
+    return source
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    return len(tensor.shape) == 4 and tensor.shape[3] in (1, 3) and tensor.shape[1] not in (1, 3)

@@ -1,0 +1,89 @@
+"""What every data set provides."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from layoutc.data.transform import Array, Transform
+from layoutc.errors import DataError
+
+Batch = tuple[Array, Array | None]  # rows and their labels
+
+_MOST_DECODERS = 8
+
+
+class Source(ABC):
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def fetch(self, indices: Array, transform: Transform, draws: Array) -> Batch:
+        """These rows, in memory of their own. Calls take turns."""
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    decode: Callable[[], Array]
+    label: int | None
+    is_compressed: bool
+
+
+class Records(Source):
+    """Images that are read one by one, and come out as float32."""
+
+    _shape: tuple[int, ...] | None = None
+
+    @abstractmethod
+    def records(self, indices: Iterable[int]) -> list[Record]: ...
+
+    def fetch(self, indices: Array, transform: Transform, draws: Array) -> Batch:
+        records = self.records(indices.tolist())
+
+        def image(at: int) -> Array:
+            with blaming(records[at].name):
+                return transform(records[at].decode(), draws[at])
+
+        self._shape = self._shape or image(0).shape
+        rows = np.empty((len(records), *self._shape), np.float32)
+
+        def fill(at: int) -> None:
+            if (row := image(at)).shape != self._shape:
+                raise DataError(
+                    f"{records[at].name} has shape {row.shape}, and those before it "
+                    f"{self._shape}. Resize or crop them."
+                )
+            rows[at] = row
+
+        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_DECODERS)) as decoders:
+            # Only decompressing lets go of the GIL for long enough to gain from threads.
+            list((decoders.map if records[0].is_compressed else map)(fill, range(len(rows))))
+        labels = [record.label for record in records]
+        return rows, None if None in labels else np.array(labels, np.int64)
+
+
+@dataclass(frozen=True)
+class Labelled(Source):
+    rows: Source
+    labels: Source
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def fetch(self, indices: Array, transform: Transform, draws: Array) -> Batch:
+        rows, _ = self.rows.fetch(indices, transform, draws)
+        return rows, self.labels.fetch(indices, Transform(), draws)[0]
+
+
+@contextmanager
+def blaming(record: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise DataError(f"cannot read {record}: {reason}") from None

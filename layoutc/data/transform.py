@@ -1,0 +1,81 @@
+"""What Caffe does to an image before a net sees it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import ArrayLike, NDArray
+
+from layoutc.data.messages import Blob
+from layoutc.errors import DataError, UsageError
+
+Array = NDArray[Any]
+Mean = ArrayLike | os.PathLike[str] | None
+DRAWS = 3  # random numbers for each row: where to crop, down and across, and whether to mirror
+
+
+@dataclass(frozen=True, eq=False)
+class Transform:
+    """Crop, subtract the mean, scale and mirror. Rows end in channels, height and width."""
+
+    mean: Array | None = None
+    scale: float = 1
+    crop: int | None = None
+    random_crop: bool = False
+    mirror: bool = False
+
+    @property
+    def is_identity(self) -> bool:
+        return self.mean is None and self.scale == 1 and not (self.crop or self.mirror)
+
+    def __call__(self, row: Array, draws: Array) -> Array:
+        """Raises ValueError if the row does not fit."""
+        if (self.crop or self.mirror) and row.ndim < 2:
+            raise ValueError(f"it has shape {row.shape}, and only images are cropped or mirrored")
+        window = self._window(row.shape, draws)
+        result: Array = row[window]
+        if self.mean is not None:
+            result = np.subtract(result, self._mean_of(row, self.mean)[window], dtype=np.float32)
+        if self.scale != 1:
+            result = np.multiply(result, self.scale, dtype=np.float32)
+        return result[..., ::-1] if self.mirror and draws[2] < 0.5 else result
+
+    def _window(self, shape: tuple[int, ...], draws: Array) -> tuple[Any, ...]:
+        if not self.crop:
+            return (...,)
+        if min(spare := [extent - self.crop for extent in shape[-2:]]) < 0:
+            raise ValueError(f"it is {shape[-2]}×{shape[-1]}, too small for a crop of {self.crop}")
+        starts = (
+            int(draw * (room + 1)) if self.random_crop else room // 2
+            for draw, room in zip(draws, spare, strict=False)
+        )
+        return (..., *(slice(start, start + self.crop) for start in starts))
+
+    @staticmethod
+    def _mean_of(row: Array, mean: Array) -> Array:
+        if mean.shape == row.shape:
+            return mean
+        if mean.size > 1 and mean.shape != row.shape[:1]:
+            raise ValueError(f"it has shape {row.shape}, and the mean has {mean.shape}")
+        return np.broadcast_to(mean.reshape(mean.shape + (1,) * (row.ndim - mean.ndim)), row.shape)
+
+
+def mean_from(mean: Mean) -> Array | None:
+    """A number, one for each channel, an image, or a .binaryproto or .npy file with an image."""
+    if not isinstance(mean, str | os.PathLike):
+        return None if mean is None else np.asarray(mean, np.float32)
+    try:
+        if Path(mean).suffix == ".npy":
+            return np.asarray(np.load(mean), np.float32)
+        blob = Blob.FromString(Path(mean).read_bytes())
+        shape = blob.shape.dim[-3:] or (blob.channels, blob.height, blob.width)
+        if not blob.data:
+            raise ValueError("it holds no numbers")
+        return np.array(blob.data, np.float32).reshape(shape)
+    except OSError as error:
+        raise UsageError(f"cannot read the mean {mean}: {error.strerror}") from None
+    except (DecodeError, EOFError, ValueError):
+        raise DataError(f"{mean} is not a mean image, or is cut short") from None

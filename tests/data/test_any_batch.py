@@ -1,0 +1,150 @@
+"""One library, and any number of samples."""
+
+import ctypes
+
+import numpy as np
+import pytest
+
+import layoutc
+from bench.peers import OnnxRuntime
+from bench.writer import OnnxWriter
+from layoutc.batching import Batching
+from layoutc.codegen import Destination
+from layoutc.compiler import Compiler
+from layoutc.ir import interpret
+from layoutc.runtime.manifest import read_manifest
+from tests.caffe import nets
+from tests.networks.small import batchnorm_vectors, filters, odd_network
+from tests.support import assert_matches, normal, random_inputs
+from tests.trust.random_graphs import RandomGraph
+
+
+def built(model, target, path, batch):
+    Compiler(target).build(layoutc.read(model), Destination.checked(path, None), batch)
+    return layoutc.load(path)
+
+
+def classifier(batch="n"):
+    """A fixed batch is also written into its reshape, as old exporters do."""
+    net = OnnxWriter()
+    x = net.Relu(net.Conv(net.input("x", [batch, 3, 8, 8]), filters(16, 3, 3, 3), normal(16)))
+    x = net.MaxPool(net.Conv(x, filters(16, 16, 3, 3)), kernel_shape=[2, 2], strides=[2, 2])
+    x = net.Flatten(x) if batch == "n" else net.Reshape(x, np.int64([batch, -1]))
+    return net.model({"y": net.MatMul(x, filters(64, 5))})
+
+
+@pytest.mark.parametrize(
+    ("own", "plans"), [("n", [1, 16]), ("n", []), (1, [16, 1]), (4, []), (4, [3, 8])]
+)
+def test_any_count_matches(target, tmp_path, own, plans):
+    model, peer = (
+        built(classifier(own), target, tmp_path / "a.so", plans),
+        OnnxRuntime(classifier()),
+    )
+    for count in (1, 3, 15, 16, 37):
+        inputs = {"x": normal(count, 3, 8, 8)}
+        assert_matches(model.run(inputs), peer.run(inputs))
+
+
+def test_every_kind_of_layer_is_resized():
+    model = layoutc.compile(odd_network(1), batch=[1, 4])
+    inputs = {"x": normal(7, 3, 45, 37)}
+    assert_matches(model.run(inputs), OnnxRuntime(odd_network(7)).run(inputs))
+
+
+def test_batches_on_other_axes_shared_inputs_and_indices(target, tmp_path):
+    net = OnnxWriter()
+    x = net.Gather(normal(9, 4), net.Sub(net.input("words", ["n", 6], np.int64), np.int64(100)))
+    x = net.Transpose(net.Add(x, net.input("shift", [4])), perm=[1, 0, 2])
+    weights, state = (normal(1, 15, size) / 2 for size in (4, 5)), net.input("state", [1, "n", 5])
+    steps, last = net.node("GRU", x, *weights, "", "", state, hidden_size=5, results=2)
+    rows = net.Reshape(net.Transpose(x, perm=[1, 0, 2]), np.int64([-1, 4]))
+    source = net.model({"steps": steps, "last": last, "rows": rows, "fixed": net.Neg("shift")})
+    model = built(source, target, tmp_path / "a.so", [4])
+    assert [x.batch_axis for x in model.inputs.values()] == [0, None, 1]
+    assert [x.batch_axis for x in model.outputs.values()] == [2, 1, 0, None]
+    for n in (1, 4, 10):
+        words = 100 + np.arange(6 * n).reshape(n, 6) % 9  # zeros as padding would be out of range
+        inputs = {"words": words, "shift": normal(4), "state": normal(1, n, 5)}
+        assert_matches(model.run(inputs), OnnxRuntime(source).run(inputs))
+
+
+def test_plans_share_equal_weights(tmp_path):
+    net = OnnxWriter()
+    model = net.model({"y": net.Mul(net.input("x", ["n", 1 << 18]), normal(1 << 18))})
+    layoutc.compile(model, batch=[1, 2, 16], output=tmp_path / "a.so")
+    assert [entry.batch for entry in read_manifest(tmp_path / "a.so").entries] == [1, 2, 16]
+    assert (tmp_path / "a.so").stat().st_size < 1.5 * 2**20
+
+
+def batch_size(net, x):
+    return net.Cast(net.Gather(net.Shape(x), np.int64(0)), to=1)
+
+
+def statistics(net, x):
+    vectors = batchnorm_vectors(3)
+    return net.node("BatchNormalization", x, *vectors, results=3, training_mode=1)[0]
+
+
+MIXERS = {
+    "statistics over the batch": statistics,
+    "as time": lambda net, x: net.RNN(x, normal(1, 2, 4), normal(1, 2, 2), hidden_size=2),
+    "'softmax0' works across": lambda net, x: net.Softmax(x, axis=0),
+    "'slice0' works across": lambda net, x: net.Slice(x, *np.int64([[-1], [-99], [0], [-1]])),
+    "works across": lambda net, x: net.Sub(x, net.Gather(x, np.int64([0]))),
+    "'matmul2' works across": lambda net, x: net.MatMul(
+        net.Transpose(x, perm=[2, 1, 0]), net.Transpose(x, perm=[2, 0, 1])
+    ),
+    "with the size of its batch": lambda net, x: net.Div(x, batch_size(net, x)),
+    "each place along it": lambda net, x: net.Add(
+        net.Transpose(x), net.Range(np.float32(0), batch_size(net, x), np.float32(1))
+    ),
+    "interleaves": lambda net, x: net.Reshape(net.Transpose(x), np.int64([-1])),
+    "reshapes it away": lambda net, x: net.Reshape(x, np.int64([3, -1])),
+}
+
+
+@pytest.mark.parametrize("reason", MIXERS)
+def test_a_model_that_mixes_samples_says_how(reason, tmp_path):
+    net = OnnxWriter()
+    source = net.model({"y": MIXERS[reason](net, net.input("x", ["n", 3, 4]))})
+    model = layoutc.compile(source, output=tmp_path / "net.so")
+    inputs = {"x": normal(1, 3, 4)}
+    assert_matches(model.run(inputs), OnnxRuntime(source).run(inputs))
+    with pytest.raises(layoutc.LayoutcError, match=reason):
+        model.run({"x": normal(2, 3, 4)})
+    with pytest.raises(layoutc.LayoutcError, match=reason):
+        layoutc.compile(source, batch=[1, 16])
+    explain = ctypes.CDLL(tmp_path / "net.so").net_status_text
+    explain.restype = ctypes.c_char_p
+    assert reason in explain(2).decode()
+
+
+def test_a_caffe_net_is_judged_at_another_batch(tmp_path):
+    text = nets.one_layer("Reshape", "reshape_param { shape { dim: [2, -1] } }", [normal(1, 6)])
+    assert Batching.of(nets.read(tmp_path, text)).axes.why_fixed
+    text = nets.one_layer("Reshape", "reshape_param { shape { dim: [0, 2, -1] } }", [normal(1, 6)])
+    assert Batching.of(nets.read(tmp_path, text), [5]).graphs[5].outputs["y0"].shape == (5, 2, 3)
+
+
+def test_a_resized_random_graph_does_the_same_to_each_batch():
+    proved = 0
+    for seed in range(150):
+        graph = layoutc.read(RandomGraph(seed).model())
+        ((size, _),), axes = (own := Batching.of(graph)).graphs.items(), own.axes
+        if axes.why_fixed:
+            continue
+        proved += 1
+        double = Batching.of(graph, [2 * size]).graphs[2 * size]
+        inputs = random_inputs(double)
+        for name in inputs.keys() - axes.inputs.keys():
+            assert inputs[name].shape == graph.inputs[name].shape
+        halves = [
+            interpret(graph, inputs | {k: np.split(inputs[k], 2)[at] for k in axes.inputs})
+            for at in (0, 1)
+        ]
+        actual = interpret(double, inputs)
+        for name, axis in axes.outputs.items():
+            expected = np.concatenate([half[name] for half in halves], axis)
+            np.testing.assert_allclose(actual[name], expected, 1e-6, 1e-6, err_msg=str(seed))
+    assert proved > 50
