@@ -4,6 +4,8 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tvm import tirx
+
 from layoutc.codegen.code import Expr
 from layoutc.codegen.formulas import constant, maximum, minimum
 from layoutc.ir import DType
@@ -23,4 +25,5 @@ SUM = Combiner(operator.add, "sum")
 PRODUCT = Combiner(operator.mul, "product")
 MAX = Combiner(maximum, "max")
 MIN = Combiner(minimum, "min")
+FIRST = Combiner(tirx.min, "min")  # of integers
 COMBINERS = {"sum": SUM, "mean": SUM, "product": PRODUCT, "max": MAX, "min": MIN}

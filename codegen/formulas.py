@@ -27,6 +27,12 @@ def lower_formula(code: Code, formula: Formula, arguments: Sequence[Expr]) -> Ex
     return formula.fold(dtypes, used, constant, apply)
 
 
+def inline_formula(formula: Formula, arguments: Sequence[Expr]) -> Expr:
+    """As one expression, for the term of a reduction. It suits only plain arithmetic."""
+    dtypes = [dtype_of(argument) for argument in arguments]
+    return formula.fold(dtypes, arguments, constant, lambda x, _, ops: _LOWERINGS[x.function](*ops))
+
+
 def constant(value: float, dtype: DType) -> Expr:
     return tirx.const(dtype.numpy.type(value).item(), dtype.value)
 

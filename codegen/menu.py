@@ -63,6 +63,11 @@ def _distinct(types: Iterable[TensorType]) -> list[TensorType]:
     return distinct
 
 
+def filters_last(rank: int) -> Layout:
+    """For weights that are computed: CHWN, in which vectors lie across the filters."""
+    return Layout((*range(1, rank), 0))
+
+
 def following(layout: Layout, type: TensorType) -> Layout:
     """The layout for a tensor that is broadcast against, or reduced from, one in `layout`."""
     if type.size in type.shape:  # a vector lies alike in all

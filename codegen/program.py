@@ -12,7 +12,7 @@ from layoutc.codegen.homes import Address, Homes
 from layoutc.codegen.routine import Launch, Role
 from layoutc.codegen.target import Target
 from layoutc.ir import Graph, Node, TensorType, Value
-from layoutc.ops import Contraction, Conv
+from layoutc.ops import Contraction, Conv, FilterGradient
 from layoutc.runtime.manifest import KernelRecord
 
 
@@ -62,6 +62,8 @@ def flops(node: Node) -> int:
     if not isinstance(node.op, Contraction):
         return 0
     result, weights = node.types[0], node.input_types[1]
+    if isinstance(node.op, FilterGradient):  # as if it were direct
+        return 2 * result.size * weights.size // weights.shape[1]
     if isinstance(node.op, Conv) and node.op.winograd:
         tiles = Geometry.of(node.op, *node.input_types[:2]).tile_count(node.op.winograd)
         return 2 * tiles * weights.size
@@ -69,8 +71,12 @@ def flops(node: Node) -> int:
     return 2 * result.size * depth
 
 
-def plan_program(graph: Graph, target: Target[Any]) -> Program:
-    homes = Homes.of(graph, target)
+def plan_program(
+    graph: Graph, target: Target[Any], state: Mapping[str, int] | None = None
+) -> Program:
+    """Inputs and outputs that `state` gives an offset to lie there, and are not the caller's."""
+    state = state or {}
+    homes = Homes.of(graph, target, state)
     lifetimes: dict[Value, Lifetime] = {}
     scratch: dict[Node, list[Lifetime]] = {}
     for time, node in enumerate(homes.launches):
@@ -105,5 +111,7 @@ def plan_program(graph: Graph, target: Target[Any]) -> Program:
             arguments = tuple(places[operand.role][operand.position] for operand in launch.operands)
             steps.append(Step(node, launch, arguments))
 
-    inputs, outputs = ({k: v.type for k, v in x.items()} for x in (graph.inputs, graph.outputs))
+    inputs, outputs = (
+        {k: v.type for k, v in x.items() if k not in state} for x in (graph.inputs, graph.outputs)
+    )
     return Program(target, inputs, outputs, tuple(steps), arena_bytes, peak(buffers), thread_bytes)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tvm import tirx
 
 from layoutc.codegen.code import Expr
+from layoutc.codegen.code import index as as_index
 from layoutc.codegen.formulas import constant
 from layoutc.ir import Arg, DType, Formula, Shape, call
 from layoutc.ops import LRN, Pool, Window
@@ -19,6 +20,13 @@ def tap_index(
         at * window.stride + k * window.dilation - window.pads[0]
         for window, at, k in zip(windows, position, tap, strict=True)
     ]
+
+
+def place_if_equal(op: Pool, tap: Sequence[Expr], value: Expr, maximum: Expr) -> Expr:
+    """The tap's number if it holds the maximum, and else one past the last tap's."""
+    number = sum(k * math.prod(op.sizes[axis + 1 :]) for axis, k in enumerate(tap))
+    own, beyond = (as_index(x).astype("int32") for x in (number, math.prod(op.sizes)))
+    return tirx.Select(value == maximum, own, beyond)
 
 
 def normalisation(op: LRN) -> Formula:

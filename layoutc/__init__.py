@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from layoutc.data import batches
     from layoutc.frontends import read
     from layoutc.runtime import Model, load
+    from layoutc.train import Trainer
 
-__all__ = ["LayoutcError", "Model", "batches", "compile", "load", "read"]
+__all__ = ["LayoutcError", "Model", "Trainer", "batches", "compile", "load", "read"]
 
 # Imported on first use, so that running a library never loads TVM or onnx.
 _HOMES = {
+    "Trainer": "train",
     "batches": "data",
     "compile": "compiler",
     "read": "frontends",

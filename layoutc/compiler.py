@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, get_args
@@ -73,10 +73,10 @@ class Compiler:
                 _write_text(self.dump / f"{number:02}-{name.replace('/', '-')}.ir", to_text(graph))
         return graph
 
-    def program(self, graph: Graph) -> Program:
+    def program(self, graph: Graph, state: Mapping[str, int] | None = None) -> Program:
         graph = self.optimised(graph, self.select, passes.FoldConstants())
         self.progress("Scheduling kernels", 0, 1)
-        return plan_program(graph, self.target)
+        return plan_program(graph, self.target, state)
 
     def build(self, graph: Graph, destination: Destination, batch: Sequence[int] = ()) -> Bundle:
         verify(graph)

@@ -13,6 +13,10 @@ class DataError(LayoutcError):
     """A data set, or one of its records, is unreadable or does not fit."""
 
 
+class TrainingError(LayoutcError):
+    """Training has diverged."""
+
+
 class UsageError(LayoutcError):
     """The call is wrong: a bad option, or an array that does not fit the model."""
 

@@ -3,6 +3,7 @@
 from layoutc.passes.absorb_dimshuffles import AbsorbDimshuffles
 from layoutc.passes.common_subexpressions import ShareCommonSubexpressions
 from layoutc.passes.dead_code import RemoveDeadCode
+from layoutc.passes.expand_gradients import ExpandGradients
 from layoutc.passes.fold_batchnorm import FoldBatchNorm
 from layoutc.passes.fold_constants import FoldConstants
 from layoutc.passes.fold_padding import FoldPadding
@@ -22,6 +23,7 @@ from layoutc.passes.widen_halves import WidenHalves
 __all__ = [
     "STANDARD",
     "AbsorbDimshuffles",
+    "ExpandGradients",
     "FoldBatchNorm",
     "FoldConstants",
     "FoldPadding",

@@ -14,7 +14,7 @@ class SeparatePools(Rule):
     """Pool large windows that overlap one axis at a time: 13×13 takes 26 taps, and not 169."""
 
     def rewrite(self, node: Node, rewriter: Rewriter) -> Replacement:
-        if not isinstance(op := node.op, Pool):
+        if not isinstance(op := node.op, Pool) or len(node.types) > 1:
             return None
         first, *rest = [axis for axis, size in enumerate(op.sizes) if size > 1] or [0]
         along, others = (

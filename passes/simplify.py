@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from layoutc.ir import Arg, Node, Value
-from layoutc.ops import Concat, Elementwise, Pad, Reduce, Reshape, Slice
+from layoutc.ops import Concat, Detach, Elementwise, Pad, Reduce, Reshape, Slice
 from layoutc.ops.elementwise import broadcast_shape
 from layoutc.passes.rewriter import Replacement, Rewriter, Rule
 
@@ -20,7 +20,9 @@ class Simplify(Rule):
         (data,) = node.inputs
         unchanged = node.types == (data.type,)
         match node.op, data.node.op:
-            case Concat() | Elementwise(Arg()) | Pad() | Reduce() | Reshape(), _ if unchanged:
+            case Concat() | Detach() | Elementwise(Arg()) | Pad() | Reduce() | Reshape(), _ if (
+                unchanged
+            ):
                 return data
             case Slice(steps=steps), _ if unchanged and all(step > 0 for step in steps):
                 return data

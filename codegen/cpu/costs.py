@@ -1,6 +1,8 @@
 """The parts of the analytic cost model that kernels share. Costs are cycles of one core."""
 
-from layoutc.codegen.cpu.machine import Machine
+from layoutc.codegen.cpu.machine import CACHE_LINE, Machine
+from layoutc.codegen.menu import axes_inward
+from layoutc.ir import TensorType
 
 LAUNCH = 400  # a call and a barrier
 SCATTER = 1.2  # for each element of a vector that is loaded or stored on its own
@@ -12,6 +14,15 @@ def traffic(machine: Machine, nbytes: float, *, resident: float | None = None) -
     if resident <= machine.l2_bytes / 2:
         return nbytes / machine.l2_rate
     return nbytes / (machine.l3_rate if resident <= machine.l3_bytes else machine.memory_rate)
+
+
+def strewn(machine: Machine, images: TensorType, axis: int) -> float:
+    """The surcharge for a kernel that walks through pixels along an axis, with vectors of channels.
+
+    If neither lies innermost, each element costs a cache line.
+    """
+    is_dense = axes_inward(images)[-1:] in ([], [1], [axis])
+    return 0 if is_dense else traffic(machine, images.size * CACHE_LINE, resident=images.nbytes)
 
 
 def cold(machine: Machine, nbytes: float) -> float:

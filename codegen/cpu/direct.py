@@ -9,11 +9,11 @@ from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.epilogue import Epilogue, epilogue_cost
 from layoutc.codegen.cpu.gemm import Gemm, block_sizes, tile_shapes
 from layoutc.codegen.cpu.kernel import CpuMenu
-from layoutc.codegen.cpu.movement import copy_padded
+from layoutc.codegen.cpu.movement import padded_input
 from layoutc.codegen.cpu.sweep import Sweep
 from layoutc.codegen.formulas import constant
 from layoutc.codegen.geometry import Geometry
-from layoutc.codegen.menu import epilogue_layouts
+from layoutc.codegen.menu import axes_inward, epilogue_layouts
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.strides import Strides
 from layoutc.codegen.view import View
@@ -82,9 +82,11 @@ class PixelGemm(Gemm):
         for data in menu.types(geometry.data):
             reading = self.reading_cost(geometry, data, self._product_cost(geometry))
             weights = self.depth(geometry, data).weight_layout(self.columns)
+            *_, walked = 0, *(axis for axis in axes_inward(data) if axis != 1)
             for result in menu.types(geometry.result):
                 extras, results = epilogue_layouts(node, result.layout)
                 cost = reading + epilogue_cost(machine, op, node, geometry.stores_vectors(result))
+                cost += costs.strewn(machine, result, walked)
                 yield self.offer([data.layout, weights, *extras], results, cost)
 
     @classmethod
@@ -182,12 +184,7 @@ class Direct(PixelGemm):
         return Depth(geometry, data.layout)
 
     def left_operand(self, routine: Routine, depth: Depth, pixel_axes: Sequence[int]) -> View:
-        geometry, data = depth.geometry, routine.inputs[0]
-        if geometry.is_padded:
-            padded = routine.scratch(geometry.padded.with_layout(data.type.layout))
-            with routine.launch() as code:
-                copy_padded(code, self.machine, data, padded, geometry.pads, value=0)
-            data = padded
+        geometry, data = depth.geometry, padded_input(self.machine, routine, depth.geometry)
         origins = taps = data.strides
         for axis, window in enumerate(geometry.windows, 2):
             origins = origins.sampled(axis, geometry.result.shape[axis], window.stride)

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import tirx
 
 from layoutc.codegen.cache import key_of
 from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.routine import taking_pointers
+from layoutc.errors import BuildError
 
 _TOOLS = key_of(tvm.__version__, Path(__file__).read_text())
 
@@ -27,7 +29,7 @@ def object_code(function: Any, symbol: str, machine: Machine) -> bytes:
     for lower in (
         transform.BindTarget(target),
         transform.ConvertSSA(),
-        transform.FlattenBuffer(),
+        _flattened,
         transform.StmtSimplify(),
         transform.ConvertSSA(),
         transform.VectorizeLoop(),
@@ -42,3 +44,23 @@ def object_code(function: Any, symbol: str, machine: Machine) -> bytes:
     with tempfile.NamedTemporaryFile(suffix=".o") as file:
         tvm.get_global_func("target.build.llvm")(module, target).write_to_file(file.name, "o")
         return Path(file.name).read_bytes()
+
+
+def _flattened(module: Any) -> Any:
+    """FlattenBuffer gets an index wrong if it divides a falling one, such as `(3 - i) // 4`.
+
+    It then leaves a negative divisor behind, which no kernel writes.
+    """
+
+    def check(division: Any) -> None:
+        if isinstance(division.b, tirx.IntImm) and division.b.value < 0:
+            raise BuildError(
+                "a kernel reads a blocked axis backward, which TVM would compile wrongly. "
+                "Pass that index through `code.let`."
+            )
+
+    module = tirx.transform.FlattenBuffer()(module)
+    for function in module.functions.values():
+        for kind in (tirx.FloorDiv, tirx.FloorMod):
+            tvm_ffi.structural_walk(function.body, (kind, check))
+    return module

@@ -11,6 +11,7 @@ from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.cpu.sweep import Sweep
 from layoutc.codegen.cpu.transposing import transposing_cost, write_transposed
 from layoutc.codegen.formulas import constant
+from layoutc.codegen.geometry import Geometry
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.view import View
 from layoutc.ir import Layout, Node, TensorType
@@ -77,6 +78,9 @@ class Copy(CpuKernel):
                 case Slice(starts, steps):
                     for index in Sweep.over(self.machine, result.type).indices(code):
                         taken = [a + i * b for i, a, b in zip(index, starts, steps, strict=True)]
+                        for axis, _ in data.type.layout.blocks:
+                            if steps[axis] < 0:  # see `llvm._flattened`
+                                taken[axis] = code.let(code.index(taken[axis]))
                         result.store(code, index, data[taken])
 
     def _concatenate(self, axis: int, routine: Routine) -> None:
@@ -119,6 +123,17 @@ def _keeps_vectors(
             return op.pads[axis][0] % block == 0
         case Slice():
             return op.steps[axis] == 0 or (op.steps[axis] == 1 and op.starts[axis] % block == 0)
+
+
+def padded_input(machine: Machine, routine: Routine, geometry: Geometry) -> View:
+    """A convolution's data, after a launch that pads it if it has padding."""
+    data = routine.inputs[0]
+    if not geometry.is_padded:
+        return data
+    padded = routine.scratch(geometry.padded.with_layout(data.type.layout))
+    with routine.launch() as code:
+        copy_padded(code, machine, data, padded, geometry.pads, value=0)
+    return padded
 
 
 def copy_padded(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from layoutc.codegen.code import Code, Expr
-from layoutc.codegen.combiners import MAX, SUM
+from layoutc.codegen.combiners import FIRST, MAX, SUM
 from layoutc.codegen.cpu.kernel import CpuKernel, CpuMenu
 from layoutc.codegen.cpu.register_tile import Tile, reduce_tile
 from layoutc.codegen.cpu.sweep import Patch, Sweep
@@ -13,9 +13,9 @@ from layoutc.codegen.cpu.windows import interiors, load_cost
 from layoutc.codegen.formulas import lower_formula, operation_count
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.view import View
-from layoutc.codegen.windows import inverse_count, normalisation, tap_index
+from layoutc.codegen.windows import inverse_count, normalisation, place_if_equal, tap_index
 from layoutc.ir import Node, TensorType
-from layoutc.ops import LRN, Pool
+from layoutc.ops import LRN, Pool, PoolWithPlaces
 from layoutc.passes.selection import Candidate
 
 _ROWS = 4
@@ -31,15 +31,15 @@ class Pooling(CpuKernel):
         kernel = cls(menu.machine)
         finish = operation_count(normalisation(op)) if isinstance(op, LRN) else 2
         for data in menu.types(node.inputs[0].type):
-            result = node.output.type.with_layout(data.layout)
+            result = node.types[0].with_layout(data.layout)
             sweep = kernel._sweep(op, data, result)
             per_tap = load_cost(sweep, op.windows, data) + 0.5
             per_vector = math.prod(op.sizes) * per_tap + finish / menu.machine.vector_ports
-            cost = sweep.cost(per_vector, data.nbytes + result.nbytes)
-            yield kernel.offer([data.layout], [data.layout], cost)
+            cost = sweep.cost(len(node.types) * per_vector, data.nbytes + result.nbytes)
+            yield kernel.offer([data.layout], [data.layout] * len(node.types), cost)
 
     def lower(self, op: Pool | LRN, routine: Routine) -> None:
-        (data,), (result,) = routine.inputs, routine.outputs
+        (data,), (result, *places) = routine.inputs, routine.outputs
         with routine.launch() as code:
             for patch in self._sweep(op, data.type, result.type).patches(code):
                 combined = self._combine(code, op, data, patch)
@@ -52,6 +52,21 @@ class Pooling(CpuKernel):
                             op, data.type.shape, data.type.dtype, index, patch.doubtful_axes
                         )
                     result.store(code, index, value)
+                if isinstance(op, PoolWithPlaces):
+                    self._find_places(code, op, data, patch, combined, *places)
+
+    def _find_places(
+        self, code: Code, op: PoolWithPlaces, data: View, patch: Patch, maxima: Tile, places: View
+    ) -> None:
+        def term(row: Expr, column: Expr, tap: Sequence[Expr]) -> Expr:
+            index = tap_index(op.windows, patch.index(row, column), tap)
+            value = data.load_or(MAX.identity(data.type.dtype), index, patch.doubtful_axes)
+            return place_if_equal(op, tap, value, maxima(row, column))
+
+        first = reduce_tile(code, patch.shape, self.machine.lanes, op.sizes, term, FIRST)
+        for row, column in patch.elements(code):
+            place = first(row, column).astype(op.place_dtype.value)
+            places.store(code, patch.index(row, column), place)
 
     def _sweep(self, op: Pool | LRN, data: TensorType, result: TensorType) -> Sweep:
         sweep = Sweep.over(self.machine, result, rows=_ROWS, effort=math.prod(op.sizes))

@@ -10,38 +10,49 @@ from layoutc.codegen.combiners import COMBINERS, MAX, SUM, Combiner
 from layoutc.codegen.cpu.kernel import CpuKernel, CpuMenu
 from layoutc.codegen.cpu.register_tile import Tile, reduce_tile
 from layoutc.codegen.cpu.sweep import Patch, Sweep
-from layoutc.codegen.formulas import constant, dtype_of, lower_formula, mean_and_variance
+from layoutc.codegen.formulas import (
+    constant,
+    dtype_of,
+    inline_formula,
+    lower_formula,
+    mean_and_variance,
+)
 from layoutc.codegen.menu import axes_inward, following
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.view import View
-from layoutc.ir import Arg, Axes, DType, Node, TensorType, call
-from layoutc.ops import Moments, Reduce, Softmax
+from layoutc.ir import Arg, Axes, DType, Formula, Node, TensorType, call
+from layoutc.ops import Moments, Reduce, Softmax, Sums
 from layoutc.passes.selection import Candidate
 
-AxisOp = Reduce | Moments | Softmax
+AxisOp = Reduce | Moments | Softmax | Sums
 Element = Callable[[Sequence[Expr], Expr, Expr], Expr]  # of an index, and its row and column
 
-_CYCLES_PER_VECTOR = {Reduce: 1.5, Moments: 8, Softmax: 30}
+_CYCLES_PER_VECTOR = {Reduce: 1.5, Moments: 8, Softmax: 30, Sums: 4}
 _LONGEST_FLOAT32_SUM = 4096  # longer sums run in float64, lest rounding pile up
 
 
 @dataclass(frozen=True)
 class Reduction(CpuKernel):
     name = "reduction"
-    ops = (Reduce, Moments, Softmax)
+    ops = (Reduce, Moments, Softmax, Sums)
 
     @classmethod
     def candidates(cls, op: AxisOp, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
-        for data in menu.arriving(node.inputs[0].type):
-            cost = Sweep.over(menu.machine, data).cost(_CYCLES_PER_VECTOR[type(op)], data.nbytes)
+        nbytes = sum(operand.nbytes for operand in node.input_types)
+        for data in menu.arriving(_largest(node.input_types)):
+            cost = Sweep.over(menu.machine, data).cost(_CYCLES_PER_VECTOR[type(op)], nbytes)
+            inputs = [
+                data.layout if x.shape == data.shape else following(data.layout, x)
+                for x in node.input_types
+            ]
             layouts = [following(data.layout, result) for result in node.types]
-            yield cls(menu.machine).offer([data.layout], layouts, cost)
+            yield cls(menu.machine).offer(inputs, layouts, cost)
 
     def lower(self, op: AxisOp, routine: Routine) -> None:
-        (data,) = routine.inputs
+        data, whole = routine.inputs[0], _largest([view.type for view in routine.inputs])
         with routine.launch() as code:
-            for patch in self._sweep(op, data.type).patches(code):
-                lines = _Lines(code, patch, data.type, op.axes)
+            for patch in self._sweep(op, whole).patches(code):
+                lines = _Lines(code, patch, whole, op.axes)
                 match op:
                     case Reduce():
                         _reduce(lines, op, data, *routine.outputs)
@@ -49,6 +60,9 @@ class Reduction(CpuKernel):
                         _moments(lines, data, *routine.outputs)
                     case Softmax():
                         _softmax(lines, data, *routine.outputs)
+                    case Sums():
+                        for formula, result in zip(op.formulas, routine.outputs, strict=True):
+                            _sum(lines, formula, routine.inputs, result)
 
     def _sweep(self, op: AxisOp, data: TensorType) -> Sweep:
         """A sweep over the axes that are kept. If the innermost is not, its tiles are scalars."""
@@ -147,6 +161,16 @@ def _reduce(lines: _Lines, op: Reduce, data: View, result: View) -> None:
         if op.kind == "mean":
             value /= constant(lines.length, dtype_of(value))
         result.store(lines.code, lines.patch.index(row, column), value)
+
+
+def _sum(lines: _Lines, formula: Formula, inputs: Sequence[View], result: View) -> None:
+    total = lines.sum(lambda index, *_: inline_formula(formula, [view[index] for view in inputs]))
+    for row, column in lines.patch.elements(lines.code):
+        result.store(lines.code, lines.patch.index(row, column), total(row, column))
+
+
+def _largest(operands: Sequence[TensorType]) -> TensorType:
+    return max(operands, key=lambda operand: operand.size)
 
 
 def _moments(lines: _Lines, data: View, *results: View) -> None:

@@ -9,6 +9,7 @@ from layoutc.codegen.cache import Cache
 from layoutc.codegen.cpu.c_source import program_source
 from layoutc.codegen.cpu.direct import Direct, Lowered
 from layoutc.codegen.cpu.elementwise import Map
+from layoutc.codegen.cpu.filter_gradient import DirectGradient
 from layoutc.codegen.cpu.indexing import Checking, Gathering, Resampling
 from layoutc.codegen.cpu.lines import Heap, Running
 from layoutc.codegen.cpu.llvm import fingerprint, object_code
@@ -19,15 +20,19 @@ from layoutc.codegen.cpu.pooling import Pooling
 from layoutc.codegen.cpu.recurrence import Stepping
 from layoutc.codegen.cpu.reduction import Reduction
 from layoutc.codegen.cpu.sliding import Sliding
+from layoutc.codegen.cpu.unpooling import Unpooling
+from layoutc.codegen.cpu.weight_transform import WeightTransform
 from layoutc.codegen.cpu.winograd import FusedWinograd, PanelWinograd, StagedWinograd
+from layoutc.codegen.cpu.winograd_gradient import WinogradGradient
 from layoutc.codegen.routine import Launch
 from layoutc.codegen.target import Target, WeightOffset
 from layoutc.ir import Layout, TensorType
 from layoutc.passes.selection import Candidate
 
 KERNELS = (
-    Checking, Copy, Dense, Direct, FusedWinograd, Gathering, Heap, Lowered, Map, PanelWinograd,
-    Pooling, Reduction, Resampling, Running, Shuffle, Sliding, StagedWinograd, Stepping,
+    Checking, Copy, Dense, Direct, DirectGradient, FusedWinograd, Gathering, Heap, Lowered, Map,
+    PanelWinograd, Pooling, Reduction, Resampling, Running, Shuffle, Sliding, StagedWinograd,
+    Stepping, Unpooling, WeightTransform, WinogradGradient,
 )  # fmt: skip
 
 

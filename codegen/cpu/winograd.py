@@ -14,16 +14,17 @@ from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.epilogue import epilogue_cost
 from layoutc.codegen.cpu.gemm import Gemm, block_sizes, tile_shapes
 from layoutc.codegen.cpu.kernel import CpuMenu
+from layoutc.codegen.cpu.weight_transform import WeightTransform
 from layoutc.codegen.cpu.winograd_stages import LINE, Stages
 from layoutc.codegen.cpu.winograd_transform import transform_cycles
 from layoutc.codegen.geometry import Geometry
-from layoutc.codegen.menu import epilogue_layouts
+from layoutc.codegen.menu import epilogue_layouts, filters_last
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.strides import Strides
 from layoutc.ir import DType, Layout, Node
 from layoutc.ops import Conv, WinogradWeights
 from layoutc.ops.winograd import tiles_for, transforms
-from layoutc.passes.selection import Candidate
+from layoutc.passes.selection import Candidate, Preparation
 
 _ITEMSIZE = 4
 
@@ -55,7 +56,7 @@ class Winograd(Gemm):
         geometry, machine = Geometry.of(op, *node.input_types[:2]), menu.machine
         if not menu.choices.winograd or not geometry.winograd_taps or not cls.suits(geometry):
             return
-        if node.inputs[1].constant is None or geometry.data.dtype is not DType.f32:
+        if geometry.data.dtype is not DType.f32:
             return
         for tile in tiles_for(geometry.winograd_taps):
             tiles = geometry.tile_count(tile)
@@ -84,18 +85,22 @@ class Winograd(Gemm):
     def _offers(
         self, op: Conv, node: Node, menu: CpuMenu, geometry: Geometry
     ) -> Iterator[Candidate]:
+        preparing, kernel = WinogradWeights(self.tile), WeightTransform(self.machine)
         base = self._total_cost(geometry)
+        base += kernel.cost(preparing, geometry.weights) * (node.inputs[1].constant is None)
         gathered = self._work(geometry).inputs / _ITEMSIZE * costs.SCATTER * 1.5
         for data in menu.types(geometry.data):
             reading = 0 if Strides.of(data).is_contiguous(1) else gathered
+            reading += costs.strewn(self.machine, data, 3)
             for result in menu.types(geometry.result):
                 extras, results = epilogue_layouts(node, result.layout)
                 writing = epilogue_cost(self.machine, op, node, geometry.stores_vectors(result))
-                layouts = [data.layout, self.weight_layout, *extras]
+                writing += costs.strewn(self.machine, result, 3)
+                layouts = [data.layout, filters_last(data.rank), *extras]
                 yield replace(
                     self.offer(layouts, results, base + reading + writing),
                     op=replace(op, winograd=self.tile),
-                    prepare=((1, WinogradWeights(self.tile)),),
+                    prepare=(Preparation(1, preparing, kernel.algorithm, self.weight_layout),),
                 )
 
     def _total_cost(self, geometry: Geometry) -> float:

@@ -5,6 +5,7 @@ Transformed inputs and sums are indexed by block, position, tile within the bloc
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from tvm import tirx
 
@@ -13,8 +14,7 @@ from layoutc.codegen.cpu.epilogue import Epilogue
 from layoutc.codegen.cpu.gemm import Gemm
 from layoutc.codegen.cpu.machine import CACHE_LINE
 from layoutc.codegen.cpu.prefetch import Prefetch
-from layoutc.codegen.cpu.winograd_transform import transform
-from layoutc.codegen.formulas import constant
+from layoutc.codegen.cpu.winograd_transform import tile_at, transform
 from layoutc.codegen.geometry import Geometry
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.strides import Digit, Strides
@@ -73,10 +73,11 @@ class Stages:
             for span in code.spans(line.size, self._lanes):
                 first = line.start + span.start
                 origin, target = (sample, first, top, left), inputs.at((block, 0, tile, first))
-                with code.when(inside):
-                    self._transform_tile(code, origin, span.size, target, checked=())
-                with code.when(tirx.Not(inside)):
-                    self._transform_tile(code, origin, span.size, target, checked=(2, 3))
+                store = partial(self._store_input, code, target)
+                for condition, checked in ((inside, ()), (tirx.Not(inside), (2, 3))):
+                    with code.when(condition):
+                        load = tile_at(self._data, origin, checked)
+                        transform(code, self._matrices.input, span.size, load, store)
 
     def finish_panel(self, code: Code, block: Expr, panel: Span, inputs: View, sums: View) -> None:
         """Multiply a block by one panel at every position, and transform the sums into outputs."""
@@ -118,24 +119,10 @@ class Stages:
             sample, down, across = unflatten(block * size + tile, grid)
             yield tile, sample, index(down * self._tile), index(across * self._tile)
 
-    def _transform_tile(
-        self,
-        code: Code,
-        origin: tuple[Expr, ...],
-        lanes: int,
-        target: View,
-        checked: tuple[int, ...],
+    def _store_input(
+        self, code: Code, target: View, row: Expr, column: int, lane: Expr, value: Expr
     ) -> None:
-        sample, channel, top, left = origin
-
-        def load(row: Expr, column: Expr, lane: Expr) -> Expr:
-            position = sample, channel + lane, top + row, left + column
-            return self._data.load_or(constant(0, DType.f32), position, checked)
-
-        def store(row: Expr, column: int, lane: Expr, value: Expr) -> None:
-            target.shifted(lane).store(code, (0, row * self._side + column, 0, 0), value)
-
-        transform(code, self._matrices.input, lanes, load, store)
+        target.shifted(lane).store(code, (0, row * self._side + column, 0, 0), value)
 
     def _multiply(
         self,

@@ -1,9 +1,12 @@
 """Winograd's input and output transforms, as vector arithmetic across channels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from layoutc.codegen.code import VECTORIZED, Code, Expr
+from layoutc.codegen.formulas import constant
+from layoutc.codegen.view import View
 from layoutc.codegen.winograd_product import product
+from layoutc.ir import DType
 from layoutc.ops.winograd import Matrix
 
 Load = Callable[[Expr, Expr, Expr], Expr]  # of row, column and lane
@@ -27,6 +30,23 @@ def transform(
         values = [code.let(half[row, column, lane]) for column in range(side)]
         for column, value in enumerate(product(code, matrix, values)):
             store(row, column, lane, value)
+
+
+def tile_at(images: View, origin: Sequence[Expr], checked: Sequence[int] = ()) -> Load:
+    """Lanes are channels. Outside the images along the `checked` axes there are zeros."""
+    (sample, channel, top, left), zero = origin, constant(0, DType.f32)
+    return lambda row, column, lane: images.load_or(
+        zero, (sample, channel + lane, top + row, left + column), checked
+    )
+
+
+def tile_in(view: View) -> Load:
+    """The tile lies along the last two of four axes, with the lanes side by side."""
+    return lambda row, column, lane: view.shifted(lane)[0, 0, row, column]
+
+
+def tile_into(code: Code, view: View) -> Store:
+    return lambda row, column, lane, x: view.shifted(lane).store(code, (0, 0, row, column), x)
 
 
 def transform_cycles(matrix: Matrix) -> float:

@@ -1,11 +1,11 @@
 """Pooling and local response normalisation."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from layoutc.codegen.code import Expr
-from layoutc.codegen.combiners import MAX, SUM
+from layoutc.codegen.combiners import FIRST, MAX, SUM
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.block import Block, launch
 from layoutc.codegen.cuda.gpu import CudaKernel, CudaMenu
@@ -23,9 +23,9 @@ from layoutc.codegen.formulas import lower_formula
 from layoutc.codegen.menu import axes_inward
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.view import View
-from layoutc.codegen.windows import inverse_count, normalisation, tap_index
-from layoutc.ir import Node
-from layoutc.ops import LRN, Pool, Window
+from layoutc.codegen.windows import inverse_count, normalisation, place_if_equal, tap_index
+from layoutc.ir import DType, Node
+from layoutc.ops import LRN, Pool, PoolWithPlaces, Window
 from layoutc.passes.selection import Candidate
 
 
@@ -36,18 +36,34 @@ class Pooling(CudaKernel):
 
     @classmethod
     def candidates(cls, op: Pool | LRN, node: Node, menu: CudaMenu) -> Iterator[Candidate]:
-        taps = node.output.type.size * math.prod(op.sizes)
+        taps = sum(type.size for type in node.types) * math.prod(op.sizes)
         for data in menu.types(node.inputs[0].type):
             moves_packs = all(op.windows[axis] == Window() for axis in axes_inward(data)[-1:])
             instructions = taps * (3 if moves_packs else 10)
             cost = costs.streaming(menu.machine, costs.bytes_of(node), instructions)
-            yield cls(menu.machine).offer([data.layout], [data.layout], cost)
+            yield cls(menu.machine).offer([data.layout], [data.layout] * len(node.types), cost)
 
     def lower(self, op: Pool | LRN, routine: Routine) -> None:
-        (data,), (result,) = routine.inputs, routine.outputs
+        (data,), (result, *places) = routine.inputs, routine.outputs
         with launch(routine) as code:
             for pack in packs(code, result.type):
-                store(code, result, pack, converted(_pooled(code, op, data, pack), data.type.dtype))
+                pooled = _pooled(code, op, data, pack)
+                store(code, result, pack, converted(pooled, data.type.dtype))
+                if isinstance(op, PoolWithPlaces):
+                    first = _places(code, op, data, pack, pooled)
+                    for index, place in zip(pack, converted(first, op.place_dtype), strict=True):
+                        places[0].store(code, index, place)
+
+
+def _places(code: Block, op: Pool, data: View, pack: Pack, maxima: Sequence[Expr]) -> list[Expr]:
+    checked = [axis for axis, window in enumerate(op.windows) if any(window.pads)]
+
+    def terms(tap: Index) -> list[Expr]:
+        seen = [tap_index(op.windows, index, tap) for index in pack]
+        values = load(code, data, seen, MAX.identity(data.type.dtype), checked)
+        return [place_if_equal(op, tap, *pair) for pair in zip(values, maxima, strict=True)]
+
+    return Totals(code, DType.i32, len(pack), FIRST).over(op.sizes, terms)
 
 
 def _pooled(code: Block, op: Pool | LRN, data: View, pack: Pack) -> list[Expr]:

@@ -20,17 +20,19 @@ from layoutc.codegen.cuda.recurrence import Stepping
 from layoutc.codegen.cuda.reduction import Reduction
 from layoutc.codegen.cuda.sliding import Sliding
 from layoutc.codegen.cuda.source import module_source
+from layoutc.codegen.cuda.unpooling import Unpooling
+from layoutc.codegen.cuda.weight_transform import WeightTransform
 from layoutc.codegen.cuda.winograd import Winograd
 from layoutc.codegen.routine import Launch, Routine
 from layoutc.codegen.target import Target, WeightOffset
 from layoutc.errors import ModelError
 from layoutc.ir import Layout, Node, TensorType
-from layoutc.passes import FoldConstants, Pass, StoreHalves
+from layoutc.passes import ExpandGradients, FoldConstants, Pass, StoreHalves
 from layoutc.passes.selection import Candidate
 
 KERNELS = (
     Checking, Copy, Dense, Dot, FusedWinograd, Gathering, Heap, Implicit, Map, Pooling, Reduction,
-    Resampling, Running, Shuffle, Sliding, Stepping, Winograd,
+    Resampling, Running, Shuffle, Sliding, Stepping, Unpooling, WeightTransform, Winograd,
 )  # fmt: skip
 
 # Starting nvcc takes as long as two kernels do. A fixed count keeps builds repeatable.
@@ -48,7 +50,8 @@ class CudaTarget(Target[Gpu]):
 
     @property
     def passes(self) -> Sequence[Pass]:
-        return (StoreHalves(), FoldConstants()) if self.machine.precision == "fp16" else ()
+        halving = (StoreHalves(), FoldConstants()) if self.machine.precision == "fp16" else ()
+        return (ExpandGradients(), *halving)
 
     def copy(self, source: TensorType, layout: Layout) -> Candidate:
         shuffle = Shuffle(self.machine)

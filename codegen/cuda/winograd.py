@@ -13,6 +13,7 @@ from layoutc.codegen.cuda.gemm import Destination, Gemm, Product, precision_of
 from layoutc.codegen.cuda.gpu import WARP, CudaKernel, CudaMenu, Precision
 from layoutc.codegen.cuda.packs import load, pack_along, store
 from layoutc.codegen.cuda.warp_tile import factor_dtype, pack_depth
+from layoutc.codegen.cuda.weight_transform import WeightTransform
 from layoutc.codegen.cuda.winograd_tiles import TAPS, read_tile, transformed_inputs, write_tile
 from layoutc.codegen.geometry import Geometry
 from layoutc.codegen.menu import epilogue_layouts
@@ -21,7 +22,7 @@ from layoutc.codegen.strides import Strides
 from layoutc.codegen.view import View
 from layoutc.ir import DType, Layout, Node, TensorType
 from layoutc.ops import Conv, WinogradWeights
-from layoutc.passes.selection import Candidate
+from layoutc.passes.selection import Candidate, Preparation
 
 # F(4×4) magnifies rounding, and is not shown to stay within tolerance with factors of 11 bits.
 _TILES: dict[Precision, tuple[int, ...]] = {"fp32": (2, 4), "tf32": (2,), "fp16": (2,)}
@@ -30,12 +31,15 @@ _TRANSFORM_THREADS = 4 * WARP
 
 def suits_winograd(op: Conv, node: Node, menu: CudaMenu) -> bool:
     data, weights, *_ = node.inputs
+    # Only a constant's last pack is filled up with zeros.
+    has_whole_packs = weights.shape[1] % pack_depth(precision_of(op, menu.machine)) == 0
+    can_transform = has_whole_packs and not op.mixed
     return (
         menu.choices.winograd
         and Geometry.of(op, data.type, weights.type).winograd_taps == TAPS
         and op.groups == 1
         and op.sum_dtype(data.type) is DType.f32
-        and weights.constant is not None
+        and (weights.constant is not None or can_transform)
     )
 
 
@@ -45,6 +49,8 @@ def winograd_offers(
     """`cost` holds with channels innermost, since that is where a transform's threads spread."""
     gpu = menu.machine
     weights = Layout((2, 3, 0, 1), ((1, pack_depth(precision_of(op, gpu))),))
+    preparing, transform, given = WinogradWeights(tile), WeightTransform(gpu), node.inputs[1]
+    cost += transform.cost(preparing, given.type) * (given.constant is None)
 
     def scatter(type: TensorType) -> float:
         is_coalesced = Strides.of(type).is_contiguous(1)
@@ -55,9 +61,9 @@ def winograd_offers(
             extras, results = epilogue_layouts(node, result.layout)
             total = cost + scatter(data) + scatter(result)
             yield replace(
-                kernel.offer([data.layout, weights, *extras], results, total),
+                kernel.offer([data.layout, given.type.layout, *extras], results, total),
                 op=replace(op, winograd=tile),
-                prepare=((1, WinogradWeights(tile)),),
+                prepare=(Preparation(1, preparing, transform.algorithm, weights),),
             )
 
 

@@ -10,6 +10,7 @@ from layoutc.cli.bench import bench
 from layoutc.cli.compile import compile
 from layoutc.cli.explain import explain
 from layoutc.cli.run import run
+from layoutc.cli.train import train
 from layoutc.cli.verify import verify
 from layoutc.errors import LayoutcError, UsageError
 
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (compile, run, verify, explain, bench):
+for command in (compile, run, verify, explain, bench, train):
     app.command()(command)
 
 

@@ -33,7 +33,7 @@ def compile(
     ] = None,
 ) -> None:
     """Compile a model to a shared library and a C header."""
-    from layoutc.cli.progress import progress_bar
+    from layoutc.progress import progress_bar
 
     sizes = sizes_of("--batch", batch, "1,16") if batch else ()
     started = time.perf_counter()

@@ -19,8 +19,8 @@ def explain(
     ] = None,
 ) -> None:
     """Show the kernels that a model compiles to, and why."""
-    from layoutc.cli.progress import progress_bar
     from layoutc.insight import explanation, page, text
+    from layoutc.progress import progress_bar
 
     if html:
         recipe.protect(html, "page")

@@ -51,12 +51,12 @@ def run(
     ] = None,
 ) -> None:
     """Run a compiled library over arrays, images or an LMDB of any size."""
-    from layoutc.cli.progress import progress_bar
     from layoutc.cli.summary import Summary
     from layoutc.data.devices import Libraries
     from layoutc.data.feeding import Feed
     from layoutc.data.saving import saving
     from layoutc.data.split import Split
+    from layoutc.progress import progress_bar
 
     with ExitStack() as stack:
         compiled = Libraries.of(libraries)

@@ -13,9 +13,9 @@ def verify(
     recipe: Recipe, input: Inputs = None, device: Device = 0, as_json: AsJson = False
 ) -> None:
     """Compare a compiled model with the reference, on seeded inputs or on those given."""
-    from layoutc.cli.progress import progress_bar
     from layoutc.data.arrays import mapped
     from layoutc.insight.verification import verify_model
+    from layoutc.progress import progress_bar
 
     with progress_bar() as progress:
         graph = recipe.graph()

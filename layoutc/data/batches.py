@@ -74,12 +74,11 @@ class Batches:
         starts = range(first, end, self._size)
         return self._prefetched((start, min(start + self._size, end)) for start in starts)
 
-    def _endless(self, first: int) -> Generator[Batch, None, None]:
-        """Whole batches from the `first` on, which wrap around the end as Caffe's do."""
+    def _numbered(self, numbers: Iterable[int]) -> Generator[Batch, None, None]:
+        """Whole batches by their numbers, which wrap around the end as Caffe's do."""
         if not len(self._shard):
             raise DataError(f"the data set has {self._shard.rows} rows, which leaves a rank none")
-        starts = itertools.count(first * self._size, self._size)
-        return self._prefetched((start, start + self._size) for start in starts)
+        return self._prefetched((at * self._size, (at + 1) * self._size) for at in numbers)
 
     def _prefetched(self, spans: Iterable[tuple[int, int]]) -> Generator[Batch, None, None]:
         fetcher, counts = ThreadPoolExecutor(1, "layoutc-fetch"), self.statistics

@@ -77,8 +77,7 @@ class Database(Records):
             datum = Datum.FromString(bytes(self._touch(self._cursor.value())))
         except (DecodeError, self._environment.error):
             raise DataError(f"cannot read {name}: it is damaged, or not Caffe's") from None
-        label = datum.label if datum.HasField("label") else None
-        return Record(name, partial(self._decode, datum), label, datum.encoded)
+        return Record(name, partial(self._decode, datum), datum.label, datum.encoded)
 
     def _decode(self, datum: Any) -> Array:
         if datum.encoded:

@@ -1,5 +1,6 @@
 """The op set. Frontends decompose their layers into it."""
 
+from layoutc.ops.backward import Detach, FilterGradient, PoolWithPlaces, Sums, Unpool
 from layoutc.ops.contraction import Contraction
 from layoutc.ops.conv import Conv
 from layoutc.ops.elementwise import Elementwise
@@ -20,20 +21,25 @@ __all__ = [
     "Concat",
     "Contraction",
     "Conv",
+    "Detach",
     "Dimshuffle",
     "Elementwise",
+    "FilterGradient",
     "Gather",
     "MatMul",
     "Moments",
     "Pad",
     "Pool",
+    "PoolWithPlaces",
     "Recurrence",
     "Reduce",
     "Resample",
     "Reshape",
     "Slice",
     "Softmax",
+    "Sums",
     "TopK",
+    "Unpool",
     "Window",
     "WinogradWeights",
 ]

@@ -66,7 +66,7 @@ class Pool(Op):
         counted = np.pad(np.ones_like(data), self.counted, constant_values=1)
         return (_window_sum(data, self.windows) / _window_sum(counted, uncounted),)
 
-    def transposed(self, perm: Axes) -> Op:
+    def transposed(self, perm: Axes) -> Op | None:
         return Pool(
             self.kind,
             permute(self.sizes, perm),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layoutc.ir import Array, require
+from layoutc.ir import Array, Shape, require
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,18 @@ def taps(
     array: Array, windows: Sequence[Window], fill: float
 ) -> Iterator[tuple[tuple[int, ...], Array]]:
     """For each tap, what it sees at all positions. There is one window for each axis."""
-    counts = [window.positions(extent) for window, extent in zip(windows, array.shape, strict=True)]
     padded = np.pad(array, [window.pads for window in windows], constant_values=fill)
+    return ((tap, padded[where]) for tap, where in tap_slices(array.shape, windows))
+
+
+def tap_slices(
+    shape: Shape, windows: Sequence[Window]
+) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:
+    """For each tap, where it falls in the padded tensor."""
+    counts = list(map(Window.positions, windows, shape))
     for tap in itertools.product(*(range(window.size) for window in windows)):
-        slices = tuple(
+        slices = (
             slice(k * window.dilation, k * window.dilation + count * window.stride, window.stride)
             for k, window, count in zip(tap, windows, counts, strict=True)
         )
-        yield tap, padded[slices]
+        yield tap, tuple(slices)

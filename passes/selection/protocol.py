@@ -27,11 +27,20 @@ class Choices:
 
 
 @dataclass(frozen=True)
+class Preparation:
+    """An op that one input goes through first. On a constant it is folded at compile time."""
+
+    position: int
+    op: Op
+    algorithm: Algorithm
+    layout: Layout  # of its result
+
+
+@dataclass(frozen=True)
 class Candidate:
     """One way to compute a node.
 
-    It may stand another `op` in the node's place, and `prepare` constant inputs, by position,
-    with ops that are folded at compile time.
+    It may stand another `op` in the node's place, and `prepare` inputs for it.
     """
 
     algorithm: Algorithm
@@ -39,7 +48,7 @@ class Candidate:
     outputs: tuple[Layout, ...]
     cost: float
     op: Op | None = None
-    prepare: tuple[tuple[int, Op], ...] = ()
+    prepare: tuple[Preparation, ...] = ()
 
 
 class Target(Protocol):

@@ -70,13 +70,16 @@ class Select:
             selected = node
             if candidate := plan.get(node):
                 builder.sources = sources[node] if sources else node.sources
-                inputs = [new[value] for value in node.inputs]
-                for at, op in candidate.prepare:
-                    inputs[at] = builder.add(op, inputs[at])
+                inputs = list(map(converted, (new[x] for x in node.inputs), candidate.inputs))
+                for step in candidate.prepare:
+                    source = inputs[step.position]
+                    types = tuple(x.with_layout(step.layout) for x in step.op.infer([source.type]))
+                    prepared = Node(step.op, (source,), types, builder.sources, step.algorithm)
+                    inputs[step.position] = builder.append(prepared).output
                 results = zip(node.types, candidate.outputs, strict=True)
                 selected = Node(
                     candidate.op or node.op,
-                    tuple(map(converted, inputs, candidate.inputs)),
+                    tuple(inputs),
                     tuple(type.with_layout(layout) for type, layout in results),
                     builder.sources,
                     candidate.algorithm,

@@ -5,7 +5,10 @@ import itertools
 import numpy as np
 import pytest
 
-from layoutc.ir import Arg, Builder, call
+from layoutc.codegen.cpu.llvm import object_code
+from layoutc.codegen.routine import Routine
+from layoutc.errors import BuildError
+from layoutc.ir import Arg, Builder, DType, Layout, TensorType, call
 from layoutc.ops import (
     LRN,
     Concat,
@@ -87,3 +90,18 @@ def test_every_permutation(target):
     graph = builder.finish({str(perm): builder.add(Dimshuffle(perm), x) for perm in perms})
     results = compiled(graph, target).model.run({"x": data})
     assert all(np.array_equal(results[str(perm)], data.transpose(perm)) for perm in perms)
+
+
+@pytest.mark.parametrize("target", CPUS, ids=lambda cpu: f"{cpu.machine.lanes} lanes")
+@pytest.mark.parametrize(("start", "step"), [(3, -1), (15, -1), (19, -1), (30, -2), (47, -4)])
+def test_a_slice_backward_through_blocks(target, start, step):
+    op = Slice((0, start, 0, 0), (1, step, 1, 1), (1, start // -step + 1, 2, 3))
+    assert check_candidates(target, op, normal(1, 48, 2, 3), each=8)
+
+
+def test_an_index_that_tvm_would_get_wrong_is_refused():
+    routine = Routine(*[[TensorType(DType.f32, (1, 8, 2), Layout.parse("NCW4c"))]] * 2)
+    with routine.launch() as code, code.tasks(1), code.loops([2, 4]) as (x, at):
+        routine.outputs[0].store(code, (0, at, x), routine.inputs[0][0, 3 + at * -1, x])
+    with pytest.raises(BuildError, match="backward"):
+        object_code(routine.launches[0].function, "kernel", CPUS[0].machine)

@@ -1,7 +1,8 @@
 """From a net in V2 syntax to the graph of its TEST phase."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from layoutc.errors import ModelError
 from layoutc.frontends.caffe import feeds, unknown_fields
@@ -13,6 +14,8 @@ from layoutc.frontends.network import Network
 from layoutc.frontends.shapes import resolve_shapes
 from layoutc.ir import Graph, InvalidIR, Value, require
 from layoutc.protos import Proto
+
+L = TypeVar("L", bound=Layer)
 
 _LAYERS_LISTED = 5
 _REASONS = {"Filter": " (the shape of its result depends on the data)"}
@@ -40,7 +43,8 @@ def import_net(
     values = _add_inputs(net, wiring, fed, read, shapes)
     for at in computed:
         bottoms = [values[top] for top in wiring.bottoms[at]]
-        tops = _convert(Layer(net, wiring.layers[at], bottoms, weights))
+        layer = Layer(net, wiring.layers[at], bottoms, weights)
+        tops = converted(layer, CONVERTERS[layer.proto.type])
         values |= {Top(at, position): value for position, value in enumerate(tops)}
     unknown_fields.warn_of_unknown_fields(proto)
     return net.finish({wiring.name(top): values[top] for top in wanted}).pruned()
@@ -113,11 +117,11 @@ def _add_inputs(
     return {top: net.input(wiring.name(top), shapes[wiring.name(top)]) for top in inputs}
 
 
-def _convert(layer: Layer) -> Sequence[Value]:
+def converted(layer: L, converter: Callable[[L], Value | Sequence[Value]]) -> Sequence[Value]:
     proto = layer.proto
-    layer.net.sources = (proto.name or proto.top[0],)
+    layer.net.sources = (proto.name or "".join(proto.top[:1]),)
     try:
-        results = CONVERTERS[proto.type](layer)
+        results = converter(layer)
         tops = [results] if isinstance(results, Value) else results
         require(len(tops) == len(proto.top), f"it has {len(tops)} top(s), not {len(proto.top)}")
         require(all(top.type.size for top in tops), "its result would be empty")

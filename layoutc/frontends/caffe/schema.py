@@ -65,6 +65,9 @@ _ENUMS = {
     "Region": "ACROSS_CHANNELS=0 WITHIN_CHANNEL=1",
     "Rounding": "CEIL=0 FLOOR=1",
     "ShareMode": "STRICT=0 PERMISSIVE=1",
+    "SnapshotFormat": "HDF5=0 BINARYPROTO=1",
+    "SolverMode": "CPU=0 GPU=1",
+    "SolverType": "SGD=0 NESTEROV=1 ADAGRAD=2 RMSPROP=3 ADADELTA=4 ADAM=5",
     "V1Type": "NONE=0 " + " ".join(f"{name}={number}" for name, (number, _) in V1_TYPES.items()),
 }
 
@@ -183,6 +186,7 @@ _ANNOTATED = "found_at: str, unknown_fields: UnknownField[]"
 
 _BLOBS = {
     "Shape": "1 dim: long[]",
+    "RawBlob": "5 data: bytes, 7 shape: Shape",  # packed floats are bytes on the wire
     "Blob": """
         1 num: int, 2 channels: int, 3 height: int, 4 width: int, 5 data: float[], 6 diff: float[]
         7 shape: Shape, 8 double_data: double[], 9 double_diff: double[]""",
@@ -223,7 +227,19 @@ _DEFINITION = {
         6 std: float = 1, 7 sparse: int = -1, 8 variance_norm: Fan""",
     # `value` is set where the field is known, but not that member of its enum.
     "UnknownField": "path: str, value: str, found_at: str",
-    "Solver": "net: str, train_net: str, net_param: Net, unknown_fields: UnknownField[]",
+    "Solver": """
+        net: str, net_param: Net, train_net: str, train_net_param: Net, test_net: str[]
+        test_net_param: Net[], train_state: State, test_state: State[], weights: str[]
+        test_iter: int[], test_interval: int, test_initialization: bool = true
+        test_compute_loss: bool, display: int, average_loss: int = 1, debug_info: bool
+        type: str = SGD, solver_type: SolverType, max_iter: int, iter_size: int = 1
+        base_lr: double, lr_policy: str, gamma: double, power: double, stepsize: int
+        stepvalue: int[], momentum: double, momentum2: double = 0.999, rms_decay: double = 0.99
+        delta: double = 1e-8, weight_decay: double, regularization_type: str = L2
+        clip_gradients: double = -1, snapshot: int, snapshot_prefix: str, snapshot_diff: bool
+        snapshot_format: SnapshotFormat = BINARYPROTO, snapshot_after_train: bool = true
+        solver_mode: SolverMode = GPU, device_id: uint, random_seed: long = -1
+        layer_wise_reduce: bool, unknown_fields: UnknownField[]""",
     **{name: fields for name, (_, _, fields) in _BLOCKS.items()},
 }
 
@@ -237,6 +253,8 @@ _WEIGHTS = {
 
 _CLASSES = message_classes(_BLOBS | _DEFINITION | _WEIGHTS, _ENUMS)
 NetProto = _CLASSES["Net"]
+FillerProto = _CLASSES["Filler"]
+RawBlobProto = _CLASSES["RawBlob"]
 LayerProto = _CLASSES["Layer"]
 SolverProto = _CLASSES["Solver"]
 WeightsProto = _CLASSES["Weights"]

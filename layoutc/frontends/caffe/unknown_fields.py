@@ -17,12 +17,13 @@ def refuse_unknown_structure(net: Proto) -> None:
                 raise _refusal(field, f"layer {layer.name!r}")
 
 
-def refuse_unknown_settings(computed: Iterable[Proto]) -> None:
+def refuse_unknown_settings(computed: Iterable[Proto], is_training: bool = False) -> None:
     for layer in computed:
         for field in layer.unknown_fields:
             *blocks, name = field.path.split(".")
             # Fillers matter only to training, and engines only to speed.
-            if name != "engine" and not any(block.endswith("filler") for block in blocks):
+            is_filler = any(block.endswith("filler") for block in blocks)
+            if name != "engine" and (is_training or not is_filler):
                 raise _refusal(field, f"{layer.type} layer {layer.name!r}")
 
 

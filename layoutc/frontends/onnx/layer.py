@@ -63,7 +63,7 @@ class Layer:
         if not value.type.size:
             return []
         if value.constant is None:
-            inputs = _inputs_behind(value)
+            inputs = inputs_behind(value)
             raise DependsOnData(
                 f"its {name} must be known at compile time, but depends on the values of "
                 f"{', '.join(map(repr, inputs))}. Data-dependent shapes are not supported: make "
@@ -86,7 +86,7 @@ def _decoded(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _inputs_behind(value: Value) -> list[str]:
+def inputs_behind(value: Value) -> list[str]:
     seen, pending = {value.node}, [value.node]
     while pending:
         producers = {input.node for input in pending.pop().inputs} - seen

@@ -63,9 +63,9 @@ class Scope:
                 results = self._convert(node)
             self.tensors.update(dict.fromkeys(node.output, node))
             self.tensors.update(zip(node.output, results, strict=False))
-        return [self._lookup(name) for name in outputs]
+        return [self.lookup(name) for name in outputs]
 
-    def _lookup(self, name: str) -> Value | None:
+    def lookup(self, name: str) -> Value | None:
         if not name:
             return None
         require(name in self.tensors, f"tensor {name!r} is not defined")
@@ -77,9 +77,12 @@ class Scope:
             found = self.tensors[name] = self.net.constant(array_of(found))
         return found
 
+    def converted(self, layer: Layer) -> Value | Sequence[Value]:
+        return CONVERTERS[layer.proto.op_type](layer)
+
     def _convert(self, node: onnx.NodeProto) -> Sequence[Value | None]:
         self.net.count_layer()
-        inputs = [self._lookup(name) for name in node.input]
+        inputs = [self.lookup(name) for name in node.input]
         layer = Layer(self.net, node, self.opset, inputs, dict(self._attributes(node)))
         if _key(node) in self.functions:
             return self._call(self.functions[_key(node)], layer)
@@ -92,7 +95,7 @@ class Scope:
             return inner.run(branch.node, [output.name for output in branch.output])
         if node.op_type not in CONVERTERS:
             return self._call(standard_body(layer), layer)
-        results = CONVERTERS[node.op_type](layer)
+        results = self.converted(layer)
         return [results] if isinstance(results, Value) else results
 
     def _attributes(self, node: onnx.NodeProto) -> Iterator[tuple[str, onnx.AttributeProto]]:

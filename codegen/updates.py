@@ -1,0 +1,44 @@
+"""Ordering a program's nodes so that new state can be written over the old."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import networkx as nx
+
+from layoutc.ir import Node, Value
+from layoutc.ops import Contraction, Elementwise
+
+
+class Updates:
+    """`owner` gives the value in whose memory another lies."""
+
+    def __init__(self, nodes: Sequence[Node], owner: Callable[[Value], Value]) -> None:
+        self._owner, self._places = owner, {node: at for at, node in enumerate(nodes)}
+        self._readers: dict[Value, list[Node]] = defaultdict(list)
+        self._order: nx.DiGraph[Node] = nx.DiGraph()
+        self._order.add_nodes_from(nodes)
+        for node in nodes:
+            for value in map(owner, node.inputs):
+                self._readers[value].append(node)
+                if value.node in self._places:
+                    self._order.add_edge(value.node, node)
+
+    def put_in_place(self, old: Value, new: Value) -> bool:
+        """Have the writer of `new` wait for the readers of `old`, unless they wait for it."""
+        writer = new.node
+        first_aligned = {Elementwise: 0, Contraction: 2}
+        aligned = next((at for op, at in first_aligned.items() if isinstance(writer.op, op)), None)
+        for at, value in enumerate(writer.inputs):
+            if self._owner(value) == old and (
+                aligned is None or at < aligned or value.type != new.type
+            ):
+                return False
+        others = [node for node in self._readers[old] if node is not writer]
+        if any(nx.has_path(self._order, writer, reader) for reader in others):
+            return False
+        self._order.add_edges_from((reader, writer) for reader in others)
+        return True
+
+    @property
+    def order(self) -> list[Node]:
+        return list(nx.lexicographical_topological_sort(self._order, self._places.__getitem__))

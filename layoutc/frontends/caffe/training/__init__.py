@@ -1,0 +1,1 @@
+"""Caffe nets as they train: with parameters, dropout, batch statistics and losses."""

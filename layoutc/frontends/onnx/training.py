@@ -1,0 +1,126 @@
+"""An ONNX model as it trains: with parameters, dropout and batch statistics."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import onnx
+
+from layoutc.errors import ModelError
+from layoutc.frontends.onnx.functions import opset_of
+from layoutc.frontends.onnx.importer import declared_shapes
+from layoutc.frontends.onnx.layer import Layer, array_of, dtype_of, inputs_behind
+from layoutc.frontends.onnx.scope import Scope
+from layoutc.frontends.trainable import DATA, WEIGHTS, Parameter, Trainable
+from layoutc.ir import DType, Formula, Input, InvalidIR, Shape, Value
+
+_LEARNED_AT = {
+    **dict.fromkeys(("Conv", "ConvTranspose", "PRelu", "RMSNormalization"), (1, 2)),
+    **{f"{kind}Normalization": (1, 2) for kind in ("Batch", "Group", "Instance", "Layer")},
+    **dict.fromkeys(("Gemm", "MatMul", "Add", "Mul"), (0, 1, 2)),
+}
+_RESHAPING = {"Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+
+
+def untie(model: onnx.ModelProto) -> None:
+    """Exporters store equal initializers once, under an Identity. In training they part ways."""
+    graph, stored = model.graph, {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in [x for x in graph.node if x.op_type == "Identity" and x.input[0] in stored]:
+        (copy := graph.initializer.add()).CopyFrom(stored[node.input[0]])
+        copy.name = node.output[0]
+        graph.node.remove(node)
+
+
+def parameters_of(model: onnx.ModelProto, frozen: Collection[str]) -> dict[str, Parameter]:
+    """The float32 initializers that layers take as weights. A single number is a setting."""
+    floats = {x.name: x for x in model.graph.initializer if x.data_type == onnx.TensorProto.FLOAT}
+    sources = {x.output[0]: x.input[0] for x in model.graph.node if x.op_type in _RESHAPING}
+    parameters = {}
+    for node in model.graph.node:
+        for position, name in enumerate(node.input):
+            while name in sources:
+                name = sources[name]
+            is_statistic = node.op_type == "BatchNormalization" and position > 2
+            if name in floats and (is_statistic or position in _LEARNED_AT.get(node.op_type, ())):
+                initial, rate = (
+                    array_of(floats[name]),
+                    float(not is_statistic and name not in frozen),
+                )
+                if initial.size > 1 or node.op_type not in ("Add", "Mul"):
+                    parameters[WEIGHTS + name] = Parameter(initial, rate, is_statistic=is_statistic)
+    return parameters
+
+
+@dataclass(frozen=True)
+class TrainingScope(Scope):
+    """`batches` are the size that the model declares, if it does, and the one that it trains at."""
+
+    net: Trainable
+    batches: tuple[int | str, int] = ("", 1)
+
+    def lookup(self, name: str) -> Value | None:
+        if isinstance(self.tensors.get(name), onnx.TensorProto) and (
+            own := self.net.parameters.get(WEIGHTS + name)
+        ):
+            self.tensors[name] = self.net.parameter(name, lambda: own)
+        return super().lookup(name)
+
+    def converted(self, layer: Layer) -> Value | Sequence[Value]:
+        match layer.proto.op_type:
+            case "BatchNormalization":
+                return self._batchnorm(layer)
+            case "Dropout":
+                data, ratio = layer.input(), layer.scalar("ratio", 1, 0.5)
+                return self.net.dropout(data, ratio) if self.net.is_training and ratio else data
+            case "Reshape":
+                return super().converted(self._with_own_batch(layer))
+        return super().converted(layer)
+
+    def _batchnorm(self, layer: Layer) -> Value:
+        net, (data, scale, bias, *running) = self.net, layer.all_inputs()
+        epsilon, kept = layer.attribute("epsilon", 1e-5), layer.attribute("momentum", 0.9)
+        if not net.is_training:
+            return net.batchnorm(data, scale, bias, running[0], running[1], epsilon)
+        (mean, variance), count = net.batch_statistics(data), data.type.size // data.shape[1]
+        # PyTorch, whose models these mostly are, gathers the unbiased variance.
+        for old, new, factor in zip(
+            running, (mean, variance), (1, count / max(count - 1, 1)), strict=True
+        ):
+            if not isinstance(old.node.op, Input):
+                raise InvalidIR("its running statistics are not float32 initializers")
+            name = old.node.op.name.removeprefix(WEIGHTS)
+            net.update(name, partial(_averaged, kept, factor), new)
+        return net.batchnorm(data, scale, bias, mean, variance, epsilon)
+
+    def _with_own_batch(self, layer: Layer) -> Layer:
+        """Exporters write a fixed batch into the shapes that they flatten to."""
+        (declared, own), data, shape = self.batches, layer.input(), layer.setting("shape", 1)
+        is_batched = data.shape[:1] == (own,) and any(
+            x.startswith(DATA) for x in inputs_behind(data)
+        )
+        if not is_batched or shape[:1] != [declared]:
+            return layer
+        return replace(layer, inputs=[data, self.net.constant([own, *shape[1:]], DType.i64)])
+
+
+def _averaged(kept: float, factor: float, old: Formula, new: Formula) -> Formula:
+    return old * kept + new * (factor * (1 - kept))
+
+
+def import_trainable(model: onnx.ModelProto, net: Trainable, shape: Shape) -> Value:
+    """The one output of a model with one input, which has this shape."""
+    graph, ((name, declared),) = model.graph, declared_shapes(model).items()
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    scope = TrainingScope(
+        net,
+        functions,
+        opset_of(model),
+        {x.name: x for x in graph.initializer},
+        batches=(declared[0] if declared else "", shape[0]),
+    )
+    dtype = dtype_of(next(x for x in graph.input if x.name == name).type.tensor_type.elem_type)
+    scope.tensors[name] = net.input(DATA + "x", shape, dtype)
+    (output,) = scope.run(graph.node, [graph.output[0].name])
+    if not output or output.type.dtype is not DType.f32:
+        raise ModelError("only a model with a float32 output can be trained")
+    return output

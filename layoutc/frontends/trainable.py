@@ -1,0 +1,91 @@
+"""A network whose weights are inputs, so that they can be learned."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from layoutc.frontends.network import Network
+from layoutc.ir import Array, DType, Formula, Graph, Value, call, require
+
+# The names of a graph's inputs and outputs start with their role.
+WEIGHTS, DATA, REPORT, PROBLEM = "weights/", "data/", "report/", "problem/"
+SEED, LOSS = "seed", "loss"
+
+_GOLDEN = 0x9E3779B1  # odd, so that multiplying by it loses nothing
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """`rate` and `decay` multiply the solver's. A statistic is gathered, and not learned."""
+
+    initial: Array
+    rate: float = 1
+    decay: float = 1
+    is_statistic: bool = False
+
+
+class Trainable(Network):
+    """Networks that are given the same `parameters` share those that they name alike."""
+
+    def __init__(self, parameters: dict[str, Parameter], is_training: bool) -> None:
+        super().__init__()
+        self.parameters, self.is_training = parameters, is_training
+        self._inputs: dict[str, Value] = {}
+        self._outputs: dict[str, Value] = {}
+        self._dropouts = 0
+
+    def parameter(self, name: str, make: Callable[[], Parameter]) -> Value:
+        if (label := WEIGHTS + name) not in self.parameters:
+            self.parameters[label] = make()
+        return self._input_once(label, self.parameters[label].initial.shape, DType.f32)
+
+    def update(self, name: str, rule: Callable[..., Formula], *operands: Value) -> None:
+        """Give a statistic its value for the next step, by a rule of itself and the operands."""
+        old = self._outputs.get(WEIGHTS + name, self._inputs[WEIGHTS + name])
+        shaped = (self.reshape(operand, old.shape) for operand in operands)
+        self._outputs[WEIGHTS + name] = self.map(rule, old, *shaped)
+
+    def refuse_if(self, problem: str, count: Value) -> None:
+        """A step fails with this message unless the count is 0."""
+        self._outputs[PROBLEM + problem] = count
+
+    def dropout(self, data: Value, ratio: float) -> Value:
+        """Each element's fate is a hash of its position, the layer and the step's seed."""
+        require(0 <= ratio < 1, f"its ratio must be at least 0 and below 1, not {ratio}")
+        self._dropouts += 1
+        salt = self._dropouts * _GOLDEN % 2**32
+        key = self.map(lambda seed: _mixed(seed + salt), self._input_once(SEED, (), DType.u32))
+        places = []
+        for axis, extent in enumerate(data.shape):
+            spread = np.arange(extent, dtype=np.uint32) * np.uint32(
+                math.prod(data.shape[axis + 1 :]) * _GOLDEN % 2**32
+            )
+            places.append(self.constant(spread.reshape(extent, *[1] * (data.type.rank - axis - 1))))
+
+        def factor(key: Formula, *places: Formula) -> Formula:
+            drawn = _mixed(call("bit_xor", reduce(operator.add, places or [key]), key))
+            return call("select", call("less", drawn, int(ratio * 2**32)), 0.0, 1 / (1 - ratio))
+
+        return self.map(operator.mul, data, self.map(factor, key, *places))
+
+    def finished(self, loss: Value | None, reports: Mapping[str, Value]) -> Graph:
+        outputs = {REPORT + name: value for name, value in reports.items()} | self._outputs
+        return self.finish(outputs | ({LOSS: loss} if loss else {})).pruned()
+
+    def _input_once(self, name: str, shape: tuple[int, ...], dtype: DType) -> Value:
+        if name not in self._inputs:
+            self._inputs[name] = self.input(name, shape, dtype)
+        return self._inputs[name]
+
+
+def _mixed(x: Formula) -> Formula:
+    """The last step of MurmurHash3, in which every bit changes every other."""
+
+    def folded(x: Formula, bits: int) -> Formula:
+        return call("bit_xor", x, call("shift_right", x, bits))
+
+    return folded(folded(folded(x, 16) * 0x85EBCA6B, 13) * 0xC2B2AE35, 16)

@@ -1,0 +1,213 @@
+"""What `caffe train` does."""
+
+import os
+import signal
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Literal
+
+from layoutc.errors import TrainingError, UsageError
+from layoutc.frontends.caffe.training.blobs import Blobs
+from layoutc.frontends.caffe.training.importer import import_phase, layers_of
+from layoutc.frontends.caffe.training.snapshots import write_caffemodel, write_hdf5
+from layoutc.frontends.trainable import LOSS, REPORT, WEIGHTS
+from layoutc.ir import Array
+from layoutc.protos import enum_name
+from layoutc.train.checkpoints import Checkpoint
+from layoutc.train.course import Course
+from layoutc.train.feeds import Feed
+from layoutc.train.hardware import Hardware
+from layoutc.train.learner import Arrays, Learner, Nets
+from layoutc.train.settings import rule_of
+from layoutc.train.signals import deferred_signals
+from layoutc.train.solver_file import SolverFile
+from layoutc.train.sync import Allreduce, BlockMomentum, BlockSettings, Sync
+from layoutc.train.team import Clock, Team
+
+
+@dataclass(frozen=True)
+class Options:
+    weights: Sequence[str] = ()
+    snapshot: Path | None = None
+    sync: Literal["allreduce", "bmuf"] | None = None
+    blocks: BlockSettings = field(default_factory=BlockSettings)
+
+
+@dataclass
+class Outcome:
+    """Times are those of training alone, without tests and snapshots."""
+
+    iteration: int
+    is_finished: bool = False
+    loss: float | None = None
+    tests: list[dict[str, float]] = field(default_factory=list)
+    snapshot: str | None = None
+    samples_per_second: float = 0
+    communication: float = 0  # as a share of the time
+
+
+class CaffeRun:
+    """Every rank makes one, and rank 0 reports and writes."""
+
+    def __init__(
+        self,
+        file: SolverFile,
+        options: Options,
+        hardware: Hardware,
+        team: Team,
+        log: Callable[[str], None],
+    ) -> None:
+        self._log, self._progress = log, hardware.compiler.progress
+        self._file, self._solver, self._team = file, file.settings, team
+        rule = rule_of(self._solver, str(file.path))
+        if not os.access(folder := file.prefix.parent, os.W_OK):
+            raise UsageError(
+                f"{file.path}: snapshots go to {folder}, which is missing or read-only"
+            )
+        checkpoint = Checkpoint.read(options.snapshot) if options.snapshot else None
+        seed = checkpoint.state["seed"] if checkpoint else max(self._solver.random_seed, 0)
+
+        self._layers, tests = (
+            layers_of(file.training, "TRAIN"),
+            [layers_of(x, "TEST") for x in file.tests],
+        )
+        self._feed = Feed(self._layers, True, seed, team.rank, team.size)
+        self._test_feeds = [Feed(layers, False, seed) for layers in tests]
+        files = [] if checkpoint else options.weights or self._solver.weights
+        blobs = Blobs(self._layers, [path for text in files for path in text.split(",")], seed)
+        nets = Nets(
+            import_phase(self._layers, "TRAIN", blobs, self._feed.shapes),
+            [
+                import_phase(x, "TEST", blobs, feed.shapes)
+                for x, feed in zip(tests, self._test_feeds, strict=True)
+            ],
+            blobs.parameters,
+        )
+        self._blobs = blobs.of_layer
+        self._learner = learner = Learner(nets, rule, hardware, options.sync == "allreduce")
+        self._batch = self._feed.batch_size * rule.iter_size
+        if options.sync == "bmuf":
+            self._sync: Sync = BlockMomentum(learner, team, options.blocks, self._batch)
+        else:
+            self._sync = (Allreduce if options.sync else Sync)(learner, team)
+        self._course = Course(self._solver, self._sync, seed)
+        if checkpoint:
+            self._course.resume(checkpoint)
+        self._sync.start()
+        self._outcome = Outcome(self._iteration(team.everyones(self._course.steps)))
+        self._outcome.snapshot = str(options.snapshot) if options.snapshot else None
+        self._losses, self._clock = deque[float](maxlen=self._solver.average_loss), Clock(team)
+
+    def train(self) -> Outcome:
+        """SIGINT and SIGTERM save and stop when the ranks next meet. SIGHUP only saves."""
+        solver, outcome = self._solver, self._outcome
+        with deferred_signals(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as arrived:
+            if solver.test_interval and solver.test_initialization and not outcome.iteration:
+                self._test()
+            try:
+                self._run_blocks(arrived)
+            except TrainingError as error:
+                kept = f"The last good snapshot is {outcome.snapshot}."
+                raise TrainingError(f"{error} {kept}" if outcome.snapshot else error) from None
+        outcome.samples_per_second, outcome.communication = self._clock.figures()
+        return outcome
+
+    def _run_blocks(self, arrived: set[int]) -> None:
+        solver, course, team, sync, outcome = (
+            self._solver,
+            self._course,
+            self._team,
+            self._sync,
+            self._outcome,
+        )
+        share = sync.share(solver.max_iter)
+        shortest = min(team.everyones(share))
+        numbers = range(course.steps * solver.iter_size, share * solver.iter_size)
+        outcome.is_finished, signals = not any(team.everyones(len(numbers))), set[int]()
+        with closing(self._feed.stream(numbers)) as batches:
+            while not outcome.is_finished and signals <= {signal.SIGHUP}:
+                # Once any rank would finish within a block, all run to their ends and meet once.
+                stop = (course.steps // sync.block + 1) * sync.block
+                outcome.is_finished = stop >= shortest
+                due = range(course.steps, share if outcome.is_finished else stop)
+                with self._clock.running(len(due) * self._batch):
+                    for _ in due:
+                        self._step(batches, share)
+                    sync.meet()
+                    steps, seen = zip(*team.everyones((course.steps, set(arrived))), strict=True)
+                arrived -= (signals := set().union(*seen))
+                before, now = outcome.iteration, self._iteration(steps)
+                outcome.iteration, is_final = (
+                    now,
+                    outcome.is_finished and solver.snapshot_after_train,
+                )
+                if signals or is_final or _passes(solver.snapshot, before, now):
+                    self._snapshot()
+                if signals <= {signal.SIGHUP} and _passes(solver.test_interval, before, now):
+                    self._test()
+
+    def _step(self, batches: Iterator[Arrays], share: int) -> None:
+        course, stride = self._course, self._sync.iterations_per_step
+        iteration, rate = course.steps * stride, course.rate
+        reports = course.step(batches)
+        self._losses.append(reports[LOSS])
+        self._outcome.loss = loss = fmean(self._losses)
+        if _passes(self._solver.display, iteration - stride, iteration):
+            self._log(
+                f"Iteration {iteration}, loss = {loss:.6g}, lr = {rate:.6g}{_listed(reports)}"
+            )
+        self._progress(f"Loss {loss:.4g}", course.steps, share)
+
+    def _iteration(self, steps: Sequence[int]) -> int:
+        return sum(steps) if self._sync.iterations_per_step > 1 else steps[0]
+
+    def _test(self) -> None:
+        """Ranks take the batches in turn. Each pass goes on where the last one ended."""
+        team, iteration, self._outcome.tests = self._team, self._outcome.iteration, []
+        passes = iteration // self._solver.test_interval - (not self._solver.test_initialization)
+        for at, (feed, count) in enumerate(
+            zip(self._test_feeds, self._solver.test_iter, strict=True)
+        ):
+            numbers = range(passes * count, (passes + 1) * count)[team.rank :: team.size]
+            own = [
+                {name: float(x.mean()) for name, x in self._learner.test(at, batch).items()}
+                for batch in feed.stream(numbers)
+            ]
+            every = [reports for part in team.everyones(own) for reports in part]
+            means = {name: fmean(reports[name] for reports in every) for name in every[0]}
+            self._log(f"Iteration {iteration}, test net {at}{_listed(means, with_loss=True)}")
+            self._outcome.tests.append(
+                {k.removeprefix(REPORT): x for k, x in means.items() if k != LOSS}
+            )
+
+    def _snapshot(self) -> None:
+        stem = f"{self._file.prefix}_iter_{self._outcome.iteration}"
+        self._course.require_finite()
+
+        def blobs_of(layer: str) -> list[Array]:
+            own = self._blobs.get(layer, ())
+            return [self._learner.read(WEIGHTS + name).reshape(shape) for name, shape in own]
+
+        is_hdf5 = enum_name(self._solver, "snapshot_format") == "HDF5"
+        weights = Path(f"{stem}.caffemodel" + ".h5" * is_hdf5)
+        if self._team.rank == 0 and is_hdf5:
+            write_hdf5(weights, self._layers, blobs_of)
+        elif self._team.rank == 0:
+            write_caffemodel(weights, self._file.training.name, self._layers, blobs_of)
+        self._course.save(Path(state := f"{stem}.solverstate"))
+        self._outcome.snapshot = state
+        self._log(f"Wrote {weights} and {state}")
+
+
+def _passes(interval: int, before: int, now: int) -> bool:
+    """Whether a multiple of the interval lies after `before`, and up to `now`."""
+    return bool(interval) and before // interval < now // interval
+
+
+def _listed(reports: Mapping[str, float], with_loss: bool = False) -> str:
+    own = ((name.removeprefix(REPORT), x) for name, x in reports.items() if name != LOSS)
+    return "".join(f", {name} = {x:.6g}" for name, x in own if with_loss or name != LOSS)
