@@ -22,10 +22,13 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Without their dependencies, the peers bring neither telemetry nor PyTorch.
+# Without their dependencies, the peers bring no telemetry.
 bench: $(READY)
 	$(BIN)/pip install --quiet --no-deps mnn ncnn openvino pnnx
+	$(BIN)/pip install --quiet --editable ".[exports]"
 	$(BIN)/python -m bench.compare
+	$(BIN)/python -m bench.data_sets
+	$(BIN)/python -m bench.training
 
 clean:
 	rm -rf build

@@ -65,9 +65,17 @@ def _extreme(a: Expr, b: Expr, loses: Callable[[Expr, Expr], Expr]) -> Expr:
     return tirx.Let(term, b, tirx.Select(tirx.isnan(term), term, extreme))
 
 
+def _wrapping(operation: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
+    """TVM tells LLVM that integers of 32 bits never overflow, so they are computed in 64."""
+    if (dtype := dtype_of(a)) not in (DType.i32, DType.u32):
+        return operation(a, b)
+    wide = "uint64" if dtype is DType.u32 and operation is tirx.Mul else "int64"
+    return operation(a.astype(wide), b.astype(wide)).astype(dtype.value)
+
+
 def _negate(x: Expr) -> Expr:
     dtype = dtype_of(x)
-    return x * constant(-1, dtype) if dtype.is_float else constant(0, dtype) - x
+    return x * constant(-1, dtype) if dtype.is_float else _wrapping(tirx.Sub, constant(0, dtype), x)
 
 
 def _divide(a: Expr, b: Expr) -> Expr:
@@ -143,9 +151,9 @@ def _cast(dtype: DType, x: Expr) -> Expr:
 
 # Functions that are not here go to libm, one element at a time.
 _LOWERINGS: dict[str, Callable[..., Expr]] = {
-    "add": tirx.Add,
-    "sub": tirx.Sub,
-    "mul": tirx.Mul,
+    "add": partial(_wrapping, tirx.Add),
+    "sub": partial(_wrapping, tirx.Sub),
+    "mul": partial(_wrapping, tirx.Mul),
     "div": _divide,
     "neg": _negate,
     "abs": tirx.abs,

@@ -14,7 +14,7 @@ from layoutc.codegen.code import Code, Expr, Span, ceil_div
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.kernel import CpuKernel
 from layoutc.codegen.cpu.machine import CACHE_LINE, Machine
-from layoutc.codegen.cpu.prefetch import Prefetch, spread_over
+from layoutc.codegen.cpu.prefetch import Prefetch, fetch_rows, spread_over
 from layoutc.codegen.cpu.register_tile import Tile, reduce_tile
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.view import View
@@ -25,7 +25,7 @@ Right = Callable[[Sequence[Expr], Expr], Expr]  # of a position in the depth and
 
 _MAX_ROWS = {False: 8, True: 14}
 _MAX_VECTORS = 8
-_SLABS_IN_CACHE = 8
+_SLABS_IN_CACHE, _THIN_SLAB = 8, 32
 _TILE_OVERHEAD = 25  # addresses, clearing, and the mispredicted end of the loop
 
 
@@ -105,14 +105,18 @@ class Gemm(CpuKernel):
         right: Right,
         panel: View | None,
         is_padded: bool,
+        pitch: int | None = None,
     ) -> Iterator[tuple[Expr, Expr, Expr]]:
-        """`multiply` for each tile of a block. A `panel` that is contiguous is fetched ahead.
+        """`multiply` for each tile of a block. A `panel` is fetched ahead.
 
         One too large to stay in cache beside the next is cut into slabs along its depth, and the
-        block's sums wait in scratch space from slab to slab.
+        block's sums wait in scratch space from slab to slab. With a `pitch`, its rows lie so many
+        elements apart and share a few cache sets, so its slabs are thin.
         """
         axis = next((axis for axis, extent in enumerate(depth) if extent > 1), 0)
         slabs = self._slabs(depth[axis], math.prod(depth), panel) if panel else 1
+        if pitch:
+            slabs = depth[axis] // thin_slab(depth[axis])
         own = replace_at(depth, axis, depth[axis] // slabs)
         if panel and slabs > 1:
             type = panel.type.with_shape((self.block, self.columns))
@@ -125,6 +129,11 @@ class Gemm(CpuKernel):
             size, last = math.prod(own), slabs - 1
             ahead = panel and self.fetching(panel.shifted((slab + 1) * size * self.columns), size)
             for span in self.row_spans(code, rows, block):
+                if panel and pitch:
+                    ahead, tiles = None, self.block // self.rows
+                    share = ceil_div(size, tiles)
+                    first = (slab + 1) * size + span.start % self.block // self.rows * share
+                    fetch_rows(code, panel.shifted(first * pitch), (share, columns), pitch)
                 sums = self._sums(
                     code,
                     span,
@@ -176,6 +185,11 @@ class Gemm(CpuKernel):
         again = (ceil_div(columns, self.columns) - 1) * left_bytes
         left = costs.traffic(machine, left_bytes)
         return weights + left + costs.traffic(machine, again, resident=left_bytes / blocks)
+
+
+def thin_slab(depth: int) -> int:
+    """The most rows that divide the depth and that a cache set can hold."""
+    return max(rows for rows in range(1, _THIN_SLAB + 1) if depth % rows == 0)
 
 
 def tile_shapes(

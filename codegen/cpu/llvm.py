@@ -51,16 +51,17 @@ def _flattened(module: Any) -> Any:
 
     It then leaves a negative divisor behind, which no kernel writes.
     """
-
-    def check(division: Any) -> None:
-        if isinstance(division.b, tirx.IntImm) and division.b.value < 0:
-            raise BuildError(
-                "a kernel reads a blocked axis backward, which TVM would compile wrongly. "
-                "Pass that index through `code.let`."
-            )
-
     module = tirx.transform.FlattenBuffer()(module)
+    indices: list[Any] = []
     for function in module.functions.values():
-        for kind in (tirx.FloorDiv, tirx.FloorMod):
-            tvm_ffi.structural_walk(function.body, (kind, check))
+        for access in (tvm.ir.TensorLoad, tirx.BufferStore):
+            tvm_ffi.structural_walk(function.body, (access, lambda x: indices.append(x.indices)))
+    divisions: list[Any] = []
+    for division in (tirx.FloorDiv, tirx.FloorMod):
+        tvm_ffi.structural_walk(tvm_ffi.Array(indices), (division, divisions.append))
+    if any(isinstance(x.b, tirx.IntImm) and x.b.value < 0 for x in divisions):
+        raise BuildError(
+            "a kernel reads a blocked axis backward, which TVM would compile wrongly. "
+            "Pass that index through `code.let`."
+        )
     return module

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from layoutc.codegen.code import Code, Expr, ceil_div
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.epilogue import Epilogue, epilogue_cost
-from layoutc.codegen.cpu.gemm import Gemm, block_sizes, tile_shapes
+from layoutc.codegen.cpu.gemm import Gemm, block_sizes, thin_slab, tile_shapes
 from layoutc.codegen.cpu.kernel import CpuMenu
 from layoutc.codegen.matrices import as_matrices, batches_and_rows
 from layoutc.codegen.menu import epilogue_layouts
@@ -16,6 +16,8 @@ from layoutc.codegen.view import View
 from layoutc.ir import Layout, Node, TensorType
 from layoutc.ops import MatMul
 from layoutc.passes.selection import Candidate
+
+_THINNEST_SLAB = 16  # or carrying the sums would cost more than it saves
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class Dense(Gemm):
         panel: View,
     ) -> Iterator[tuple[Expr, Expr, Expr]]:
         is_packed = bool(panel.type.layout.blocks)
+        is_sliced = not is_packed and self._takes_thin_slabs(panel.type)
         return self.multiply_block(
             code,
             routine,
@@ -88,9 +91,16 @@ class Dense(Gemm):
             left=lambda row, at: data[0, row, at[0]],
             right=lambda at, column: panel[0, at[0], column],
             # With one tile to a panel, the processor's own prefetcher streams the weights best.
-            panel=panel if is_packed and self.block > self.rows else None,
+            panel=panel if (is_packed and self.block > self.rows) or is_sliced else None,
             is_padded=is_packed,
+            pitch=panel.type.shape[-1] if is_sliced else None,
         )
+
+    def _takes_thin_slabs(self, weights: TensorType) -> bool:
+        """Whether a matrix that is not packed would otherwise come from memory for every tile."""
+        depth, columns = weights.shape[-2:]
+        is_large = depth * columns * weights.dtype.numpy.itemsize > self.machine.l2_bytes
+        return is_large and self.block > self.rows and thin_slab(depth) >= _THINNEST_SLAB
 
     def _cost(self, data: TensorType, weights: TensorType, result: TensorType) -> float:
         (batches, rows), (depth, columns) = batches_and_rows(weights, result), weights.shape[-2:]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,9 @@ from typing import Any
 import tvm_ffi
 from tvm import tirx
 
-from layoutc.codegen.code import SERIAL, Buffer, Expr, Stmt, ceil_div, index
+from layoutc.codegen.code import SERIAL, Buffer, Code, Expr, Stmt, ceil_div, index
+from layoutc.codegen.cpu.machine import CACHE_LINE
+from layoutc.codegen.view import View
 
 _TO_L2 = 2
 
@@ -53,6 +56,13 @@ def spread_over(prefetches: Sequence[Prefetch], body: Stmt) -> Stmt:
         return tirx.For(loop.loop_var, loop.min, loop.extent, SERIAL, extended)
 
     return tvm_ffi.structural_map(body, (tirx.For, extend))
+
+
+def fetch_rows(code: Code, view: View, shape: tuple[int, int], pitch: int) -> None:
+    """All at once, from the view's origin on. Rows lie `pitch` elements apart."""
+    (rows, columns), line = shape, CACHE_LINE // view.type.dtype.numpy.itemsize
+    for row, column in itertools.product(range(rows), range(0, columns, line)):
+        code.emit(_fetch(view.buffer[index(view.base + row * pitch + column)]))
 
 
 def _fetch(element: Expr) -> Stmt:

@@ -1,5 +1,7 @@
 """A compiled training step, and the state that it changes."""
 
+import ctypes
+import gc
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -62,10 +64,11 @@ class Learner:
             name: TensorType.plain(DType.f32, permute(shape, self._order(name)))
             for name, shape in self.shapes.items()
         }
-        self.library = _compiled(graphs, state, hardware)
+        self.library = compile_entries(graphs, state, hardware)
         for name in self.weights:
             self.write(name, parameters.pop(name).initial)
         self.clear([*self.history, *self.gradients])
+        _return_free_memory()
 
     def step(
         self,
@@ -117,11 +120,18 @@ class Learner:
         return results
 
 
+def _return_free_memory() -> None:
+    """glibc would keep all that compiling has freed, beside the activations to come."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 def _owner(name: str) -> str:
     return WEIGHTS + name.partition("/")[2]
 
 
-def _compiled(
+def compile_entries(
     graphs: Mapping[str, Graph], state: Mapping[str, TensorType], hardware: Hardware
 ) -> Stateful:
     offsets, compiler = end_to_end({name: x.nbytes for name, x in state.items()}), hardware.compiler

@@ -68,15 +68,13 @@ class Trainer:
         else:
             self._model = load_model(model)
         nets = nets_of(self._model, batch, shape, loss, frozen)
+        self._names = {name.removeprefix(WEIGHTS) for name in nets.parameters}
+        self._drop_weights()
         self._inputs = {k: x.type for k, x in nets.training.inputs.items() if k.startswith(DATA)}
         self._learner = Learner(
             nets, rule, Hardware(Compiler(target_named(target)), threads, device)
         )
         self._course = Course(settings, Sync(self._learner, Team()), max(settings.random_seed, 0))
-        # Protobuf frees nothing until the whole message goes, so the weights go with the old one.
-        for tensor in self._learned_tensors(self._model):
-            tensor.CopyFrom(onnx.TensorProto(name=tensor.name))
-        self._model = onnx.ModelProto.FromString(self._model.SerializeToString())
 
     @property
     def iteration(self) -> int:
@@ -135,7 +133,7 @@ class Trainer:
         """Write the model with its weights as they are now."""
         self._course.require_finite()
         (model := onnx.ModelProto()).CopyFrom(self._model)
-        for tensor in self._learned_tensors(model):
+        for tensor in self._weights_in(model):
             array = self._learner.read(WEIGHTS + tensor.name)
             tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
         with replacing(Path(path)) as draft:
@@ -148,8 +146,14 @@ class Trainer:
     def resume(self, path: str | os.PathLike[str]) -> None:
         self._course.resume(Checkpoint.read(Path(path)))
 
-    def _learned_tensors(self, model: onnx.ModelProto) -> list[onnx.TensorProto]:
-        return [x for x in model.graph.initializer if WEIGHTS + x.name in self._learner.shapes]
+    def _weights_in(self, model: onnx.ModelProto) -> list[onnx.TensorProto]:
+        return [tensor for tensor in model.graph.initializer if tensor.name in self._names]
+
+    def _drop_weights(self) -> None:
+        """Protobuf frees nothing until a whole message goes, so a new one takes its place."""
+        for tensor in self._weights_in(self._model):
+            tensor.CopyFrom(onnx.TensorProto(name=tensor.name))
+        self._model = onnx.ModelProto.FromString(self._model.SerializeToString())
 
     def _fed(self, x: ArrayLike, y: ArrayLike | None) -> Arrays:
         if y is None:

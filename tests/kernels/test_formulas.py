@@ -3,6 +3,7 @@ import pytest
 
 from layoutc.ir import Arg, Builder, DType, call, interpret
 from layoutc.ops import Elementwise
+from tests.kernels.harness import check_candidates
 from tests.support import compiled
 
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 3e38, -3e38]
@@ -37,3 +38,12 @@ def test_integer_division_rounds_toward_zero_and_never_traps(target):
     dividends, divisors = np.int32([7, -7, 7, 5, lowest]), np.int32([2, 2, -2, 0, -1])
     actual, _ = results(target, Arg(0) / Arg(1), dividends, divisors)
     assert actual.tolist() == [3, -3, -3, 0, lowest]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.uint32])
+def test_integers_wrap_around(target, dtype):
+    limits, x = np.iinfo(dtype), Arg(0)
+    numbers = np.random.default_rng(0).integers(limits.min, limits.max, 200, dtype)
+    for wrapped in (x * (limits.max - 4), x + limits.max, 5 - x, -x):
+        op = Elementwise(call("less", wrapped, limits.max // 3))
+        assert check_candidates(target, op, numbers)

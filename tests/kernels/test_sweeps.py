@@ -101,7 +101,8 @@ def test_a_slice_backward_through_blocks(target, start, step):
 
 def test_an_index_that_tvm_would_get_wrong_is_refused():
     routine = Routine(*[[TensorType(DType.f32, (1, 8, 2), Layout.parse("NCW4c"))]] * 2)
-    with routine.launch() as code, code.tasks(1), code.loops([2, 4]) as (x, at):
-        routine.outputs[0].store(code, (0, at, x), routine.inputs[0][0, 3 + at * -1, x])
+    with routine.launch() as code, code.tasks(1), code.loop(2) as x:
+        for at in code.vectors(4, 4):
+            routine.outputs[0].store(code, (0, at, x), routine.inputs[0][0, 3 - at, x])
     with pytest.raises(BuildError, match="backward"):
         object_code(routine.launches[0].function, "kernel", CPUS[0].machine)

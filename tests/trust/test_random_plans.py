@@ -23,9 +23,8 @@ def seeds(quick, total):
     ]
 
 
-def check(seed, target, path):
-    model, rng = RandomGraph(seed).model(), random.Random(seed)
-    graph = Compiler(target).optimised(layoutc.read(model))
+def run_under_a_random_plan(graph, target, inputs, rng, path):
+    graph = Compiler(target).optimised(graph)
     select, plan = Select(target, Choices(breadth=3)), {}
     for node, offers in select.problem(graph).offers.items():
         name = rng.choice(sorted({c.algorithm.name for c in offers}))
@@ -33,13 +32,19 @@ def check(seed, target, path):
     program = plan_program(FoldConstants()(select.apply(graph, plan)), target)
     write_library(Bundle.of(program), Destination.checked(path, None), lambda *_: None)
 
-    inputs = random_inputs(graph)
     if target.runtime == "cpu":  # the stand-in driver has its own check of what was never written
         poisoned = np.full(program.arena_bytes + 1, 0xFF, np.uint8)
         library = Profiler(path, rng.randint(1, 3), arena=poisoned)
     else:
         library = layoutc.load(path)
-    assert_matches(library.run(inputs), OnnxRuntime(model, optimise=False).run(inputs))
+    return library.run(inputs)
+
+
+def check(seed, target, path):
+    model = RandomGraph(seed).model()
+    inputs = random_inputs(graph := layoutc.read(model))
+    actual = run_under_a_random_plan(graph, target, inputs, random.Random(seed), path)
+    assert_matches(actual, OnnxRuntime(model, optimise=False).run(inputs))
 
 
 @pytest.mark.parametrize("seed", seeds(30, 4400))
