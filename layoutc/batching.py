@@ -13,6 +13,9 @@ from layoutc.ir import Constant, Graph
 from layoutc.ops import Elementwise
 from layoutc.passes.samples import Mixed, Samples
 
+# Primes, which no dimension matches by chance. A large one also passes thresholds, as in x[:100].
+_WITNESSES = 1009, 31, 2
+
 
 @dataclass(frozen=True)
 class Batching:
@@ -53,18 +56,18 @@ def _own_size(graph: Graph) -> int:
 def _followed(graph: Graph, size: int) -> Samples:
     if isinstance(graph, ModelGraph) and graph.batch_axes:
         axes = {k: a for k, a in graph.batch_axes.items() if graph.inputs[k].shape[a] == size}
-        # A model that has its batch written into a reshape cannot be read again.
-        with suppress(LayoutcError):
-            return _followed_at_another_size(graph, size, axes)
+        for other in (x for x in _WITNESSES if x != size):
+            # Tensors may outgrow their limit, and a batch written into a reshape fits no other.
+            with suppress(LayoutcError):
+                return _followed_at(other, graph, size, axes)
     axes = {name: 0 for name, value in graph.inputs.items() if value.shape[:1] == (size,)}
     if not (axes and size):
         raise Mixed("the model's inputs have no batch")
     return Samples.follow(graph, size, axes)
 
 
-def _followed_at_another_size(graph: ModelGraph, size: int, axes: Mapping[str, int]) -> Samples:
+def _followed_at(other: int, graph: ModelGraph, size: int, axes: Mapping[str, int]) -> Samples:
     """Reading folds the batch size into constants, and drops what does nothing to one sample."""
-    other = 3 if size == 2 else 2
     samples = Samples.follow(graph.at_batch(other, axes), other, axes)
     if _shapes(samples.resized(size)) != _shapes(graph):
         raise Mixed("the model's outputs do not grow in proportion to its batch")

@@ -1,7 +1,7 @@
 """Following a batch's samples through a graph, to prove that they never meet."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,6 +23,9 @@ class Place:
     rows: int = 1
 
 
+Options = dict[Value, set[Place]]
+
+
 @dataclass(frozen=True)
 class Samples:
     """Where the samples lie in each value that depends on them."""
@@ -33,14 +36,20 @@ class Samples:
 
     @classmethod
     def follow(cls, graph: Graph, count: int, axes: Mapping[str, int]) -> "Samples":
+        """A lone sample fits several axes of a reshape, and later ops tell which is meant."""
         places = {graph.inputs[name]: Place(axis) for name, axis in axes.items()}
-        samples = cls(graph, count, places)
+        samples, options = cls(graph, count, places), {x: {own} for x, own in places.items()}
         for node in graph.nodes:
-            if any(value in places for value in node.inputs):
-                places |= dict.fromkeys(node.outputs, samples._after(node))
+            if any(value in options for value in node.inputs):
+                options |= {x: samples._reachable(node, options) for x in node.outputs}
         for name, value in graph.outputs.items():
-            if (place := places.get(value)) and value.shape[place.axis] != count * place.rows:
-                raise Mixed(f"output {name!r} interleaves the samples")
+            if value in options:
+                options[value] = {x for x in options[value] if samples._fills(value, x)}
+                if not options[value]:
+                    raise Mixed(f"output {name!r} interleaves the samples")
+        for node in reversed(graph.nodes):
+            samples._drop_dead_ends(node, options)
+        samples._choose(places, options)
         return samples
 
     def resized(self, count: int) -> Graph:
@@ -56,52 +65,82 @@ class Samples:
                 if isinstance(op, Slice):
                     op = replace(op, steps=replace_at(op.steps, place.axis, 1))
                 is_broadcast = not isinstance(op, Concat | Recurrence)
-                for at, axis in self._common(node, place).items():
+                for at, axis in _common(node, place, self.places).items():
                     inputs[at] = _repeated(builder, inputs[at], axis, 1 if is_broadcast else extent)
             new.update(zip(node.outputs, builder.node(op, inputs).outputs, strict=True))
         return builder.finish({name: new[value] for name, value in self.graph.outputs.items()})
 
-    def _after(self, node: Node) -> Place:
-        if isinstance(node.op, Reshape):
-            return self._reshaped(node)
-        found = set()
-        for value, carried in zip(node.inputs, node.op.carried_axes(node.input_types), strict=True):
-            if place := self.places.get(value):
-                axis = carried.get(place.axis)
-                if axis is None or node.types[0].shape[axis] != value.shape[place.axis]:
+    def _choose(self, places: dict[Value, Place], options: Options) -> None:
+        for node in self.graph.nodes:
+            if given := {value: {places[value]} for value in node.inputs if value in places}:
+                left = self._reachable(node, given).intersection(
+                    *(options[x] for x in node.outputs)
+                )
+                if not left:
                     raise _mixed(node)
-                found.add(Place(axis, place.rows))
-        place, *others = found
-        if others:
-            raise _mixed(node)
-        for at, axis in self._common(node, place).items():
-            if not _is_uniform(node.inputs[at], axis):
-                raise _mixed(node, "treats each place along it differently")
-        return place
+                result = node.outputs[0]
+                best = min(left, key=lambda x: (not self._fills(result, x), x.rows, x.axis))
+                places |= dict.fromkeys(node.outputs, best)
 
-    def _reshaped(self, node: Node) -> Place:
-        (data,), shape = node.inputs, node.output.shape
-        before = self.places[data]
-        stride = before.rows * math.prod(data.shape[before.axis + 1 :])
+    def _reachable(self, node: Node, options: Options) -> set[Place]:
+        """The places in a node's results that all of its inputs lead to."""
+        found = set.intersection(
+            *(
+                {after for place in options[value] for after in self._moves(node, at, place)}
+                for at, value in enumerate(node.inputs)
+                if value in options
+            )
+        )
+        if not found:
+            raise _mixed(node)
+        alike = {
+            place
+            for place in found
+            if all(
+                _is_uniform(node.inputs[at], a) for at, a in _common(node, place, options).items()
+            )
+        }
+        if not alike:
+            raise _mixed(node, "treats each place along it differently")
+        return alike
+
+    def _drop_dead_ends(self, node: Node, options: Options) -> None:
+        for at, value in enumerate(node.inputs):
+            if value in options:
+                wanted = set.intersection(*(options[x] for x in node.outputs))
+                options[value] = {x for x in options[value] if wanted & self._moves(node, at, x)}
+                if not options[value]:
+                    raise _mixed(node)
+
+    def _moves(self, node: Node, at: int, before: Place) -> set[Place]:
+        """Where samples may go from this place in one of a node's inputs."""
+        given, shape = node.inputs[at].shape, node.types[0].shape
+        if not isinstance(node.op, Reshape):
+            axis = node.op.carried_axes(node.input_types)[at].get(before.axis)
+            if axis is None or shape[axis] != given[before.axis]:
+                return set()
+            return {Place(axis, before.rows)}
+        stride = before.rows * math.prod(given[before.axis + 1 :])
         splits = (divmod(stride, math.prod(shape[axis + 1 :]) or 1) for axis in range(len(shape)))
-        fitting = [
+        return {
             Place(axis, rows)
             for axis, (rows, rest) in enumerate(splits)
             if rows and not rest and shape[axis] % (rows * self.count) == 0
-        ]
-        if not fitting:
-            raise _mixed(node, "reshapes it away")
-        # One sample fits several axes, and is taken to have one of its own.
-        return min(fitting, key=lambda x: (shape[x.axis] != x.rows * self.count, x.rows))
-
-    def _common(self, node: Node, place: Place) -> dict[int, int]:
-        """The inputs that all samples share, and their axes that line up with the samples."""
-        return {
-            at: axis
-            for at, carried in enumerate(node.op.carried_axes(node.input_types))
-            for axis, result in carried.items()
-            if result == place.axis and node.inputs[at] not in self.places
         }
+
+    def _fills(self, value: Value, place: Place) -> bool:
+        """Whether the samples have the axis to themselves."""
+        return value.shape[place.axis] == self.count * place.rows
+
+
+def _common(node: Node, place: Place, followed: Container[Value]) -> dict[int, int]:
+    """The inputs that all samples share, and their axes that line up with the samples."""
+    return {
+        at: axis
+        for at, carried in enumerate(node.op.carried_axes(node.input_types))
+        for axis, result in carried.items()
+        if result == place.axis and node.inputs[at] not in followed
+    }
 
 
 def _is_uniform(value: Value, axis: int) -> bool:
@@ -121,6 +160,8 @@ def _mixed(node: Node, how: str = "works across it") -> Mixed:
     match node.op:
         case Moments() | Conv(statistics=True):
             how = "takes statistics over the batch"
+        case Reshape():
+            how = "reshapes it away"
         case Recurrence():
             how = "steps through it as time"
     culprit = f"layer {node.sources[0]!r}" if node.sources else f"a {node.op.mnemonic}"

@@ -24,7 +24,8 @@ def bench(
         Path | None, typer.Option(metavar="FILE.png", help="Draw what --scaling measures.")
     ] = None,
     batch: Annotated[
-        int | None, typer.Option(min=1, help="Samples in a run. By default, a plan's own.")
+        int | None,
+        typer.Option(min=1, max=2**24, help="Samples in a run. By default, a plan's own."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache
+from numbers import Integral, Real
 from typing import Any, get_args
 
 import numpy as np
@@ -131,20 +132,24 @@ def batches(
 ) -> Batches:
     """Pairs of rows and labels, or of rows and None. The last may be short. See docs/data.md."""
     for is_right, rule in (
-        (size >= 1, f"size must be at least 1, not {size}"),
-        (prefetch_mb >= 0, f"prefetch_mb cannot be {prefetch_mb}"),
-        (crop is None or crop >= 1, f"crop must be at least 1, not {crop}"),
-        (crop or not random_crop, "random_crop needs a crop"),
+        (_is_whole(size, 1), f"size must be a whole number from 1, not {size!r}"),
         (
-            resize is None or np.shape(resize) == (2,),
-            f"resize is a height and a width, not {resize}",
+            isinstance(prefetch_mb, Real) and prefetch_mb >= 0,
+            f"prefetch_mb cannot be {prefetch_mb!r}",
         ),
+        (isinstance(scale, Real), f"scale must be a number, not {scale!r}"),
+        (crop is None or _is_whole(crop, 1), f"crop is the side of a square, not {crop!r}"),
+        (crop or not random_crop, "random_crop needs a crop"),
+        (resize is None or _is_size(resize), f"resize is a height and a width, not {resize!r}"),
         (
             channels in (None, *get_args(Channels)),
             f"channels is rgb, bgr or gray, not {channels!r}",
         ),
-        (seed >= 0, f"seed cannot be negative, as {seed} is"),
-        (0 <= rank < ranks, f"rank must be from 0 to {ranks - 1}, not {rank}"),
+        (_is_whole(seed, 0), f"seed must be a whole number from 0, not {seed!r}"),
+        (
+            _is_whole(rank, 0) and _is_whole(ranks, rank + 1),
+            f"rank must be from 0 and below ranks, and they are {rank!r} and {ranks!r}",
+        ),
     ):
         if not is_right:
             raise UsageError(rule)
@@ -152,6 +157,14 @@ def batches(
     shard = Shard(len(opened), shuffle, seed, rank, ranks)
     transform = Transform(mean_from(mean), scale, crop, random_crop, mirror)
     return Batches(opened, size, shard, transform, prefetch_mb * 1e6)
+
+
+def _is_whole(number: Any, least: int) -> bool:
+    return isinstance(number, Integral) and int(number) >= least
+
+
+def _is_size(size: Any) -> bool:
+    return np.shape(size) == (2,) and all(_is_whole(side, 1) for side in size)
 
 
 @lru_cache(maxsize=4)

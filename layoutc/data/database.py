@@ -4,6 +4,7 @@ import ctypes
 import io
 import math
 import mmap
+import threading
 import weakref
 from collections.abc import Iterable
 from functools import cached_property, partial
@@ -21,7 +22,7 @@ from layoutc.errors import DataError
 from layoutc.optional import needing
 
 _LONGEST_WALK = 256  # records; a farther one is found by its key
-_KEYS_PER_RELEASE = 256
+_KEYS_PER_RELEASE, _RECORDS_PER_RELEASE = 256, 8
 _LIBC = ctypes.CDLL(None)
 
 
@@ -60,13 +61,19 @@ class Database(Records):
         self._transaction = self._environment.handle.begin(buffers=True)
         self._cursor, self._position = self._transaction.cursor(), len(self)
         self._touched: list[int] = []
+        self._turn = threading.Lock()  # two epochs may be read at once, through this one cursor
 
     def __len__(self) -> int:
         return int(self._environment.handle.stat()["entries"])
 
     def records(self, indices: Iterable[int]) -> list[Record]:
-        records = list(map(self._record, indices))
-        self._let_go_of_pages()
+        records = []
+        with self._turn:
+            for index in indices:
+                records.append(self._record(index))
+                if len(records) % _RECORDS_PER_RELEASE == 0:
+                    self._let_go_of_pages()
+            self._let_go_of_pages()
         return records
 
     def _record(self, index: int) -> Record:

@@ -51,6 +51,8 @@ class Libraries:
         """From `--devices`, from `--device`, from the model's own proportions, or measured."""
         if devices and gpu is not None:
             raise UsageError("give --device or --devices, not both")
+        if gpu is not None and "cuda" not in self.paths:
+            raise UsageError("--device names a GPU, so it needs a library compiled for CUDA")
         if devices and devices != "auto":
             return _parsed(devices)
         is_open = not devices and gpu is None and not self.manifest.why_fixed

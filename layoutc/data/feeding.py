@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from layoutc.data.arrays import Rows, mapped
+from layoutc.data.arrays import Rows, is_channels_last, mapped
 from layoutc.data.batches import Batches, batches
 from layoutc.data.opening import is_array_file, open_source
 from layoutc.data.source import Source
@@ -26,10 +26,16 @@ class _Stream:
     def __iter__(self) -> Iterator[Array]:
         for rows, _ in self.batches:
             rows = self._as_images(rows) if self.has_images else rows
+            rows = rows.astype(self.tensor.dtype, copy=False) if self._converts(rows) else rows
             yield np.moveaxis(rows, 0, self.tensor.batch_axis or 0)
 
+    def _converts(self, rows: Array) -> bool:
+        return self.tensor.dtype.kind == "f" and rows.dtype.kind in "fiu"
+
     def _as_images(self, rows: Array) -> Array:
-        rows = np.moveaxis(rows, 1, -1) if _is_channels_last(self.tensor) else rows
+        if len(self.tensor.shape) == 3 and rows.shape[1] == 1:
+            rows = rows[:, 0]
+        rows = np.moveaxis(rows, 1, -1) if is_channels_last(self.tensor.shape) else rows
         if rows.shape[1:] != self.tensor.shape[1:]:
             raise UsageError(
                 f"the images have shape {rows.shape[1:]}, and the model takes "
@@ -83,18 +89,16 @@ class Feed:
 
 def _opened(name: str, path: Path, tensor: Tensor, options: Mapping[str, Any]) -> Source:
     if is_array_file(path):
+        if options.keys() & {"channels", "resize"}:
+            raise UsageError(f"--channels and --resize apply to images, and {path} is an array")
         if (array := mapped(path)).ndim != len(tensor.shape):
             given = Tensor(array.shape, array.dtype)
             raise UsageError(f"input {name!r} must be like {tensor}, and {path} is {given}")
         source: Source = Rows(np.moveaxis(array, tensor.batch_axis or 0, 0), str(path))
     else:
-        planes = tensor.shape[-1:] if _is_channels_last(tensor) else tensor.shape[1:2]
-        channels = options.get("channels", "gray" if planes == (1,) else None)
+        planes = tensor.shape[-1:] if is_channels_last(tensor.shape) else tensor.shape[1:-2]
+        channels = options.get("channels", "gray" if planes in ((), (1,)) else None)
         source = open_source(path, channels, options.get("resize"))
     if not len(source):
         raise DataError(f"{path} has no rows")
     return source
-
-
-def _is_channels_last(tensor: Tensor) -> bool:
-    return len(tensor.shape) == 4 and tensor.shape[3] in (1, 3) and tensor.shape[1] not in (1, 3)

@@ -9,13 +9,16 @@ from typing import BinaryIO, Literal
 
 import numpy as np
 
-from layoutc.data.source import Record, Records
+from layoutc.data.source import Record, Records, blaming
 from layoutc.data.transform import Array
 from layoutc.errors import DataError, UsageError
 from layoutc.optional import needing
 
 Channels = Literal["rgb", "bgr", "gray"]
-SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+SUFFIXES = {
+    ".avif", ".bmp", ".gif", ".heic", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm",
+    ".png", ".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class Decoder:
             raise ValueError("it is not an image") from None
         except (images.DecompressionBombError, SyntaxError) as error:
             raise ValueError(str(error)) from None
+        if image.mode == "F" or (image.mode == "I" and stored.format == "TIFF"):
+            raise ValueError("its pixels are signed or have 32 bits, so their range is not known")
         if image.mode.startswith("I"):  # 16 bits, which a conversion would clip
             image = images.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         channels = self.channels or ("gray" if image.mode in ("1", "L", "LA") else "bgr")
@@ -64,21 +69,25 @@ class Images(Records):
 def in_folder(folder: Path) -> list[tuple[Path, int | None]]:
     """In order of name. If all lie in subfolders, those are the classes, numbered by name."""
 
-    def images(under: Path) -> list[Path]:
-        found: list[Path] = []
-        for entry in sorted(x for x in under.iterdir() if not x.name.startswith(".")):
-            found += (
-                images(entry) if entry.is_dir() else [entry] * (entry.suffix.lower() in SUFFIXES)
-            )
-        return found
+    def images(entry: Path, above: frozenset[Path]) -> list[Path]:
+        if not entry.is_dir():
+            return [entry] * (entry.suffix.lower() in SUFFIXES)
+        if (real := entry.resolve()) in above:
+            raise DataError(f"{entry} links to a folder that holds it")
+        return [file for inner in _visible(entry) for file in images(inner, above | {real})]
 
-    if not (files := images(folder)):
+    if not (files := images(folder, frozenset())):
         raise DataError(f"{folder} holds no images, and no LMDB's data.mdb")
     if any(file.parent == folder for file in files):
         return [(file, None) for file in files]
-    owners = [file.relative_to(folder).parts[0] for file in files]
-    classes = {name: label for label, name in enumerate(dict.fromkeys(owners))}
-    return [(file, classes[owner]) for file, owner in zip(files, owners, strict=True)]
+    # An empty one counts, so that a training set and its test set number their classes alike.
+    classes = {x.name: label for label, x in enumerate(filter(Path.is_dir, _visible(folder)))}
+    return [(file, classes[file.relative_to(folder).parts[0]]) for file in files]
+
+
+def _visible(folder: Path) -> list[Path]:
+    with blaming(str(folder)):
+        return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
 
 
 def in_list(listing: Path, root: Path) -> list[tuple[Path, int | None]]:
@@ -91,7 +100,7 @@ def in_list(listing: Path, root: Path) -> list[tuple[Path, int | None]]:
         raise DataError(f"{listing} is not a list of images in UTF-8") from None
     files: list[tuple[Path, int | None]] = []
     for line in filter(None, map(str.strip, lines)):
-        labelled = re.fullmatch(r"(.*\S)\s+(-?\d+)", line)
+        labelled = re.fullmatch(r"(.*\S)\s+(-?\d{1,18})", line)
         files.append((root / labelled[1], int(labelled[2])) if labelled else (root / line, None))
     if len({label is None for _, label in files}) > 1:
         bare = next(path for path, label in files if label is None)

@@ -42,6 +42,8 @@ def saving(
     path: Path, tensors: Mapping[str, Tensor]
 ) -> Iterator[Callable[[Mapping[str, Array]], None]]:
     """Gives a function that takes each batch. The file appears only if the block ends well."""
+    if path.suffix not in (".npy", ".npz"):
+        raise UsageError(f"outputs go to an .npy or .npz file, not to {path}")
     if path.is_dir() or not path.parent.is_dir():
         raise UsageError(f"cannot write {path}. Name a file in a folder that exists.")
     if (is_single := path.suffix == ".npy") and len(tensors) > 1:

@@ -23,7 +23,7 @@ class Source(ABC):
 
     @abstractmethod
     def fetch(self, indices: Array, transform: Transform, draws: Array) -> Batch:
-        """These rows, in memory of their own. Calls take turns."""
+        """These rows, in memory of their own. Several threads may call it."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What Caffe does to an image before a net sees it."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,13 @@ class Transform:
             result = np.multiply(result, self.scale, dtype=np.float32)
         return result[..., ::-1] if self.mirror and draws[2] < 0.5 else result
 
+    def channels_last(self, row: Array, draws: Array) -> Array:
+        """For a row by height, width and channel. A mean image may be either way round."""
+        own = self
+        if self.mean is not None and self.mean.shape == row.shape:
+            own = replace(self, mean=np.moveaxis(self.mean, -1, 0))
+        return np.moveaxis(own(np.moveaxis(row, -1, 0), draws), 0, -1)
+
     def _window(self, shape: tuple[int, ...], draws: Array) -> tuple[Any, ...]:
         if not self.crop:
             return (...,)
@@ -56,11 +63,11 @@ class Transform:
 
     @staticmethod
     def _mean_of(row: Array, mean: Array) -> Array:
-        if mean.shape == row.shape:
-            return mean
-        if mean.size > 1 and mean.shape != row.shape[:1]:
+        if mean.squeeze().shape == row.squeeze().shape:
+            return mean.reshape(row.shape)
+        if mean.size > 1 and mean.squeeze().shape != row.shape[:1]:
             raise ValueError(f"it has shape {row.shape}, and the mean has {mean.shape}")
-        return np.broadcast_to(mean.reshape(mean.shape + (1,) * (row.ndim - mean.ndim)), row.shape)
+        return np.broadcast_to(mean.reshape(-1, *[1] * (row.ndim - 1)), row.shape)
 
 
 def mean_from(mean: Mean) -> Array | None:

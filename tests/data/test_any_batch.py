@@ -69,6 +69,18 @@ def test_batches_on_other_axes_shared_inputs_and_indices(target, tmp_path):
         assert_matches(model.run(inputs), OnnxRuntime(source).run(inputs))
 
 
+def test_a_lone_sample_is_followed_past_an_ambiguous_reshape():
+    net = OnnxWriter()
+    x = net.Unsqueeze(net.Transpose(net.input("x", [1, 5, 4]), perm=[1, 0, 2]), np.int64([1]))
+    source = net.model({"y": net.Squeeze(net.Concat(x, net.Neg(x), axis=1), np.int64([2]))})
+    other = net.model({"y": net.Concat(x, net.Neg(x), axis=1)})
+    for model in (source, other):
+        batching, inputs = Batching.of(layoutc.read(model), [3]), normal(3, 5, 4)
+        each = [OnnxRuntime(model).run({"x": x[None]})["y"] for x in inputs]
+        expected = np.concatenate(each, batching.axes.outputs["y"])
+        assert_matches(interpret(batching.graphs[3], {"x": inputs}), {"y": expected})
+
+
 def test_plans_share_equal_weights(tmp_path):
     net = OnnxWriter()
     model = net.model({"y": net.Mul(net.input("x", ["n", 1 << 18]), normal(1 << 18))})
@@ -96,6 +108,13 @@ MIXERS = {
         net.Transpose(x, perm=[2, 1, 0]), net.Transpose(x, perm=[2, 0, 1])
     ),
     "with the size of its batch": lambda net, x: net.Div(x, batch_size(net, x)),
+    "computes with the size": lambda net, x: net.Div(
+        x, net.Max(batch_size(net, x), np.float32(99))
+    ),
+    "'slice0' works": lambda net, x: net.Slice(x, *np.int64([[0], [100], [0]])),
+    "'reshape0' reshapes": lambda net, x: net.Reshape(
+        net.Softmax(net.Reshape(x, np.int64([2, -1]))), np.int64([-1, 3, 4])
+    ),
     "each place along it": lambda net, x: net.Add(
         net.Transpose(x), net.Range(np.float32(0), batch_size(net, x), np.float32(1))
     ),

@@ -1,3 +1,4 @@
+import sys
 import threading
 
 import h5py
@@ -167,6 +168,12 @@ def test_files_that_are_cut_short(tmp_path):
         (IMAGES, {"mean": [1, 2]}, "the mean has"),
         (IMAGES, {"rank": 2, "ranks": 2}, "rank must be"),
         (IMAGES, {"size": 0}, "size must be"),
+        (IMAGES, {"size": 2.0}, "size must be"),
+        (IMAGES, {"seed": None}, "seed must be"),
+        (IMAGES, {"crop": (4, 4)}, "side of a square"),
+        (IMAGES, {"resize": (4.5, 4)}, "a height and a width"),
+        (IMAGES, {"channels": "bgr"}, "not to arrays"),
+        ("set.npz", {}, "archive of arrays"),
         (3, {}, "a source is"),
         ("missing", {}, "Check the path"),
     ],
@@ -174,3 +181,48 @@ def test_files_that_are_cut_short(tmp_path):
 def test_a_wrong_call(source, options, phrase):
     with pytest.raises(layoutc.LayoutcError, match=phrase):
         whole(source, **options)
+
+
+def test_two_epochs_of_a_database_at_once(tmp_path):
+    path = write_lmdb(tmp_path, (raw(IMAGES[0], label) for label in range(3000)))
+    batches = layoutc.batches(path, 50)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        labels = [(a, b) for (_, a), (_, b) in zip(batches, batches, strict=True)]
+    finally:
+        sys.setswitchinterval(interval)
+    np.testing.assert_array_equal(np.concatenate(labels, 1), [range(3000)] * 2)
+
+
+@pytest.mark.parametrize("mean", [[1, 2, 3], np.ones((3, 1, 1)), IMAGES[:1], "channels last"])
+def test_an_array_with_its_channels_last_is_transformed_alike(mean):
+    options, last = {"crop": 7, "random_crop": True, "mirror": True}, np.moveaxis(IMAGES, 1, -1)
+    means = (IMAGES[0], last[0]) if isinstance(mean, str) else (mean, mean)
+    expected = np.moveaxis(whole(IMAGES, mean=means[0], **options)[0], 1, -1)
+    np.testing.assert_array_equal(whole(last, mean=means[1], **options)[0], expected)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"shuffle": True, "crop": 5}])
+def test_a_file_is_read_in_pieces(tmp_path, monkeypatch, order, options):
+    np.save(tmp_path / "x.npy", np.array(IMAGES, order=order))
+    expected, _ = whole(IMAGES, 10, **options)
+    monkeypatch.setattr("layoutc.data.arrays._PIECE", 100)
+    np.testing.assert_array_equal(whole(tmp_path / "x.npy", 10, **options)[0], expected)
+
+
+def test_odd_folders(tmp_path):
+    paths = as_files(tmp_path)
+    (tmp_path / "class 0 empty").mkdir()
+    paths[0].rename(paths[0].with_suffix(".jfif"))
+    np.testing.assert_array_equal(whole(tmp_path)[1], LABELS + (LABELS > 0))
+    assert list(whole((paths[1:3], ["cat", "dog"]))[1]) == ["cat", "dog"]
+    with pytest.raises(layoutc.LayoutcError, match="Images go in a list"):
+        whole(tuple(paths[1:3]))
+    Image.fromarray(IMAGES[0, 0].astype(np.int32)).save(tmp_path / "deep.tif")
+    with pytest.raises(layoutc.LayoutcError, match=r"deep\.tif: its pixels"):
+        whole(tmp_path)
+    (tmp_path / "class 1" / "loop").symlink_to(tmp_path)
+    with pytest.raises(layoutc.LayoutcError, match="loop links to a folder that holds it"):
+        whole(tmp_path)

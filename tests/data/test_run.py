@@ -48,6 +48,13 @@ def test_a_source_is_streamed(cli, folder, tmp_path, source):
     assert_saved(tmp_path / "y.npy", (IMAGES - np.float32([1, 2, 3])[:, None, None]) / 2)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+def test_numbers_become_the_models_floats(cli, folder, tmp_path, dtype):
+    np.save(tmp_path / "x.npy", IMAGES.astype(dtype))
+    cli("run", folder / "cpu.so", "--input=x.npy", "-o", "y.npy", cwd=tmp_path)
+    assert_saved(tmp_path / "y.npy")
+
+
 def test_several_inputs_and_outputs_on_other_axes(cli, tmp_path):
     net, inputs = OnnxWriter(), {"a": normal(9, 2, 3), "b": normal(2, 9, 3), "c": normal(3)}
     a = net.Transpose(net.input("a", ["n", 2, 3]), perm=[1, 0, 2])
@@ -135,6 +142,9 @@ def test_proportions_that_cannot_be_kept(tmp_path):
         (["--devices=cuda:0"], "needs a library compiled with --target cuda"),
         (["--devices=cpu=0.4"], "add up to 1"),
         (["--devices=tpu"], "--devices takes"),
+        (["--device=1"], "needs a library compiled for CUDA"),
+        (["--resize=8x8"], "x.npy is an array"),
+        (["-o", "y.csv"], "an .npy or .npz file"),
         (["cpu.so"], "one library for each target"),
         (["-o", "x.npy"], "would overwrite"),
     ],
