@@ -71,10 +71,8 @@ class CaffeRun:
         checkpoint = Checkpoint.read(options.snapshot) if options.snapshot else None
         seed = checkpoint.state["seed"] if checkpoint else max(self._solver.random_seed, 0)
 
-        self._layers, tests = (
-            layers_of(file.training, "TRAIN"),
-            [layers_of(x, "TEST") for x in file.tests],
-        )
+        self._layers = layers_of(file.training, "TRAIN")
+        tests = [layers_of(x, "TEST") for x in file.tests]
         self._feed = Feed(self._layers, True, seed, team.rank, team.size)
         self._test_feeds = [Feed(layers, False, seed) for layers in tests]
         files = [] if checkpoint else options.weights or self._solver.weights
@@ -117,17 +115,14 @@ class CaffeRun:
         return outcome
 
     def _run_blocks(self, arrived: set[int]) -> None:
-        solver, course, team, sync, outcome = (
-            self._solver,
-            self._course,
-            self._team,
-            self._sync,
-            self._outcome,
-        )
+        solver, course, outcome = self._solver, self._course, self._outcome
+        team, sync = self._team, self._sync
         share = sync.share(solver.max_iter)
         shortest = min(team.everyones(share))
         numbers = range(course.steps * solver.iter_size, share * solver.iter_size)
         outcome.is_finished, signals = not any(team.everyones(len(numbers))), set[int]()
+        if outcome.is_finished and solver.snapshot_after_train and not outcome.snapshot:
+            self._snapshot()
         with closing(self._feed.stream(numbers)) as batches:
             while not outcome.is_finished and signals <= {signal.SIGHUP}:
                 # Once any rank would finish within a block, all run to their ends and meet once.
@@ -141,10 +136,8 @@ class CaffeRun:
                     steps, seen = zip(*team.everyones((course.steps, set(arrived))), strict=True)
                 arrived -= (signals := set().union(*seen))
                 before, now = outcome.iteration, self._iteration(steps)
-                outcome.iteration, is_final = (
-                    now,
-                    outcome.is_finished and solver.snapshot_after_train,
-                )
+                outcome.iteration = now
+                is_final = outcome.is_finished and solver.snapshot_after_train
                 if signals or is_final or _passes(solver.snapshot, before, now):
                     self._snapshot()
                 if signals <= {signal.SIGHUP} and _passes(solver.test_interval, before, now):

@@ -25,25 +25,27 @@ class Course:
     sync: Sync
     seed: int
     steps: int = 0
+    _has_diverged: bool = False
 
     @property
     def rate(self) -> float:
         return learning_rate(self.solver, self.steps * self.sync.iterations_per_step)
 
     def step(self, batches: Iterator[Arrays]) -> dict[str, float]:
+        self._require_undiverged()
         sync, learner = self.sync, self.sync.learner
-        rate, key = (
-            self.rate * learner.rule.correction(self.steps),
-            (self.seed, sync.team.rank, self.steps),
-        )
+        rate = self.rate * learner.rule.correction(self.steps)
+        key = self.seed, sync.team.rank, self.steps
         reports = learner.step(batches, rate, key, sync.before_update)
         if not math.isfinite(reports[LOSS]):
+            self._has_diverged = True
             raise self._diverged(f"the loss is {reports[LOSS]}")
         self.steps += 1
         return reports
 
     def require_finite(self) -> None:
         """An update can overflow a step before the loss shows it."""
+        self._require_undiverged()
         learner = self.sync.learner
         for name in learner.weights:
             if not np.isfinite(learner.library.read(name)).all():
@@ -75,11 +77,13 @@ class Course:
             else:
                 learner.write(names[label], array)
         self.seed, self.steps = stored["seed"], stored["steps"][sync.team.rank]
+        self._has_diverged = False
 
     @property
     def _kind(self) -> dict[str, object]:
         sync = self.sync
-        return {"solver type": sync.learner.rule.type, "sync": sync.name, "ranks": sync.team.size}
+        kind = {"solver type": sync.learner.rule.type, "sync": sync.name, "ranks": sync.team.size}
+        return kind | sync.settings
 
     def _label(self, name: str, rank: int) -> str:
         return f"rank {rank}/{name}" if name in self.sync.own_state else name
@@ -91,6 +95,12 @@ class Course:
             every = sync.team.at_first_rank(own) if name in sync.own_state else [own]
             yield from ((self._label(name, rank), array) for rank, array in enumerate(every))
         yield from sync.arrays.items()
+
+    def _require_undiverged(self) -> None:
+        if self._has_diverged:
+            raise TrainingError(
+                "a step that diverged has spoiled the weights. Resume a checkpoint."
+            )
 
     def _diverged(self, symptom: str) -> TrainingError:
         iteration = self.steps * self.sync.iterations_per_step

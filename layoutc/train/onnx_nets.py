@@ -1,6 +1,8 @@
 """An ONNX model with a loss, as it trains and as it is tested."""
 
+import math
 from collections.abc import Collection
+from functools import reduce
 from typing import Literal, get_args
 
 import onnx
@@ -12,8 +14,8 @@ from layoutc.frontends.onnx.training import import_trainable, parameters_of, unt
 from layoutc.frontends.shapes import resolve_shapes
 from layoutc.frontends.trainable import DATA, WEIGHTS, Trainable
 from layoutc.gradients.derivatives import sigmoid
-from layoutc.ir import Arg, Graph, Shape, Value
-from layoutc.ops import Elementwise, Reduce, Softmax
+from layoutc.ir import Arg, Shape, Value
+from layoutc.ops import Dimshuffle, Elementwise, Reduce, Reshape, Softmax
 from layoutc.train.learner import Nets
 
 Loss = Literal["softmax", "euclidean", "sigmoid"]
@@ -21,7 +23,8 @@ Loss = Literal["softmax", "euclidean", "sigmoid"]
 
 def nets_of(
     model: onnx.ModelProto, batch: int, sample: Shape | None, loss: Loss, frozen: Collection[str]
-) -> Nets:
+) -> tuple[Nets, int]:
+    """The nets, and for the softmax loss their number of classes."""
     if loss not in get_args(Loss):
         raise UsageError(f"loss must be one of {', '.join(get_args(Loss))}, not {loss!r}")
     untie(model)
@@ -37,25 +40,22 @@ def nets_of(
     if unknown := [name for name in frozen if WEIGHTS + name not in parameters]:
         raise UsageError(f"the model has no weights named {unknown[0]!r} to freeze")
 
-    def phase(is_training: bool) -> Graph:
-        net = Trainable(parameters, is_training)
-        each = _judged(net, import_trainable(model, net, shape), loss, batch)
-        if not is_training:
-            return net.finished(None, each)
-        return net.finished(net.map(lambda x: x / batch, losses.total(net, each["loss"])), {})
-
-    return Nets(phase(True), [phase(False)], parameters)
+    net, test = Trainable(parameters, True), Trainable(parameters, False)
+    each = _judged(net, import_trainable(model, net, shape), loss, batch)["loss"]
+    training = net.finished(net.map(lambda x: x / batch, losses.total(net, each)), {})
+    reports = _judged(test, output := import_trainable(model, test, shape), loss, batch)
+    classes = output.shape[1] if loss == "softmax" else 0
+    return Nets(training, [test.finished(None, reports)], parameters), classes
 
 
 def _judged(net: Trainable, output: Value, loss: Loss, batch: int) -> dict[str, Value]:
-    """Figures for each sample. A loss takes logits, so a last softmax or sigmoid is left out."""
+    """Figures for each sample."""
     net.sources = ()
     if output.shape[:1] != (batch,) or (loss == "softmax" and output.type.rank < 2):
         raise ModelError(
             f"the output has shape {output.shape}, which is not a batch of predictions"
         )
-    last = {"softmax": Softmax((1,)), "sigmoid": Elementwise(sigmoid(Arg(0)))}.get(loss)
-    scores = output.node.inputs[0] if output.node.op == last else output
+    scores = _logits(net, output, loss)
     rest = tuple(range(1, scores.type.rank))
     if loss == "softmax":
         classes = losses.Classes.of(
@@ -69,3 +69,22 @@ def _judged(net: Trainable, output: Value, loss: Loss, batch: int) -> dict[str, 
             Reduce(rest, "sum"), function(net, scores, net.input(DATA + "y", scores.shape))
         )
     }
+
+
+def _logits(net: Trainable, output: Value, loss: Loss) -> Value:
+    """The output without its last softmax or sigmoid, which the loss applies itself."""
+    moves, last = [], output.node
+    while isinstance(last.op, Reshape | Dimshuffle):
+        moves.append(last.op)
+        last = last.inputs[0].node
+    if loss == "softmax" and isinstance(last.op, Softmax):
+        shape, axes = last.output.shape, last.op.axes
+        span = math.prod(shape[: min(axes)]), math.prod(shape[axis] for axis in axes)
+        if span != output.shape[:2] or any(isinstance(op, Dimshuffle) for op in moves):
+            raise ModelError(
+                "the loss takes classes along axis 1, and the model's last softmax runs along "
+                "another. Export the model without it."
+            )
+    elif loss != "sigmoid" or last.op != Elementwise(sigmoid(Arg(0))):
+        return output
+    return reduce(lambda x, op: net.add(op, x), reversed(moves), last.inputs[0])

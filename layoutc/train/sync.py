@@ -71,6 +71,11 @@ class Sync:
     def meet(self) -> None: ...
 
     @property
+    def settings(self) -> dict[str, object]:
+        """What a resumed run must repeat."""
+        return {}
+
+    @property
     def own_state(self) -> Sequence[str]:
         """The learner's state that differs between ranks when they have met."""
         return []
@@ -144,6 +149,16 @@ class BlockMomentum(Sync):
         self._statistics.average(self.team)
         if not settings.keep_momentum and MOMENTUM in self.learner.rule.slots:
             self.learner.clear([slot_of(MOMENTUM, name) for name in self.learner.learned])
+
+    @property
+    def settings(self) -> dict[str, object]:
+        return {
+            "steps a block": self.block,
+            "--block-momentum": round(self.momentum, 9),
+            "--block-lr": self._settings.rate,
+            "--nesterov": self._settings.nesterov,
+            "--keep-momentum": self._settings.keep_momentum,
+        }
 
     @property
     def own_state(self) -> Sequence[str]:

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -18,11 +18,13 @@ from layoutc.data import Batches
 from layoutc.errors import UsageError
 from layoutc.frontends.caffe.schema import SolverProto
 from layoutc.frontends.onnx.loader import load_model
+from layoutc.frontends.onnx.training import leave_training_mode
 from layoutc.frontends.trainable import DATA, LOSS, REPORT, WEIGHTS
 from layoutc.ir import Array
 from layoutc.progress import progress_bar
 from layoutc.train.checkpoints import Checkpoint
 from layoutc.train.course import Course
+from layoutc.train.examples import Examples
 from layoutc.train.hardware import Hardware
 from layoutc.train.learner import Arrays, Learner
 from layoutc.train.onnx_nets import Loss, nets_of
@@ -67,10 +69,12 @@ class Trainer:
             self._model = onnx.ModelProto.FromString(model.SerializeToString())
         else:
             self._model = load_model(model)
-        nets = nets_of(self._model, batch, shape, loss, frozen)
+        frozen = [frozen] if isinstance(frozen, str) else frozen
+        nets, classes = nets_of(self._model, batch, shape, loss, frozen)
         self._names = {name.removeprefix(WEIGHTS) for name in nets.parameters}
         self._drop_weights()
-        self._inputs = {k: x.type for k, x in nets.training.inputs.items() if k.startswith(DATA)}
+        x, y = (nets.training.inputs[DATA + name].type for name in "xy")
+        self._examples = Examples(x, y, classes)
         self._learner = Learner(
             nets, rule, Hardware(Compiler(target_named(target)), threads, device)
         )
@@ -82,13 +86,7 @@ class Trainer:
 
     def step(self, x: ArrayLike, y: ArrayLike) -> float:
         """One update, from `batch` times `iter_size` rows. Gives the loss before it."""
-        parts = self._learner.rule.iter_size
-        if np.shape(x)[:1] != (parts * self._batch,):
-            raise UsageError(
-                f"a step takes {parts * self._batch} rows, and x has shape {np.shape(x)}"
-            )
-        sides = (np.array_split(np.asarray(side), parts) for side in (x, y))
-        return self._course.step(iter([*map(self._fed, *sides)]))[LOSS]
+        return self._course.step(self._fed(x, y, self._learner.rule.iter_size))[LOSS]
 
     def fit(
         self,
@@ -101,6 +99,8 @@ class Trainer:
         """Train up to this iteration. The checkpoint is also written at the end and on Ctrl-C."""
         if not isinstance(batches, Batches) or every < 1:
             raise UsageError("fit takes the result of layoutc.batches, and `every` is at least 1")
+        if checkpoint and not os.access(folder := Path(checkpoint).parent, os.W_OK):
+            raise UsageError(f"checkpoints go to {folder}, which is missing or read-only")
         parts = self._learner.rule.iter_size
         numbers = range(self.iteration * parts, iterations * parts)
         with (
@@ -108,7 +108,7 @@ class Trainer:
             progress_bar("Training") as progress,
             deferred_signals(signal.SIGINT) as arrived,
         ):
-            fed = (self._fed(*pair) for pair in pairs)
+            fed = (batch for x, y in pairs for batch in self._fed(x, y, 1))
             while self.iteration < iterations and not arrived:
                 progress(f"Loss {self._course.step(fed)[LOSS]:.4g}", self.iteration, iterations)
                 if checkpoint and (
@@ -121,18 +121,19 @@ class Trainer:
     def evaluate(self, batches: Iterable[tuple[ArrayLike, ArrayLike | None]]) -> dict[str, float]:
         """The mean "loss" over all rows, and for the softmax loss their "accuracy"."""
         each: dict[str, list[Array]] = {}
-        for x, y in batches:
-            for start in range(0, rows := len(np.asarray(x)), self._batch):
-                taken = np.minimum(start + np.arange(self._batch), rows - 1)
-                fed = self._fed(np.asarray(x)[taken], None if y is None else np.asarray(y)[taken])
-                for name, values in self._learner.test(0, fed).items():
-                    each.setdefault(name.removeprefix(REPORT), []).append(values[: rows - start])
+        for pair in batches:
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise UsageError("evaluate takes pairs of rows and labels, such as [(x, y)]")
+            for batch, count in self._examples.batches(*self._examples.checked(*pair)):
+                for name, values in self._learner.test(0, batch).items():
+                    each.setdefault(name.removeprefix(REPORT), []).append(values[:count])
         return {name: float(np.concatenate(parts).mean()) for name, parts in each.items()}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model with its weights as they are now."""
+        """Write the model for inference, with its weights as they are now."""
         self._course.require_finite()
         (model := onnx.ModelProto()).CopyFrom(self._model)
+        leave_training_mode(model)
         for tensor in self._weights_in(model):
             array = self._learner.read(WEIGHTS + tensor.name)
             tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
@@ -155,15 +156,8 @@ class Trainer:
             tensor.CopyFrom(onnx.TensorProto(name=tensor.name))
         self._model = onnx.ModelProto.FromString(self._model.SerializeToString())
 
-    def _fed(self, x: ArrayLike, y: ArrayLike | None) -> Arrays:
-        if y is None:
-            raise UsageError("the batches have no labels. Give a pair of rows and labels.")
-        fed = {}
-        for (name, type), given in zip(self._inputs.items(), (x, y), strict=True):
-            array = np.asarray(given, type.dtype.numpy)
-            if array.squeeze().shape != tuple(size for size in type.shape if size != 1):
-                raise UsageError(
-                    f"{name.removeprefix(DATA)} must have shape {type.shape}, not {array.shape}"
-                )
-            fed[name] = array.reshape(type.shape)
-        return fed
+    def _fed(self, x: ArrayLike, y: ArrayLike | None, count: int) -> Iterator[Arrays]:
+        x, y = self._examples.checked(x, y)
+        if len(x) != count * self._batch:
+            raise UsageError(f"a step takes {count * self._batch} rows, and x has shape {x.shape}")
+        return (batch for batch, _ in self._examples.batches(x, y))

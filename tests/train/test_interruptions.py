@@ -163,6 +163,13 @@ def test_block_momentum_averages_statistics_and_warns_of_a_high_gain(tmp_path):
     assert own["bn/2"] == 1
 
 
+def test_block_momentum_resumes_only_with_its_settings(tmp_path):
+    run(on_ranks(2, "bmuf", "--nesterov"), solvers.write(tmp_path, LINEAR, max_iter=2))
+    command = on_ranks(2, "bmuf", "--snapshot", latest(tmp_path))
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
+    assert "--nesterov True, and this run has False" in done.stderr
+
+
 def test_a_loss_that_is_not_finite_keeps_the_last_good_snapshot(cli, tmp_path):
     net = data() + dense("fc", "data", 1) + layer("EuclideanLoss", "loss", "fc label")
     done = cli(

@@ -18,6 +18,8 @@ from tests.support import assert_matches
 from tests.train import solvers
 from tests.train.solvers import IMAGES, LABELS, LINEAR, LOSS, RANDOM, data, dense, layer, weights
 
+NOISE = "dummy_data_param { shape { dim: 4 } data_filler { type: 'gaussian' } }"
+
 
 def train(cli, folder, *options, solver="solver.prototxt"):
     done = cli("train", solver, "--json", *options, cwd=folder)
@@ -178,6 +180,15 @@ def test_shared_frozen_and_cut_off_weights(cli, tmp_path):
     np.testing.assert_array_equal(second["cut/0"], first["cut/0"])
 
 
+def test_a_shared_blob_loads_from_any_of_its_layers(cli, tmp_path):
+    shared = "param { name: 'w' }"
+    net = data() + dense("new", "data", 3, shared) + dense("fc", "data", 3, shared) + LOSS
+    start = solvers.seeded_start(solvers.write(tmp_path, net, max_iter=0))
+    train(cli, tmp_path, "--weights=start.caffemodel")
+    written = weights(tmp_path / "solver_iter_0.caffemodel")
+    np.testing.assert_array_equal(written["new/0"], start["fc/0"])
+
+
 def test_an_image_list_trains_as_its_lmdb_does(cli, tmp_path):
     listed = (
         LINEAR.replace("'Data'", "'ImageData'")
@@ -246,6 +257,8 @@ def test_a_step_on_the_gpu_matches_the_cpus(cli, tmp_path, driver, net):
         ),
         (LINEAR.replace("'Data'", "'HDF5Data'"), {}, "HDF5Data layer 'data' cannot be trained"),
         (data() + dense("fc", "data"), {}, "no loss"),
+        (data() + dense("fc", "data") + dense("fc", "fc") + LOSS, {}, "has the same name"),
+        (LINEAR + layer("DummyData", "noise", "", NOISE), {}, "only its constant filler"),
     ],
 )
 def test_a_solver_that_cannot_run(cli, tmp_path, driver, net, settings, phrase):

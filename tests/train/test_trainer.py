@@ -65,7 +65,8 @@ def test_it_learns_resumes_and_writes_onnx(tmp_path):
 def test_a_step_of_the_other_losses(loss, tmp_path):
     net, weights, x, y = OnnxWriter(), filters(5, 3), normal(4, 5), np.abs(np.tanh(normal(4, 3)))
     scores = net.MatMul(net.input("x", ["n", "features"]), weights)
-    model = net.model({"y": net.Sigmoid(scores) if loss == "sigmoid" else scores})
+    last = net.Sigmoid(scores) if loss == "sigmoid" else scores
+    model = net.model({"y": net.Unsqueeze(last, np.int64([2]))})
     trainer = layoutc.Trainer(model, batch=2, shape=(5,), loss=loss, base_lr=0.1, iter_size=2)
     z = x @ weights
     each, errors = (z - y) ** 2 / 2, z - y
@@ -73,10 +74,72 @@ def test_a_step_of_the_other_losses(loss, tmp_path):
         each, errors = np.logaddexp(0, z) - z * y, 1 / (1 + np.exp(-z)) - y
     assert trainer.step(x, y) == pytest.approx(each.sum() / 4, 1e-5)
     trainer.save(tmp_path / "net.onnx")
-    (learned,) = initializers(onnx.load(tmp_path / "net.onnx")).values()
+    learned = initializers(onnx.load(tmp_path / "net.onnx"))["constant0"]
     np.testing.assert_allclose(learned, weights - 0.1 * x.T @ errors / 4, atol=1e-6)
     with pytest.raises(layoutc.LayoutcError, match="y must have shape"):
         trainer.step(x, y[:, :2])
+
+
+def test_a_last_softmax_is_applied_once():
+    net, weights, x, y = OnnxWriter(), filters(3, 5, 1, 1), normal(2, 5, 1, 1), [2, 0]
+    scores = net.Conv(net.input("x", x.shape), weights)
+    model = net.model({"y": net.Flatten(net.Softmax(scores, axis=1))})
+    expected = -np.log(OnnxRuntime(model).run({"x": x})["y"][range(2), y]).mean()
+    assert layoutc.Trainer(model, batch=2, base_lr=1).step(x, y) == pytest.approx(expected, 1e-5)
+    with pytest.raises(layoutc.LayoutcError, match="softmax runs along another"):
+        layoutc.Trainer(net.model({"z": net.Softmax(scores, axis=3)}), batch=2, base_lr=1)
+
+
+def in_training_mode(*vectors):
+    net = OnnxWriter()
+    x = net.Gemm(net.input("x", ["n", 5]), filters(5, 3))
+    vectors = [*map(net.constant, vectors)] * (4 // len(vectors))
+    x = net.node("BatchNormalization", x, *vectors, results=3, training_mode=1)[0]
+    return net.model({"y": net.Dropout(x, np.float32(0.5), np.bool_(True))}), vectors
+
+
+def test_a_model_in_training_mode_is_saved_for_inference(tmp_path):
+    model, vectors = in_training_mode(*np.abs(normal(4, 3)))
+    trainer = layoutc.Trainer(model, batch=4, base_lr=0.1, loss="euclidean", frozen=vectors[2])
+    trainer.step(x := normal(4, 5), y := normal(4, 3))
+    trainer.save(tmp_path / "net.onnx")
+    outputs = OnnxRuntime(saved := onnx.load(tmp_path / "net.onnx")).run({"x": x})["y"]
+    expected = ((outputs - y) ** 2).sum() / 8
+    assert trainer.evaluate([(x, y)])["loss"] == pytest.approx(expected, 1e-5)
+    old, new = initializers(model), initializers(saved)
+    assert [np.array_equal(old[k], new[k]) for k in vectors] == [False, False, True, True]
+
+
+def test_merged_initializers_give_a_warning():
+    model, _ = in_training_mode(np.ones(3, np.float32), np.ones(3, np.float32))
+    with pytest.warns(UserWarning, match="export with optimize=False"):
+        layoutc.Trainer(model, batch=4, base_lr=0.1)
+
+
+def test_wrong_data_changes_nothing_and_divergence_needs_a_resume(tmp_path):
+    trainer, x, y = layoutc.Trainer(exported(), batch=4, base_lr=0.1), IMAGES[:4], LABELS[:4]
+    trainer.checkpoint(before := tmp_path / "before")
+    for call, phrase in (
+        (lambda: trainer.step(x, y + 1), "label 4 is not a whole number from 0 to 3"),
+        (lambda: trainer.step(x * np.nan, y), "x holds a value that is not finite"),
+        (lambda: trainer.step(x, 1), "y must have shape"),
+        (lambda: trainer.step(x, list("abcd")), "y must be an array of numbers"),
+        (lambda: trainer.step(x[:3], y[:3]), "a step takes 4 rows"),
+        (lambda: trainer.evaluate([(x, LABELS)]), "x has 4 rows, and y has 100"),
+        (lambda: trainer.evaluate((x, y)), "takes pairs"),
+        (lambda: trainer.fit(layoutc.batches((x, y), 4), 1, checkpoint="no/such"), "missing"),
+    ):
+        with pytest.raises(layoutc.LayoutcError, match=phrase):
+            call()
+    trainer.checkpoint(tmp_path / "after")
+    assert (tmp_path / "after").read_bytes() == before.read_bytes()
+
+    with pytest.raises(layoutc.LayoutcError, match="the loss is"):
+        trainer.step(np.full_like(x, 3e38), y)
+    with pytest.raises(layoutc.LayoutcError, match="Resume a checkpoint"):
+        trainer.checkpoint(before)
+    trainer.resume(before)
+    assert trainer.step(x, y) > 0
 
 
 def test_dropout_is_fair_and_independent():

@@ -127,7 +127,9 @@ def parameter(layer: Layer) -> Sequence[Value]:
 @converts("DummyData")
 def constant_data(layer: Layer) -> Sequence[Value]:
     proto = layer.proto
-    numbers = [filler.value for filler in proto.dummy_data_param.data_filler] or [0]
+    fillers = proto.dummy_data_param.data_filler
+    require(all(x.type == "constant" for x in fillers), "only its constant filler is supported")
+    numbers = [filler.value for filler in fillers] or [0]
     tops = []
     for declared, number in zip(declared_shapes(proto), for_each_top(proto, numbers), strict=True):
         shape = tuple(size for size in declared or () if isinstance(size, int))

@@ -89,9 +89,12 @@ class TrainedWeights:
             "another layer has the same name, and weights are matched by name",
         )
         self._served.add(layer.name)
-        return [self._array(layer, position, blob.shape) for position, blob in enumerate(blobs)]
+        return [self.array(layer, position, blob.shape) for position, blob in enumerate(blobs)]
 
-    def _array(self, layer: Proto, position: int, shape: Shape) -> Array:
+    def holds_shared(self, layer: Proto, position: int) -> bool:
+        return _shared_name(layer, position) in self._shared
+
+    def array(self, layer: Proto, position: int, shape: Shape) -> Array:
         stored = self._trained[layer.name]
         array = self._shared.get(_shared_name(layer, position), stored.get(position))
         if array is None and self._filename is None:

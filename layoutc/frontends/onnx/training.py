@@ -1,5 +1,7 @@
 """An ONNX model as it trains: with parameters, dropout and batch statistics."""
 
+import warnings
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +14,7 @@ from layoutc.frontends.onnx.importer import declared_shapes
 from layoutc.frontends.onnx.layer import Layer, array_of, dtype_of, inputs_behind
 from layoutc.frontends.onnx.scope import Scope
 from layoutc.frontends.trainable import DATA, WEIGHTS, Parameter, Trainable
-from layoutc.ir import DType, Formula, Input, InvalidIR, Shape, Value
+from layoutc.ir import DType, Formula, Input, Shape, Value, require
 
 _LEARNED_AT = {
     **dict.fromkeys(("Conv", "ConvTranspose", "PRelu", "RMSNormalization"), (1, 2)),
@@ -29,6 +31,14 @@ def untie(model: onnx.ModelProto) -> None:
         (copy := graph.initializer.add()).CopyFrom(stored[node.input[0]])
         copy.name = node.output[0]
         graph.node.remove(node)
+    # With no Identity, nothing tells merged vectors from a layer that is used twice.
+    uses = Counter(name for x in graph.node if "Normalization" in x.op_type for name in x.input[1:])
+    if tied := [name for name, count in uses.items() if count > 1 and name in stored]:
+        warnings.warn(
+            f"normalisations share the initializer {tied[0]!r}, and will train it as one. "
+            "If the exporter merged equal ones, export with optimize=False.",
+            stacklevel=4,
+        )
 
 
 def parameters_of(model: onnx.ModelProto, frozen: Collection[str]) -> dict[str, Parameter]:
@@ -37,18 +47,32 @@ def parameters_of(model: onnx.ModelProto, frozen: Collection[str]) -> dict[str, 
     sources = {x.output[0]: x.input[0] for x in model.graph.node if x.op_type in _RESHAPING}
     parameters = {}
     for node in model.graph.node:
+        running = node.input[3:] if node.op_type == "BatchNormalization" else []
+        is_gathering = all(name not in frozen for name in running)
         for position, name in enumerate(node.input):
             while name in sources:
                 name = sources[name]
-            is_statistic = node.op_type == "BatchNormalization" and position > 2
-            if name in floats and (is_statistic or position in _LEARNED_AT.get(node.op_type, ())):
-                initial, rate = (
-                    array_of(floats[name]),
-                    float(not is_statistic and name not in frozen),
-                )
-                if initial.size > 1 or node.op_type not in ("Add", "Mul"):
-                    parameters[WEIGHTS + name] = Parameter(initial, rate, is_statistic=is_statistic)
+            if name not in floats:
+                continue
+            if running and position > 2:
+                own = Parameter(array_of(floats[name]), rate=0, is_statistic=is_gathering)
+            elif position in _LEARNED_AT.get(node.op_type, ()):
+                own = Parameter(array_of(floats[name]), rate=float(name not in frozen))
+            else:
+                continue
+            if own.initial.size > 1 or node.op_type not in ("Add", "Mul"):
+                parameters[WEIGHTS + name] = own
     return parameters
+
+
+def leave_training_mode(model: onnx.ModelProto) -> None:
+    for node in [*model.graph.node, *(x for own in model.functions for x in own.node)]:
+        if node.op_type == "Dropout":
+            del node.input[2:]
+        elif node.op_type == "BatchNormalization":
+            del node.output[1:]
+            for attribute in [x for x in node.attribute if x.name == "training_mode"]:
+                node.attribute.remove(attribute)
 
 
 @dataclass(frozen=True)
@@ -79,17 +103,15 @@ class TrainingScope(Scope):
     def _batchnorm(self, layer: Layer) -> Value:
         net, (data, scale, bias, *running) = self.net, layer.all_inputs()
         epsilon, kept = layer.attribute("epsilon", 1e-5), layer.attribute("momentum", 0.9)
-        if not net.is_training:
+        names = [x.node.op.name for x in running if isinstance(x.node.op, Input)]
+        require(len(names) == 2, "its running statistics are not float32 initializers")
+        if not (net.is_training and net.parameters[names[0]].is_statistic):
             return net.batchnorm(data, scale, bias, running[0], running[1], epsilon)
         (mean, variance), count = net.batch_statistics(data), data.type.size // data.shape[1]
         # PyTorch, whose models these mostly are, gathers the unbiased variance.
-        for old, new, factor in zip(
-            running, (mean, variance), (1, count / max(count - 1, 1)), strict=True
-        ):
-            if not isinstance(old.node.op, Input):
-                raise InvalidIR("its running statistics are not float32 initializers")
-            name = old.node.op.name.removeprefix(WEIGHTS)
-            net.update(name, partial(_averaged, kept, factor), new)
+        factors = 1, count / max(count - 1, 1)
+        for name, new, factor in zip(names, (mean, variance), factors, strict=True):
+            net.update(name.removeprefix(WEIGHTS), partial(_averaged, kept, factor), new)
         return net.batchnorm(data, scale, bias, mean, variance, epsilon)
 
     def _with_own_batch(self, layer: Layer) -> Layer:

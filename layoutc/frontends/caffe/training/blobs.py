@@ -22,6 +22,7 @@ class Blobs:
         self.of_layer: dict[str, list[tuple[str, Shape]]] = {}
         self._layers, self._random = layers, np.random.default_rng(seed)
         self._trained: Trained = {}
+        self._served: dict[tuple[Trainable, str], Proto] = {}
         for file in files:
             if (own := load_weights(file)).keys().isdisjoint(layer.name for layer in layers):
                 warnings.warn(f"{file} holds weights for no layer of the net", stacklevel=2)
@@ -29,6 +30,10 @@ class Blobs:
         self._files = ", ".join(files)
 
     def values(self, net: Trainable, layer: Proto, blobs: Sequence[Blob]) -> list[Value]:
+        require(
+            self._served.setdefault((net, layer.name), layer) is layer,
+            "another layer has the same name, and weights are matched by name",
+        )
         names = [name_of(layer, position) for position in range(len(blobs))]
         own = [(name, blob.shape) for name, blob in zip(names, blobs, strict=True)]
         known = self.of_layer.setdefault(layer.name, own)
@@ -44,9 +49,11 @@ class Blobs:
         shape = blobs[position].shape
 
         def make() -> Parameter:
+            stored = TrainedWeights(self._trained, self._layers, self._files)
             if layer.name in self._trained:
-                stored = TrainedWeights(self._trained, self._layers, self._files)
                 initial = stored.arrays(layer, blobs)[position]
+            elif stored.holds_shared(layer, position):
+                initial = stored.array(layer, position, shape)
             else:
                 initial = filled(filler_of(layer, position), shape, self._random)
             if layer.type == "BatchNorm":
