@@ -8,15 +8,17 @@ import pytest
 
 import layoutc
 from bench.resnet18 import resnet18
-from bench.tolerance import relative_error
 from bench.writer import OnnxWriter
 from layoutc.codegen import target_named
 from layoutc.frontends.losses import total
 from layoutc.frontends.network import Network
 from layoutc.frontends.onnx.activations import ACTIVATIONS
+from layoutc.frontends.trainable import WEIGHTS
 from layoutc.gradients import Backward
 from layoutc.ir import interpret
 from layoutc.ops import FilterGradient, PoolWithPlaces, Sums
+from layoutc.train.graphs import slot_of
+from layoutc.train.onnx_nets import nets_of
 from tests.networks.small import filters
 from tests.support import assert_matches, compiled, normal
 from tests.trust.random_graphs import RandomGraph
@@ -219,24 +221,41 @@ def test_a_random_graph_against_pytorch(seed):
     assert_close_together(compiled(with_gradients(graph)).model.run(values), expected)
 
 
-@pytest.mark.sweep
-def test_resnet18_against_pytorch():
+BATCH = {"data/x": normal(4, 3, 224, 224), "data/y": np.arange(4)}
+
+
+def step_in_pytorch(model, learned):
+    """The loss, the gradients and the tensors after the step, in float64."""
     import torch
 
     from bench.torch_model import TorchModel
 
-    model, x, y = resnet18(None), normal(4, 3, 224, 224), np.arange(4)
+    peer, (x, y) = TorchModel(model, torch.float64), map(torch.tensor, BATCH.values())
+    tensors = {WEIGHTS + name: tensor for name, tensor in peer.tensors.items()}
+    leaves = {name: tensors[name].requires_grad_() for name in learned}
+    (loss := torch.nn.functional.cross_entropy(*peer(x.double()), y)).backward()
+    return loss.item(), {name: x.grad.numpy() for name, x in leaves.items()}, tensors
+
+
+@pytest.mark.sweep
+def test_resnet18_against_pytorch():
+    """In float64: rounding flips ReLUs, and moves even PyTorch's float32 gradients by 13%."""
+    nets, _ = nets_of(model := resnet18(None), 4, None, "softmax", ())
+    learned = {k: nets.training.inputs[k] for k, own in nets.parameters.items() if own.rate}
+    backward = Backward(nets.training)
+    graph = backward.net.finish(dict(backward.gradients("loss", learned))).pruned()
+    actual = interpret(graph, BATCH | {k: own.initial for k, own in nets.parameters.items()})
+    assert_matches(actual, step_in_pytorch(model, actual)[1], tolerance=1e-7)
+
+
+@pytest.mark.sweep
+def test_a_compiled_step_of_resnet18_without_kinks_against_pytorch():
+    for node in (model := resnet18(None)).graph.node:
+        node.op_type = {"Relu": "Elu", "MaxPool": "AveragePool"}.get(node.op_type, node.op_type)
     trainer = layoutc.Trainer(model, batch=4, base_lr=1, momentum=0.5)
-    loss, peer = trainer.step(x, y), TorchModel(model, torch.float64)
-    learned = {name: peer.tensors[name[8:]].requires_grad_() for name in trainer._learner.learned}
-    expected = torch.nn.functional.cross_entropy(*peer(torch.tensor(x).double()), torch.tensor(y))
-    expected.backward()
-    assert loss == pytest.approx(expected.item(), 1e-5)
-    errors = {}
-    for name, tensor in learned.items():
-        gradient = trainer._learner.read(name.replace("weights", "momentum"))
-        errors[name] = relative_error(gradient, tensor.grad.numpy())
-    print(sorted(errors.values())[::6])
-    assert max(errors.values()) < 1e-4
-    for name in trainer._learner.statistics:
-        assert relative_error(trainer._learner.read(name), peer.tensors[name[8:]].numpy()) < 1e-4
+    loss, learner = trainer.step(*BATCH.values()), trainer._learner
+    expected, gradients, tensors = step_in_pytorch(model, learner.learned)
+    assert loss == pytest.approx(expected, 1e-5)
+    assert_matches({k: learner.read(slot_of("momentum", k)) for k in gradients}, gradients)
+    statistics = {name: tensors[name].numpy() for name in learner.statistics}
+    assert_matches({name: learner.read(name) for name in statistics}, statistics)
