@@ -8,13 +8,15 @@ from numbers import Integral
 
 from layoutc.codegen import BatchAxes
 from layoutc.errors import LayoutcError, ModelError, UsageError
+from layoutc.frontends.limits import MAX_MADE_ELEMENTS, making_at_most
 from layoutc.frontends.model_graph import ModelGraph
 from layoutc.ir import Constant, Graph
 from layoutc.ops import Elementwise
 from layoutc.passes.samples import Mixed, Samples
 
 # Primes, which no dimension matches by chance. A large one also passes thresholds, as in x[:100].
-_WITNESSES = 1009, 31, 2
+_LARGE_WITNESSES, _SMALL_WITNESSES = (1009, 31), (3, 2)
+_SPARE_ELEMENTS = 1 << 22  # for a constant that grows with a large witness, as zeros_like(x) does
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,22 @@ def _own_size(graph: Graph) -> int:
 def _followed(graph: Graph, size: int) -> Samples:
     if isinstance(graph, ModelGraph) and graph.batch_axes:
         axes = {k: a for k, a in graph.batch_axes.items() if graph.inputs[k].shape[a] == size}
-        for other in (x for x in _WITNESSES if x != size):
+        for other, room in _witnesses(graph).items():
             # Tensors may outgrow their limit, and a batch written into a reshape fits no other.
-            with suppress(LayoutcError):
-                return _followed_at(other, graph, size, axes)
+            with suppress(LayoutcError), making_at_most(room):
+                if other != size:
+                    return _followed_at(other, graph, size, axes)
     axes = {name: 0 for name, value in graph.inputs.items() if value.shape[:1] == (size,)}
     if not (axes and size):
         raise Mixed("the model's inputs have no batch")
     return Samples.follow(graph, size, axes)
+
+
+def _witnesses(graph: Graph) -> dict[int, int]:
+    """The sizes to read a model at, and the largest constant that each reading may make."""
+    sizes = [node.op.array.size for node in graph.nodes if isinstance(node.op, Constant)]
+    large = dict.fromkeys(_LARGE_WITNESSES, max([_SPARE_ELEMENTS, *sizes]))
+    return large | dict.fromkeys(_SMALL_WITNESSES, MAX_MADE_ELEMENTS)
 
 
 def _followed_at(other: int, graph: ModelGraph, size: int, axes: Mapping[str, int]) -> Samples:

@@ -1,6 +1,7 @@
 """One library, and any number of samples."""
 
 import ctypes
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -137,6 +138,20 @@ def test_a_model_that_mixes_samples_says_how(reason, tmp_path):
     explain = ctypes.CDLL(tmp_path / "net.so").net_status_text
     explain.restype = ctypes.c_char_p
     assert reason in explain(2).decode()
+
+
+def test_a_constant_that_grows_with_the_batch_is_followed_in_little_memory():
+    net = OnnxWriter()
+    x = net.input("x", ["n", 2, 300, 300])
+    grid = net.Neg(net.Expand(normal(1, 2, 300, 300), net.Shape(x)))
+    graph = layoutc.read(source := net.model({"y": net.Concat(x, grid, axis=1)}))
+    tracemalloc.start()
+    batching = Batching.of(graph, [5])
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 50e6
+    inputs = {"x": normal(5, 2, 300, 300)}
+    assert_matches(interpret(batching.graphs[5], inputs), OnnxRuntime(source).run(inputs))
 
 
 def test_a_caffe_net_is_judged_at_another_batch(tmp_path):

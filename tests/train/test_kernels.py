@@ -55,6 +55,13 @@ def test_winograd_takes_computed_weights(target):
     assert {"winograd", "fused_winograd"} <= used
 
 
+@pytest.mark.parametrize("cpu", CPUS)
+def test_a_large_computed_matrix_is_read_in_slabs(cpu):
+    depth = 960
+    columns = cpu.machine.l2_bytes // (4 * depth) + 7
+    assert check_candidates(cpu, MatMul(), normal(37, depth), normal(depth, columns), each=6)
+
+
 @pytest.mark.parametrize("windows", [[Window(3, 2, pads=(1, 1))] * 2, [Window(2, 3, 2), Window(5)]])
 def test_pooling_with_places_and_its_gradient(target, windows):
     pool, x = PoolWithPlaces.spatial("max", windows), normal(2, 19, 10, 21).round()
