@@ -81,12 +81,17 @@ def test_a_wrong_option(cli, built, options, phrase):
     ("array", "phrase"),
     [
         (normal(1, 3, 9, 8), "must be float32 1x3x9x9, not float32 1x3x9x8"),
-        (np.zeros((1, 3, 9, 9)), ".astype('float32')"),
+        (np.zeros((1, 3, 9, 9), np.complex64), "not complex64 1x3x9x9"),
     ],
 )
 def test_a_wrong_array(cli, built, tmp_path, array, phrase):
     np.save(tmp_path / "x.npy", array)
     assert_refused(cli("run", built / "net.so", "--input", "x=x.npy", cwd=tmp_path), 2, phrase)
+
+
+def test_python_converts_no_array_unasked(built):
+    with pytest.raises(layoutc.LayoutcError, match=r"\.astype\('float32'\)"):
+        layoutc.load(built / "net.so").run({"x": np.zeros((1, 3, 9, 9))})
 
 
 def test_a_missing_array_or_a_file_that_is_none(cli, built):
