@@ -8,15 +8,14 @@ from numbers import Integral
 
 from layoutc.codegen import BatchAxes
 from layoutc.errors import LayoutcError, ModelError, UsageError
-from layoutc.frontends.limits import MAX_MADE_ELEMENTS, making_at_most
 from layoutc.frontends.model_graph import ModelGraph
 from layoutc.ir import Constant, Graph
+from layoutc.ir.types import unrepeated
 from layoutc.ops import Elementwise
 from layoutc.passes.samples import Mixed, Samples
 
 # Primes, which no dimension matches by chance. A large one also passes thresholds, as in x[:100].
-_LARGE_WITNESSES, _SMALL_WITNESSES = (1009, 31), (3, 2)
-_SPARE_ELEMENTS = 1 << 22  # for a constant that grows with a large witness, as zeros_like(x) does
+_WITNESSES = 1009, 31, 2
 
 
 @dataclass(frozen=True)
@@ -58,22 +57,14 @@ def _own_size(graph: Graph) -> int:
 def _followed(graph: Graph, size: int) -> Samples:
     if isinstance(graph, ModelGraph) and graph.batch_axes:
         axes = {k: a for k, a in graph.batch_axes.items() if graph.inputs[k].shape[a] == size}
-        for other, room in _witnesses(graph).items():
+        for other in (x for x in _WITNESSES if x != size):
             # Tensors may outgrow their limit, and a batch written into a reshape fits no other.
-            with suppress(LayoutcError), making_at_most(room):
-                if other != size:
-                    return _followed_at(other, graph, size, axes)
+            with suppress(LayoutcError):
+                return _followed_at(other, graph, size, axes)
     axes = {name: 0 for name, value in graph.inputs.items() if value.shape[:1] == (size,)}
     if not (axes and size):
         raise Mixed("the model's inputs have no batch")
     return Samples.follow(graph, size, axes)
-
-
-def _witnesses(graph: Graph) -> dict[int, int]:
-    """The sizes to read a model at, and the largest constant that each reading may make."""
-    sizes = [node.op.array.size for node in graph.nodes if isinstance(node.op, Constant)]
-    large = dict.fromkeys(_LARGE_WITNESSES, max([_SPARE_ELEMENTS, *sizes]))
-    return large | dict.fromkeys(_SMALL_WITNESSES, MAX_MADE_ELEMENTS)
 
 
 def _followed_at(other: int, graph: ModelGraph, size: int, axes: Mapping[str, int]) -> Samples:
@@ -93,7 +84,7 @@ def _shapes(graph: Graph) -> list[tuple[int, ...]]:
 def digest(graph: Graph) -> str:
     """Of its formulas and its constants' ranges, which repeating them for a batch leaves alike."""
     ops = [node.op for node in graph.nodes]
-    arrays = (op.array for op in ops if isinstance(op, Constant) and op.array.size)
+    arrays = (unrepeated(op.array) for op in ops if isinstance(op, Constant) and op.array.size)
     numbers = {f"{array.min()} {array.max()}" for array in arrays}
     formulas = {repr(op.formula) for op in ops if isinstance(op, Elementwise)}
     return hashlib.sha256(repr(sorted(numbers | formulas)).encode()).hexdigest()[:16]

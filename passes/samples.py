@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from layoutc.ir import Builder, Graph, Input, Node, Value
+from layoutc.ir.types import unrepeated
 from layoutc.ops import Concat, Conv, Moments, Recurrence, Reshape, Slice
 from layoutc.ops.axes import replace_at
 
@@ -146,7 +147,8 @@ def _common(node: Node, place: Place, followed: Container[Value]) -> dict[int, i
 def _is_uniform(value: Value, axis: int) -> bool:
     if value.shape[axis] == 1 or value.constant is None:
         return value.shape[axis] == 1
-    return bool(np.all(value.constant == value.constant.take([0], axis)))
+    array = unrepeated(value.constant)
+    return bool(np.all(array == array.take([0], axis)))
 
 
 def _repeated(builder: Builder, value: Value, axis: int, extent: int) -> Value:

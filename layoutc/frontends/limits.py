@@ -1,9 +1,7 @@
 """Bounds that keep a damaged file from taking all memory or time. Real models lie far within."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 
 from layoutc.ir import require
 
@@ -14,8 +12,6 @@ MAX_FOLDING = 2**36  # elements and products of all such constants
 MAX_NODES = 200_000  # with functions expanded
 MAX_NESTING = 64
 MAX_TRANSPOSED_REACH = 2**16  # and stride, of a transposed convolution
-
-_most_made = ContextVar("most_made", default=MAX_MADE_ELEMENTS)
 
 
 def require_tensor(shape: Sequence[int]) -> None:
@@ -28,17 +24,9 @@ def require_tensor(shape: Sequence[int]) -> None:
 
 def made(*shape: int) -> int:
     """The size of a constant that is about to be computed, if it may be."""
-    size, most = math.prod(map(int, shape)), _most_made.get()
+    size = math.prod(map(int, shape))
     require(
-        size <= most, f"it would make a constant of {size:,} elements, and the limit is {most:,}"
+        size <= MAX_MADE_ELEMENTS,
+        f"it would make a constant of {size:,} elements, and the limit is {MAX_MADE_ELEMENTS:,}",
     )
     return size
-
-
-@contextmanager
-def making_at_most(elements: int) -> Iterator[None]:
-    token = _most_made.set(min(elements, MAX_MADE_ELEMENTS))
-    try:
-        yield
-    finally:
-        _most_made.reset(token)

@@ -7,7 +7,7 @@ import numpy as np
 from layoutc.ir.formula import widened
 from layoutc.ir.graph import Graph, Node
 from layoutc.ir.op import Constant
-from layoutc.ir.types import Array, require
+from layoutc.ir.types import Array, TensorType, require, unrepeated
 
 
 def interpret(
@@ -45,6 +45,11 @@ def evaluate_constant(node: Node) -> list[Constant] | None:
     with np.errstate(all="ignore"):
         results = node.op.evaluate(arrays, node.input_types)
         return [
-            Constant(np.asarray(result, type.dtype.numpy))
+            Constant(_rounded(np.asarray(result), type))
             for result, type in zip(results, node.types, strict=True)
         ]
+
+
+def _rounded(array: Array, type: TensorType) -> Array:
+    """A broadcast stays a view, as a grid expanded to a large batch would take gigabytes."""
+    return np.broadcast_to(unrepeated(array).astype(type.dtype.numpy, copy=False), array.shape)

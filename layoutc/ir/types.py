@@ -105,3 +105,8 @@ class TensorType:
 
     def with_layout(self, layout: Layout) -> TensorType:
         return replace(self, layout=layout)
+
+
+def unrepeated(array: Array) -> Array:
+    """A view in which the axes that `numpy.broadcast_to` stretched have size 1 again."""
+    return array[(..., *(slice(None if stride else 1) for stride in array.strides))]

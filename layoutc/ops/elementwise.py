@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from layoutc.ir import Array, Axes, Carried, Formula, Op, Shape, TensorType, require
+from layoutc.ir.types import unrepeated
 from layoutc.ops.axes import all_but
 
 
@@ -29,7 +30,7 @@ class Elementwise(Op):
         return (TensorType.plain(self.formula.dtype([input.dtype for input in inputs]), shape),)
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
-        result = self.formula.evaluate([type.dtype for type in types], inputs)
+        result = self.formula.evaluate([type.dtype for type in types], [*map(unrepeated, inputs)])
         return (np.broadcast_to(result, broadcast_shape([type.shape for type in types])),)
 
     def transposed(self, perm: Axes) -> Op:

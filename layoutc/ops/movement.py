@@ -122,7 +122,7 @@ class Slice(Op):
         return (data.with_shape(self.shape),)
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
-        return (inputs[0][np.ix_(*self._indices())],)
+        return (np.broadcast_to(inputs[0][np.ix_(*self._indices())], self.shape),)
 
     def transposed(self, perm: Axes) -> Op:
         return Slice(*(permute(field, perm) for field in (self.starts, self.steps, self.shape)))
@@ -139,4 +139,6 @@ class Slice(Op):
 
     def _indices(self) -> list[Array]:
         axes = zip(self.starts, self.steps, self.shape, strict=True)
-        return [start + step * np.arange(size) for start, step, size in axes]
+        return [
+            start + step * np.arange(size if step else min(size, 1)) for start, step, size in axes
+        ]

@@ -140,11 +140,21 @@ def test_a_model_that_mixes_samples_says_how(reason, tmp_path):
     assert reason in explain(2).decode()
 
 
+def beside_a_grid(net):
+    x = net.input("x", ["n", 2, 300, 300])
+    return net.Concat(x, net.Neg(net.Expand(normal(1, 2, 300, 300), net.Shape(x))), axis=1)
+
+
+@pytest.mark.parametrize("end", [10, 100])
+def test_a_constant_that_grows_with_the_batch_hides_no_threshold(end):
+    net = OnnxWriter()
+    source = net.model({"y": net.Slice(beside_a_grid(net), *np.int64([[0], [end], [0]]))})
+    assert "works across" in Batching.of(layoutc.read(source)).axes.why_fixed
+
+
 def test_a_constant_that_grows_with_the_batch_is_followed_in_little_memory():
     net = OnnxWriter()
-    x = net.input("x", ["n", 2, 300, 300])
-    grid = net.Neg(net.Expand(normal(1, 2, 300, 300), net.Shape(x)))
-    graph = layoutc.read(source := net.model({"y": net.Concat(x, grid, axis=1)}))
+    graph = layoutc.read(source := net.model({"y": beside_a_grid(net)}))
     tracemalloc.start()
     batching = Batching.of(graph, [5])
     _, peak = tracemalloc.get_traced_memory()
