@@ -103,7 +103,7 @@ def _large_sources(folder: Path) -> Iterator[Path]:
     np.save(folder / "large.npy", np.broadcast_to(np.float32(1), (count, *SHAPE)))
     yield folder / "large.npy"
     record = Datum(channels=3, height=224, width=224, data=bytes(np.ones(SHAPE, np.uint8)))
-    database = needing("lmdb", "data", "This").open(str(folder / "lmdb"), map_size=1 << 32)
+    database = needing("lmdb", "This").open(str(folder / "lmdb"), map_size=1 << 32)
     with database, database.begin(write=True) as transaction:
         for at in range(4 * count):
             transaction.put(b"%08d" % at, record.SerializeToString())

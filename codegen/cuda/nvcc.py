@@ -14,6 +14,8 @@ from layoutc.codegen.cuda.gpu import Gpu
 from layoutc.codegen.toolchain import run_tool
 from layoutc.errors import BuildError, UsageError
 
+_PACKAGES = "cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]~=13.0.0"
+
 
 @dataclass(frozen=True)
 class Nvcc:
@@ -40,7 +42,7 @@ def find_nvcc() -> Nvcc:
     if not (found := found or packaged_tool("nvcc")):
         raise BuildError(
             "compiling for CUDA needs nvcc, and none is in CUDA_HOME or on the PATH. Install the "
-            "CUDA toolkit, or NVIDIA's packages with: pip install 'layoutc[cuda]'"
+            f"CUDA toolkit, or NVIDIA's packages with: pip install '{_PACKAGES}'"
         )
     return _examined(str(Path(found).absolute()))
 

@@ -30,7 +30,7 @@ class _Environment:
     """A process may open a database only once."""
 
     def __init__(self, file: Path) -> None:
-        lmdb = needing("lmdb", "data", "Reading LMDB")
+        lmdb = needing("lmdb", "Reading LMDB")
         self.error = lmdb.Error
         try:
             self.handle = lmdb.open(str(file), subdir=False, readonly=True, lock=False)

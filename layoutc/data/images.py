@@ -31,7 +31,7 @@ class Decoder:
     def __call__(self, file: Path | BinaryIO) -> Array:
         """By channel, row and column, from 0 to 255."""
         images, operations = (
-            needing(f"PIL.{name}", "data", "Decoding images") for name in ("Image", "ImageOps")
+            needing(f"PIL.{name}", "Decoding images") for name in ("Image", "ImageOps")
         )
         try:
             with images.open(file) as stored:

@@ -33,7 +33,7 @@ class Scaling:
         return round(float(fractions[np.argmin(errors)]), 4)
 
     def plot(self, path: Path, workers: str) -> None:
-        figure = needing("matplotlib.figure", "plot", "--plot").Figure((6, 4), layout="constrained")
+        figure = needing("matplotlib.figure", "--plot").Figure((6, 4), layout="constrained")
         axes, counts = figure.subplots(), np.linspace(1, max(self.rates))
         axes.plot(counts, self.rates[1] * counts, ":", color="gray", label="Linear")
         if (fraction := self.parallel_fraction) is not None:

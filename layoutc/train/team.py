@@ -48,10 +48,10 @@ class Team:
 class MpiTeam(Team):
     def __init__(self) -> None:
         try:
-            self._mpi: Any = needing("mpi4py.MPI", "mpi", "--sync")
+            self._mpi: Any = needing("mpi4py.MPI", "--sync")
         except RuntimeError as error:  # mpi4py is there, and no MPI library
             raise BuildError(
-                f"cannot load MPI: {error}. Run `pip install 'layoutc[mpi]'`."
+                f"cannot load MPI: {error}. Run `pip install mpi4py mpich`."
             ) from None
         self._world = world = self._mpi.COMM_WORLD
         self.rank, self.size = world.rank, world.size

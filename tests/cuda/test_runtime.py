@@ -193,7 +193,7 @@ def test_without_nvcc_the_error_says_how_to_get_it(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_HOME", raising=False)
     monkeypatch.setattr(nvcc, "packaged_tool", lambda name: None)
-    with pytest.raises(layoutc.LayoutcError, match=r"needs nvcc.*pip install 'layoutc\[cuda\]'"):
+    with pytest.raises(layoutc.LayoutcError, match=r"needs nvcc.*pip install 'cuda-toolkit\["):
         nvcc.find_nvcc()
 
 

@@ -48,7 +48,7 @@ def _array(blob: Proto, culprit: str) -> Array:
 
 
 def _from_hdf5(path: str | os.PathLike[str]) -> Trained:
-    h5py = needing("h5py", "hdf5", f"{path} is an HDF5 file, which")
+    h5py = needing("h5py", f"{path} is an HDF5 file, which")
     trained: Trained = {}
 
     def collect(name: str, item: Proto) -> None:

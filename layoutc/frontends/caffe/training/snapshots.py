@@ -31,7 +31,7 @@ def write_caffemodel(path: Path, name: str, layers: Sequence[Proto], blobs_of: B
 
 
 def write_hdf5(path: Path, layers: Sequence[Proto], blobs_of: BlobsOf) -> None:
-    h5py = needing("h5py", "hdf5", "snapshot_format: HDF5")
+    h5py = needing("h5py", "snapshot_format: HDF5")
     with replacing(path) as draft, h5py.File(draft, "w") as file:
         for layer in layers:
             group = file.require_group(f"data/{layer.name}")
