@@ -53,7 +53,7 @@ def run(
     """Run a compiled library over arrays, images or an LMDB of any size."""
     from layoutc.cli.summary import Summary
     from layoutc.data.devices import Libraries
-    from layoutc.data.feeding import Feed
+    from layoutc.data.feeding import InputFiles
     from layoutc.data.saving import saving
     from layoutc.data.split import Split
     from layoutc.progress import progress_bar
@@ -72,7 +72,7 @@ def run(
             raise UsageError(
                 f"the output would overwrite {output}, which is read. Name another file."
             )
-        feed = Feed(
+        feed = InputFiles(
             split.model,
             files,
             batch or split.batch_size(_USUAL_BATCH),

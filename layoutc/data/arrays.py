@@ -17,7 +17,7 @@ _FAULTS_PER_PIECE = 8  # touching one byte can map 2 MB
 
 
 class Rows(Source):
-    """`array` has a length and takes slices, as an HDF5 dataset does too."""
+    """A data set in an array, or in anything with a length that takes slices, as HDF5's do."""
 
     def __init__(self, array: Any, name: str = "the array") -> None:
         if getattr(array, "ndim", 1) == 0:

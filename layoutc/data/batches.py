@@ -2,6 +2,7 @@
 
 import itertools
 import time
+import warnings
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +12,13 @@ from numbers import Integral, Real
 from typing import Any, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from layoutc.data.images import Channels
+from layoutc.data.decoding import Channels, Decoder, Filter, Size
+from layoutc.data.images import Images
 from layoutc.data.opening import open_source
 from layoutc.data.source import Batch, Source
-from layoutc.data.transform import DRAWS, Array, Mean, Transform, mean_from
+from layoutc.data.transform import DRAWS, Array, Mean, Transform, mean_from, std_from
 from layoutc.errors import DataError, UsageError
 
 _BATCHES_IN_HAND = 4  # the caller's last two, and the pages and the raw rows of the one being made
@@ -23,8 +26,8 @@ _MOST_AHEAD = 64
 
 
 @dataclass
-class Statistics:
-    """Since the batches were made. `wait_seconds` includes the first wait."""
+class FetchStatistics:
+    """The counts and times of fetching so far. `wait_seconds` includes the first wait."""
 
     batches: int = 0
     fetch_seconds: float = 0
@@ -34,7 +37,7 @@ class Statistics:
 
 @dataclass(frozen=True)
 class Shard:
-    """Of an epoch's order of rows, a rank takes every `ranks`-th."""
+    """One rank's part of a data set: every `ranks`-th row of each epoch's order."""
 
     rows: int
     shuffle: bool
@@ -56,7 +59,7 @@ class Shard:
 
 @dataclass(eq=False)
 class Batches:
-    """Each pass over it is an epoch, with an order and crops of its own."""
+    """A data set in batches. Each pass over it is an epoch, with an order and crops of its own."""
 
     _source: Source
     _size: int
@@ -64,7 +67,7 @@ class Batches:
     _transform: Transform
     _budget: float
     _epochs: Iterator[int] = field(default_factory=itertools.count)
-    statistics: Statistics = field(default_factory=Statistics)
+    statistics: FetchStatistics = field(default_factory=FetchStatistics)
 
     def __len__(self) -> int:
         return -(-len(self._shard) // self._size)
@@ -74,12 +77,6 @@ class Batches:
         end = first + len(self._shard)
         starts = range(first, end, self._size)
         return self._prefetched((start, min(start + self._size, end)) for start in starts)
-
-    def _numbered(self, numbers: Iterable[int]) -> Generator[Batch, None, None]:
-        """Whole batches by their numbers, which wrap around the end as Caffe's do."""
-        if not len(self._shard):
-            raise DataError(f"the data set has {self._shard.rows} rows, which leaves a rank none")
-        return self._prefetched((at * self._size, (at + 1) * self._size) for at in numbers)
 
     def _prefetched(self, spans: Iterable[tuple[int, int]]) -> Generator[Batch, None, None]:
         fetcher, counts = ThreadPoolExecutor(1, "layoutc-fetch"), self.statistics
@@ -113,17 +110,26 @@ class Batches:
         return batch
 
 
+def numbered_batches(data: Batches, numbers: Iterable[int]) -> Generator[Batch, None, None]:
+    """For training: whole batches by their numbers, which wrap around the end as Caffe's do."""
+    if not len(data._shard):
+        raise DataError(f"the data set has {data._shard.rows} rows, which leaves a rank none")
+    return data._prefetched((at * data._size, (at + 1) * data._size) for at in numbers)
+
+
 def batches(
     source: Any,
     size: int = 64,
     *,
     prefetch_mb: float = 300,
     mean: Mean = None,
+    std: ArrayLike | None = None,
     scale: float = 1,
     crop: int | None = None,
     random_crop: bool = False,
     mirror: bool = False,
-    resize: tuple[int, int] | None = None,
+    resize: Size | None = None,
+    filter: Filter = "pillow",
     channels: Channels | None = None,
     shuffle: bool = False,
     seed: int = 0,
@@ -140,7 +146,7 @@ def batches(
         (isinstance(scale, Real), f"scale must be a number, not {scale!r}"),
         (crop is None or _is_whole(crop, 1), f"crop is the side of a square, not {crop!r}"),
         (crop or not random_crop, "random_crop needs a crop"),
-        (resize is None or _is_size(resize), f"resize is a height and a width, not {resize!r}"),
+        (filter in get_args(Filter), f"filter is pillow or opencv, not {filter!r}"),
         (
             channels in (None, *get_args(Channels)),
             f"channels is rgb, bgr or gray, not {channels!r}",
@@ -153,18 +159,43 @@ def batches(
     ):
         if not is_right:
             raise UsageError(rule)
-    opened = open_source(source, channels, resize)
+    decoder = Decoder(channels, size_from(resize), filter)
+    opened = open_source(source, decoder)
     shard = Shard(len(opened), shuffle, seed, rank, ranks)
-    transform = Transform(mean_from(mean), scale, crop, random_crop, mirror)
+    transform = Transform(
+        mean_from(mean),
+        scale,
+        crop,
+        random_crop,
+        mirror,
+        std_from(std),
+        centres_to_even=isinstance(decoder.resize, int),
+    )
+    if isinstance(opened, Images) and _is_fraction(transform.mean) and _is_fraction(transform.std):
+        warnings.warn(
+            "mean and std seem meant for pixels from 0 to 1, and images come from 0 to 255. "
+            "Multiply both by 255.",
+            stacklevel=2,
+        )
     return Batches(opened, size, shard, transform, prefetch_mb * 1e6)
+
+
+def size_from(resize: Any) -> Size | None:
+    if resize is None:
+        return None
+    if _is_whole(resize, 1):
+        return int(resize)
+    if np.shape(resize) == (2,) and all(_is_whole(side, 1) for side in resize):
+        return int(resize[0]), int(resize[1])
+    raise UsageError(f"resize is the shorter side, or a height and a width, not {resize!r}")
 
 
 def _is_whole(number: Any, least: int) -> bool:
     return isinstance(number, Integral) and int(number) >= least
 
 
-def _is_size(size: Any) -> bool:
-    return np.shape(size) == (2,) and all(_is_whole(side, 1) for side in size)
+def _is_fraction(values: Array | None) -> bool:
+    return values is not None and bool(np.all((values > 0) & (values < 1)))
 
 
 @lru_cache(maxsize=4)

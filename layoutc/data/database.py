@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from layoutc.data.images import Decoder
+from layoutc.data.decoding import Decoder
 from layoutc.data.messages import Datum
 from layoutc.data.source import Record, Records
 from layoutc.data.transform import Array
@@ -27,7 +27,7 @@ _LIBC = ctypes.CDLL(None)
 
 
 class _Environment:
-    """A process may open a database only once."""
+    """An open LMDB file, which its readers share, since a process may open it only once."""
 
     def __init__(self, file: Path) -> None:
         lmdb = needing("lmdb", "Reading LMDB")
@@ -54,7 +54,7 @@ _OPENED = weakref.WeakValueDictionary[tuple[int, int], _Environment]()
 
 
 class Database(Records):
-    """Records come in order of key."""
+    """An LMDB of Caffe's `Datum` records, which come in order of key."""
 
     def __init__(self, file: Path, decoder: Decoder) -> None:
         self._name, self._decoder, self._environment = file.parent, decoder, _Environment.of(file)
@@ -65,6 +65,10 @@ class Database(Records):
 
     def __len__(self) -> int:
         return int(self._environment.handle.stat()["entries"])
+
+    def name_of(self, index: int) -> str:
+        with self._turn:
+            return self._keys[index].decode(errors="backslashreplace")
 
     def records(self, indices: Iterable[int]) -> list[Record]:
         records = []
@@ -93,7 +97,7 @@ class Database(Records):
         numbers = np.frombuffer(data, np.uint8) if data else np.array(datum.float_data, np.float32)
         if min(shape) < 1 or numbers.size != math.prod(shape):
             raise ValueError(f"it has shape {shape}, but holds {numbers.size} numbers")
-        if self._decoder.resize not in (None, shape[1:]) or (
+        if self._decoder.size_for(*shape[1:]) != shape[1:] or (
             self._decoder.channels == "gray" and shape[0] > 1
         ):
             raise ValueError("it is raw, and only encoded images are resized or made gray")

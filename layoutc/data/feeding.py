@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from layoutc.data.arrays import Rows, is_channels_last, mapped
-from layoutc.data.batches import Batches, batches
+from layoutc.data.batches import Batches, batches, size_from
+from layoutc.data.decoding import Decoder
 from layoutc.data.opening import is_array_file, open_source
 from layoutc.data.source import Source
 from layoutc.data.transform import Array
@@ -19,6 +20,8 @@ from layoutc.runtime.tensors import Tensor
 
 @dataclass(frozen=True)
 class _Stream:
+    """One input's batches, in the dtype and the order of axes that the model takes."""
+
     batches: Batches
     tensor: Tensor
     has_images: bool
@@ -47,8 +50,11 @@ class _Stream:
         return converted
 
 
-class Feed:
-    """`options` are those of `batches`, for the first input. Inputs without a batch come whole."""
+class InputFiles:
+    """The files that hold a model's inputs, read in step. Inputs without a batch come whole.
+
+    `options` are those of `batches`, for the first input.
+    """
 
     def __init__(
         self, model: Model, files: Mapping[str, Path], size: int, budget: float, **options: Any
@@ -56,6 +62,7 @@ class Feed:
         model._require_names(files)
         self._whole: dict[str, Array] = {}
         self._streams: dict[str, _Stream] = {}
+        self._sources: dict[str, Source] = {}
         counts = {}
         for at, (name, tensor) in enumerate(model.inputs.items()):
             path = files[name]
@@ -63,7 +70,7 @@ class Feed:
             if tensor.batch_axis is None and is_array_file(path) and not own:
                 self._whole[name] = mapped(path)
                 continue
-            source = _opened(name, path, tensor, own)
+            source = self._sources[name] = _opened(name, path, tensor, own)
             rows = len(source) if tensor.batch_axis is None else size
             fetched = batches(source, rows, prefetch_mb=budget / len(files), **own)
             stream = _Stream(fetched, tensor, has_images=not is_array_file(path))
@@ -79,6 +86,12 @@ class Feed:
             raise UsageError(f"the inputs differ in their number of rows: {listed}")
         self.rows = next(iter(counts.values()), model._batch)
 
+    def name_of(self, row: int) -> str:
+        """By the first input that has a batch, or else by the first that is read in rows."""
+        for name in (*self._streams, *self._sources):
+            return self._sources[name].name_of(row)
+        return f"row {row}"
+
     def __len__(self) -> int:
         return next((len(stream.batches) for stream in self._streams.values()), 1)
 
@@ -89,8 +102,10 @@ class Feed:
 
 def _opened(name: str, path: Path, tensor: Tensor, options: Mapping[str, Any]) -> Source:
     if is_array_file(path):
-        if options.keys() & {"channels", "resize"}:
-            raise UsageError(f"--channels and --resize apply to images, and {path} is an array")
+        if options.keys() & {"channels", "resize", "filter"}:
+            raise UsageError(
+                f"--channels, --resize and --filter apply to images, and {path} is an array"
+            )
         if (array := mapped(path)).ndim != len(tensor.shape):
             given = Tensor(array.shape, array.dtype)
             raise UsageError(f"input {name!r} must be like {tensor}, and {path} is {given}")
@@ -98,7 +113,8 @@ def _opened(name: str, path: Path, tensor: Tensor, options: Mapping[str, Any]) -
     else:
         planes = tensor.shape[-1:] if is_channels_last(tensor.shape) else tensor.shape[1:-2]
         channels = options.get("channels", "gray" if planes in ((), (1,)) else None)
-        source = open_source(path, channels, options.get("resize"))
+        resize, filter = size_from(options.get("resize")), options.get("filter", "pillow")
+        source = open_source(path, Decoder(channels, resize, filter))
     if not len(source):
         raise DataError(f"{path} has no rows")
     return source

@@ -1,63 +1,31 @@
-"""Image files: in a folder, or in a list."""
+"""Image files, and finding them in a folder."""
 
-import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Literal
 
-import numpy as np
-
+from layoutc.data.decoding import Decoder
 from layoutc.data.source import Record, Records, blaming
-from layoutc.data.transform import Array
-from layoutc.errors import DataError, UsageError
-from layoutc.optional import needing
+from layoutc.errors import DataError
 
-Channels = Literal["rgb", "bgr", "gray"]
+ImageFile = tuple[Path, int | None]  # with its label
 SUFFIXES = {
     ".avif", ".bmp", ".gif", ".heic", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm",
     ".png", ".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp",
 }  # fmt: skip
 
 
-@dataclass(frozen=True)
-class Decoder:
-    """Without `channels`, an image stays gray, or is BGR as in Caffe."""
-
-    channels: Channels | None
-    resize: tuple[int, int] | None
-
-    def __call__(self, file: Path | BinaryIO) -> Array:
-        """By channel, row and column, from 0 to 255."""
-        images, operations = (
-            needing(f"PIL.{name}", "Decoding images") for name in ("Image", "ImageOps")
-        )
-        try:
-            with images.open(file) as stored:
-                image = operations.exif_transpose(stored)
-        except images.UnidentifiedImageError:
-            raise ValueError("it is not an image") from None
-        except (images.DecompressionBombError, SyntaxError) as error:
-            raise ValueError(str(error)) from None
-        if image.mode == "F" or (image.mode == "I" and stored.format == "TIFF"):
-            raise ValueError("its pixels are signed or have 32 bits, so their range is not known")
-        if image.mode.startswith("I"):  # 16 bits, which a conversion would clip
-            image = images.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        channels = self.channels or ("gray" if image.mode in ("1", "L", "LA") else "bgr")
-        image = image.convert("L" if channels == "gray" else "RGB")
-        if self.resize:
-            image = image.resize(self.resize[::-1], images.Resampling.BILINEAR)
-        planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-        return planes[::-1] if channels == "bgr" else planes
-
-
 class Images(Records):
-    def __init__(self, files: Sequence[tuple[Path, int | None]], decoder: Decoder) -> None:
+    """A data set with one file for each image."""
+
+    def __init__(self, files: Sequence[ImageFile], decoder: Decoder) -> None:
         self._files, self._decoder = files, decoder
 
     def __len__(self) -> int:
         return len(self._files)
+
+    def name_of(self, index: int) -> str:
+        return str(self._files[index][0])
 
     def records(self, indices: Iterable[int]) -> list[Record]:
         return [
@@ -66,7 +34,7 @@ class Images(Records):
         ]
 
 
-def in_folder(folder: Path) -> list[tuple[Path, int | None]]:
+def in_folder(folder: Path) -> list[ImageFile]:
     """In order of name. If all lie in subfolders, those are the classes, numbered by name."""
 
     def images(entry: Path, above: frozenset[Path]) -> list[Path]:
@@ -88,21 +56,3 @@ def in_folder(folder: Path) -> list[tuple[Path, int | None]]:
 def _visible(folder: Path) -> list[Path]:
     with blaming(str(folder)):
         return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
-
-
-def in_list(listing: Path, root: Path) -> list[tuple[Path, int | None]]:
-    """Each line has a path, and may end with a label."""
-    try:
-        lines = listing.read_text("utf-8-sig").splitlines()
-    except OSError as error:
-        raise UsageError(f"cannot read {listing}: {error.strerror}. Check the path.") from None
-    except UnicodeError:
-        raise DataError(f"{listing} is not a list of images in UTF-8") from None
-    files: list[tuple[Path, int | None]] = []
-    for line in filter(None, map(str.strip, lines)):
-        labelled = re.fullmatch(r"(.*\S)\s+(-?\d{1,18})", line)
-        files.append((root / labelled[1], int(labelled[2])) if labelled else (root / line, None))
-    if len({label is None for _, label in files}) > 1:
-        bare = next(path for path, label in files if label is None)
-        raise DataError(f"{listing} gives labels, but none for {bare.name}")
-    return files

@@ -2,38 +2,39 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from layoutc.data.arrays import Rows, mapped
 from layoutc.data.database import Database
-from layoutc.data.images import SUFFIXES, Channels, Decoder, Images, in_folder, in_list
+from layoutc.data.decoding import Decoder
+from layoutc.data.images import SUFFIXES, Images, in_folder
+from layoutc.data.lists import LIST_SUFFIXES, in_list
 from layoutc.data.source import Labelled, Source
 from layoutc.errors import DataError, UsageError
 
-_LISTS = {".txt", ".lst"}
+_AS_STORED = Decoder()
 
 
-def open_source(
-    source: Any, channels: Channels | None = None, resize: tuple[int, int] | None = None
-) -> Source:
+def open_source(source: Any, decoder: Decoder = _AS_STORED) -> Source:
     match source:
         case Source():
             return source
         case tuple((rows, labels)):
-            return _labelled(open_source(rows, channels, resize), labels)
+            return _labelled(open_source(rows, decoder), labels)
         case str() | os.PathLike() if not is_array_file(Path(source)):
-            return _images_at(Path(source), channels, resize)
+            return _images_at(Path(source), decoder)
         case list([str() | os.PathLike(), *_]):
             files = [(Path(path), None) for path in source]
-            return Images(files, Decoder(channels or "rgb", resize))
-    if channels or resize:
-        raise UsageError("channels and resize apply to images that are decoded, and not to arrays")
+            return Images(files, _for_files(decoder))
+    if decoder != _AS_STORED:
+        raise UsageError("channels, resize and filter apply to decoded images, and not to arrays")
     return _rows(source)
 
 
 def is_array_file(path: Path) -> bool:
-    return not path.is_dir() and path.suffix.lower() not in {".mdb", *_LISTS, *SUFFIXES}
+    return not path.is_dir() and path.suffix.lower() not in {".mdb", *LIST_SUFFIXES, *SUFFIXES}
 
 
 def _rows(source: Any) -> Rows:
@@ -57,15 +58,19 @@ def _labelled(rows: Source, labels: Any) -> Labelled:
     return Labelled(rows, own)
 
 
-def _images_at(path: Path, channels: Channels | None, resize: tuple[int, int] | None) -> Source:
-    for_files = Decoder(channels or "rgb", resize)
+def _for_files(decoder: Decoder) -> Decoder:
+    return replace(decoder, channels=decoder.channels or "rgb")
+
+
+def _images_at(path: Path, decoder: Decoder) -> Source:
+    for_files = _for_files(decoder)
     if not path.exists():
         raise UsageError(f"cannot read {path}: there is no such file. Check the path.")
     if (database := path if path.suffix == ".mdb" else path / "data.mdb").is_file():
-        return Database(database, Decoder(channels, resize))
+        return Database(database, decoder)
     if (path / "CURRENT").is_file():
         raise DataError(f"{path} is a LevelDB database. Convert it to LMDB.")
     if path.is_dir():
         return Images(in_folder(path), for_files)
-    is_list = path.suffix.lower() in _LISTS
+    is_list = path.suffix.lower() in LIST_SUFFIXES
     return Images(in_list(path, path.parent) if is_list else [(path, None)], for_files)

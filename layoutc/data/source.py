@@ -18,6 +18,8 @@ _MOST_DECODERS = 8
 
 
 class Source(ABC):
+    """A data set whose rows can be fetched in any order."""
+
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -25,9 +27,15 @@ class Source(ABC):
     def fetch(self, indices: Array, transform: Transform, draws: Array) -> Batch:
         """These rows, in memory of their own. Several threads may call it."""
 
+    def name_of(self, index: int) -> str:
+        """What a user knows this row by."""
+        return f"row {index}"
+
 
 @dataclass(frozen=True)
 class Record:
+    """One image and its label, found but not yet decoded."""
+
     name: str
     decode: Callable[[], Array]
     label: int | None
@@ -35,7 +43,7 @@ class Record:
 
 
 class Records(Source):
-    """Images that are read one by one, and come out as float32."""
+    """A data set of images that are read one by one, and come out as float32."""
 
     _shape: tuple[int, ...] | None = None
 
@@ -69,6 +77,8 @@ class Records(Source):
 
 @dataclass(frozen=True)
 class Labelled(Source):
+    """The rows of one data set, with those of another as their labels."""
+
     rows: Source
     labels: Source
 

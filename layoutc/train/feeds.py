@@ -7,7 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from layoutc.data import Batches, batches
-from layoutc.data.images import Channels, Decoder, Images, in_list
+from layoutc.data.batches import numbered_batches
+from layoutc.data.decoding import Channels, Decoder
+from layoutc.data.images import Images
+from layoutc.data.lists import in_list
 from layoutc.data.opening import open_source
 from layoutc.data.source import Source
 from layoutc.errors import DataError, ModelError
@@ -34,7 +37,7 @@ class Feed:
         """The batches with these numbers, counted on around the end of the data."""
         with ExitStack() as stack:
             sources = [
-                (tops, stack.enter_context(closing(x._numbered(numbers))))
+                (tops, stack.enter_context(closing(numbered_batches(x, numbers))))
                 for tops, x in self._batches
             ]
             for _ in numbers:
@@ -51,6 +54,10 @@ def _batches_of(layer: Proto, is_training: bool, seed: int, rank: int, ranks: in
     for is_right, problem in (
         (param.batch_size and param.source, "needs a source and a batch_size"),
         (len(layer.top) in (1, 2), "has one or two tops"),
+        (
+            not is_list or bool(param.new_height) == bool(param.new_width),
+            "takes both new_height and new_width, or neither",
+        ),
         (
             not (transform.mean_file and transform.mean_value),
             "takes a mean_file or mean_value, not both",
@@ -85,12 +92,12 @@ def _stored(layer: Proto) -> Source:
         raise DataError(f"{layer.found_at}: layer {layer.name!r} reads {path}, which is no LMDB")
     is_coloured = transform.force_color or layer.data_param.force_encoded_color
     channels: Channels | None = "gray" if transform.force_gray else "bgr" if is_coloured else None
-    return open_source(path, channels)
+    return open_source(path, Decoder(channels, filter="opencv"))
 
 
 def _listed(param: Proto) -> Source:
     files = in_list(Path(param.source), Path(param.root_folder))
     if any(label is None for _, label in files):
         raise DataError(f"{param.source} must have a label after each path")
-    size = (param.new_height, param.new_width) if param.new_height and param.new_width else None
-    return Images(files, Decoder("bgr" if param.is_color else "gray", size))
+    size = (param.new_height, param.new_width) if param.new_height else None
+    return Images(files, Decoder("bgr" if param.is_color else "gray", size, "opencv"))

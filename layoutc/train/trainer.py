@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from layoutc.atomic import replacing
 from layoutc.codegen import target_named
 from layoutc.compiler import Compiler
-from layoutc.data import Batches
+from layoutc.data.batches import Batches, numbered_batches
 from layoutc.errors import UsageError
 from layoutc.frontends.caffe.schema import SolverProto
 from layoutc.frontends.onnx.loader import load_model
@@ -104,7 +104,7 @@ class Trainer:
         parts = self._learner.rule.iter_size
         numbers = range(self.iteration * parts, iterations * parts)
         with (
-            closing(batches._numbered(numbers)) as pairs,
+            closing(numbered_batches(batches, numbers)) as pairs,
             progress_bar("Training") as progress,
             deferred_signals(signal.SIGINT) as arrived,
         ):
