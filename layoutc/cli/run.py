@@ -8,7 +8,7 @@ import typer
 from layoutc.cli.options import Threads, by_name, sizes_of
 from layoutc.errors import UsageError
 
-_USUAL_BATCH = 64
+_USUAL_BATCH, _USUAL_TOP = 64, 5
 
 
 def run(
@@ -39,19 +39,35 @@ def run(
     ] = None,
     prefetch_mb: Annotated[float, typer.Option(min=0, help="Memory for fetching ahead.")] = 300,
     resize: Annotated[
-        str | None, typer.Option(metavar="256x256", help="Resize images first.")
+        str | None,
+        typer.Option(metavar="256|256x320", help="Resize images: the shorter side, or both."),
+    ] = None,
+    filter: Annotated[
+        Literal["pillow", "opencv"] | None,
+        typer.Option(help="Resize as Pillow does, by default, or as OpenCV and Caffe do."),
     ] = None,
     crop: Annotated[int | None, typer.Option(min=1, help="Keep the central square.")] = None,
     mean: Annotated[
         str | None, typer.Option(metavar="104,117,123|FILE", help="Subtract this from each image.")
     ] = None,
+    std: Annotated[
+        str | None, typer.Option(metavar="58,57,56", help="Then divide each channel by this.")
+    ] = None,
     scale: Annotated[float | None, typer.Option(help="Then multiply by this.")] = None,
     channels: Annotated[
         Literal["rgb", "bgr", "gray"] | None, typer.Option(help="RGB for files, BGR for LMDB.")
     ] = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, help="Print each sample's name and so many best classes.")
+    ] = None,
+    labels: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Names of the classes, one on each line. Sets --top 5."),
+    ] = None,
 ) -> None:
     """Run a compiled library over arrays, images or an LMDB of any size."""
     from layoutc.cli.summary import Summary
+    from layoutc.data.classes import TopClasses
     from layoutc.data.devices import Libraries
     from layoutc.data.feeding import InputFiles
     from layoutc.data.saving import saving
@@ -77,23 +93,38 @@ def run(
             files,
             batch or split.batch_size(_USUAL_BATCH),
             prefetch_mb,
-            resize=sizes_of("--resize", resize, "256x256") if resize else None,
+            resize=_size(resize) if resize else None,
+            filter=filter,
             crop=crop,
-            mean=_numbers_or_path(mean) if mean else None,
+            mean=_numbers_or_text(mean) if mean else None,
+            std=_numbers_or_text(std) if std else None,
             scale=scale,
             channels=channels,
         )
         _, tensors = split.model._tensors(feed.rows)
+        best = None
+        if top or labels:
+            best = TopClasses(tensors, feed.rows, top or _USUAL_TOP, labels)
         save = stack.enter_context(saving(output, tensors)) if output else lambda _: None
-        progress, summary = stack.enter_context(progress_bar("Running")), Summary(tensors)
+        # While a bar is shown, it takes what is printed to stderr.
+        progress = stack.enter_context(progress_bar("Running", is_shown=not best))
+        summary, names = Summary(tensors), map(feed.name_of, range(feed.rows))
         for done, results in enumerate(split.map(feed), 1):
             save(results)
             summary.add(results)
             progress("Running", done, len(feed))
-    print(summary)
+            for line in best.lines(results) if best else ():
+                typer.echo(f"{typer.format_filename(next(names))}\t{line}")
+    if not best:
+        print(summary)
 
 
-def _numbers_or_path(text: str) -> list[float] | str:
+def _size(text: str) -> int | tuple[int, ...]:
+    sizes = sizes_of("--resize", text, "256 or 256x320")
+    return sizes[0] if len(sizes) == 1 else sizes
+
+
+def _numbers_or_text(text: str) -> list[float] | str:
     try:
         return list(map(float, text.split(",")))
     except ValueError:

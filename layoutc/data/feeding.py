@@ -87,9 +87,10 @@ class InputFiles:
         self.rows = next(iter(counts.values()), model._batch)
 
     def name_of(self, row: int) -> str:
-        """By the first input that has a batch, or else by the first that is read in rows."""
+        """By the first input that has a batch. If the batch is fixed, by one with as many rows."""
         for name in (*self._streams, *self._sources):
-            return self._sources[name].name_of(row)
+            if len(self._sources[name]) == self.rows:
+                return self._sources[name].name_of(row)
         return f"row {row}"
 
     def __len__(self) -> int:

@@ -9,8 +9,10 @@ import pytest
 import layoutc
 from bench.peers import OnnxRuntime
 from bench.writer import OnnxWriter
+from layoutc.data.classes import TopClasses
 from layoutc.data.scaling import Scaling
 from layoutc.runtime.manifest import read_manifest
+from layoutc.runtime.tensors import Tensor
 from tests.caffe import nets
 from tests.data.sets import pictures, png, raw, write_lmdb
 from tests.data.test_any_batch import classifier
@@ -81,6 +83,73 @@ def test_an_unreadable_record_leaves_no_output(cli, folder, tmp_path):
     assert (tmp_path / "y.npy").read_text() == "from before"
 
 
+def best_classes(images, count):
+    scores = OnnxRuntime(classifier()).run({"x": images.astype(np.float32)})["y"]
+    order = np.argsort(-scores)[:, :count]
+    return order, np.take_along_axis(scores, order, 1)
+
+
+def printed_classes(done):
+    """The samples' names, their classes, and the scores of those."""
+    assert done.returncode == 0, done.stderr
+    lines = [line.split("\t") for line in done.stdout.splitlines()]
+    cells = np.array([[x.removesuffix(")").rsplit(" (", 1) for x in line[1:]] for line in lines])
+    return [line[0] for line in lines], cells[..., 0], cells[..., 1].astype(float)
+
+
+@pytest.mark.parametrize(
+    ("source", "name"), [("x.npy", "row {}"), ("lmdb", "{:08}"), ("images", "images/{:02}.png")]
+)
+def test_the_best_classes_are_printed(cli, folder, source, name):
+    options = "--crop=8", "--mean=9", "--std=58,57,56", "--batch=10", "--top=3"
+    done = cli("run", "cpu.so", "--input", source, *options, cwd=folder)
+    names, classes, scores = printed_classes(done)
+    expected = best_classes((IMAGES - 9.0) / np.array([58, 57, 56])[:, None, None], 3)
+    assert names == [name.format(at) for at in range(37)]
+    np.testing.assert_array_equal(classes.astype(int), expected[0])
+    np.testing.assert_allclose(scores, expected[1], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ant\nbee, wild\n# cat\n2 dogs\neel\n\n",
+        '\ufeffant\r\n"bee, wild"\r\n"# cat"\r\n2 dogs\r\neel',
+        '# number,name\n4,eel\n0,ant\n1,"bee, wild"\n2,# cat\n3,2 dogs\n',
+    ],
+)
+def test_classes_are_named(cli, folder, tmp_path, text):
+    (labels := tmp_path / "labels.txt").write_bytes(text.encode())
+    done = cli("run", "cpu.so", "--input=x.npy", "--labels", labels, cwd=folder)
+    names = np.array(["ant", "bee, wild", "# cat", "2 dogs", "eel"])
+    np.testing.assert_array_equal(printed_classes(done)[1], names[best_classes(IMAGES, 5)[0]])
+
+
+def test_names_that_are_not_one_for_each_class(cli, folder, tmp_path):
+    (labels := tmp_path / "labels.txt").write_text("background\na\nb\nc\nd\ne\n")
+    done = cli("run", "cpu.so", "--input=x.npy", "--labels", labels, cwd=folder)
+    assert "names 6 classes, and the model scores 5" in done.stderr
+
+
+def test_which_scores_are_ranked_and_how():
+    scores, other = Tensor((3, 2, 1), np.dtype("f4"), 1), Tensor((2,), np.dtype("i8"), 0)
+    top = TopClasses({"label": other, "y": scores}, 2, 9, None)
+    lines = top.lines({"y": np.array([[1, 2, 2], [1, 5, np.nan]]).T[..., None]})
+    assert list(lines) == ["1 (2)\t2 (2)\t0 (1)", "2 (nan)\t1 (5)\t0 (1)"]
+    for outputs in ({"a": scores, "b": scores}, {"map": Tensor((2, 3, 3), scores.dtype, 0)}):
+        with pytest.raises(layoutc.LayoutcError, match="exactly one output with a score"):
+            TopClasses(outputs, 2, 1, None)
+
+
+@pytest.mark.parametrize("filter", ["pillow", "opencv"])
+def test_the_shorter_side_is_resized_by_either_filter(cli, folder, tmp_path, filter):
+    (tmp_path / "x.png").write_bytes(png(pictures(1, 20, 29)[0]))
+    options = "--resize=8", "--crop=8", "--filter", filter, "-o", "y.npy"
+    assert cli("run", folder / "cpu.so", "--input=x.png", *options, cwd=tmp_path).returncode == 0
+    ((resized, _),) = layoutc.batches(tmp_path / "x.png", resize=(8, 11), filter=filter)
+    assert_saved(tmp_path / "y.npy", resized[..., 2:10])
+
+
 def samples_by_gpu(driver, library):
     steps = sum(kernel.steps for kernel in read_manifest(library).entries[0].kernels)
     launches = Counter(launch.device for launch in driver.take_launches())
@@ -144,6 +213,8 @@ def test_proportions_that_cannot_be_kept(tmp_path):
         (["--devices=tpu"], "--devices takes"),
         (["--device=1"], "needs a library compiled for CUDA"),
         (["--resize=8x8"], "x.npy is an array"),
+        (["--std=1;2"], "std is a number above 0"),
+        (["--labels=none.txt"], "cannot read none.txt"),
         (["-o", "y.csv"], "an .npy or .npz file"),
         (["cpu.so"], "one library for each target"),
         (["-o", "x.npy"], "would overwrite"),
