@@ -2,7 +2,7 @@
 
 #include <stddef.h>
 
-enum { MAX_THREADS = 1024 };
+enum { MAX_THREADS = 8192 }; /* as many CPUs as Linux supports */
 
 const model_info *model_describe(void) { return &lc_info; }
 

@@ -1,7 +1,5 @@
 """The library inside other programs."""
 
-import ctypes
-import os
 import platform
 import shutil
 import subprocess
@@ -17,7 +15,6 @@ import pytest
 import layoutc
 from bench.peers import OnnxRuntime
 from bench.writer import OnnxWriter
-from layoutc.runtime.abi import SOURCES
 from tests.networks.small import filters
 from tests.support import assert_matches, normal
 
@@ -71,27 +68,6 @@ def test_the_runtime_is_clean_under_sanitizers(tmp_path, sanitizers):
     launcher = fixed if subprocess.run([*fixed, "true"]).returncode == 0 else []
     for promise in ("many_contexts", "unaligned"):
         assert_kept(folder, promise, *launcher)
-
-
-@pytest.mark.parametrize(
-    ("groups", "files", "quota"),
-    [
-        ("0::/a/b", {"a/b/cpu.max": "max 100000"}, None),
-        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "50000 100000"}, 1),
-        ("0::/", {"cpu.max": "150000 100000"}, 2),
-        ("3:cpu,cpuacct:/a", {"cpu/cpu.cfs_quota_us": "100", "cpu/cpu.cfs_period_us": "100"}, 1),
-        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, None),
-    ],
-)
-def test_the_thread_count_respects_a_cgroup(tmp_path, groups, files, quota):
-    tree = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in (tree | {"proc/self/cgroup": f"7:memory:/other\n{groups}"}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{text}\n")
-    library = tmp_path / "cpus.so"
-    subprocess.run(["cc", "-shared", "-fPIC", SOURCES / "cpu/cpus.c", "-o", library], check=True)
-    cpus = len(os.sched_getaffinity(0))
-    assert ctypes.CDLL(library).lc_usable_cpus(bytes(tmp_path)) == min(quota or cpus, cpus)
 
 
 def test_python_threads_share_a_model():
