@@ -6,11 +6,20 @@ from functools import cache
 from pathlib import Path
 
 from layoutc.codegen.bundle import Bundle
+from layoutc.codegen.glibc import system_libraries, warn_if_too_new
 from layoutc.codegen.toolchain import run_compiler, run_tool
-from layoutc.runtime.abi import FUNCTIONS, INSTRUMENT, SOURCES, STATE_FUNCTIONS, declarations
+from layoutc.runtime.abi import (
+    DRIVER_ERROR,
+    FUNCTIONS,
+    INSTRUMENT,
+    SOURCES,
+    STATE_FUNCTIONS,
+    declarations,
+)
 
 _C_FLAGS = "-std=gnu11", "-fPIC", "-pthread", "-I.", f"-I{SOURCES}"
 _LINKER_FLAGS = "-Wl,-Bsymbolic", "-Wl,-z,defs", "-Wl,-z,noexecstack"
+_PUBLIC = *FUNCTIONS, DRIVER_ERROR
 _RUNTIME_HEADER = f"#include <stdint.h>\n{declarations('model')}"
 
 
@@ -27,7 +36,7 @@ def link(compiler: Sequence[str], bundle: Bundle, name: str, file_name: str, fol
         *sorted(x.name for x in folder.glob("*.o")),
     ]
     private = (INSTRUMENT,) * (runtime == "cpu") + STATE_FUNCTIONS * bool(bundle.state)
-    exported = [f"{name}_{function}" for function in (*FUNCTIONS, *private)]
+    exported = [f"{name}_{function}" for function in (*_PUBLIC, *private)]
 
     if file_name.endswith(".a"):
         run_compiler(
@@ -43,19 +52,20 @@ def link(compiler: Sequence[str], bundle: Bundle, name: str, file_name: str, fol
     else:
         (folder / "exports").write_text(f"{{ global: {'; '.join(exported)}; local: *; }};")
         naming = "-Wl,--version-script=exports", "-Xlinker", f"-soname={file_name}"
-        libraries = "-lm", "-Wl,--as-needed", "-ldl"
+        libraries = system_libraries(compiler, bundle.target.machine.architecture, folder)
         run_compiler(
             compiler,
             [*parts, "-shared", *_LINKER_FLAGS, *naming, *libraries, "-o", "library"],
             folder,
         )
+        warn_if_too_new(folder / "library")
     return folder / "library"
 
 
 @cache
 def _runtime_objects(name: str, runtime: str, compiler: tuple[str, ...]) -> dict[str, bytes]:
     """Built once in a process for each compiler: it takes longer than a small model does."""
-    renames = (f"-Dmodel_{x}={name}_{x}" for x in (*FUNCTIONS, INSTRUMENT, *STATE_FUNCTIONS))
+    renames = (f"-Dmodel_{x}={name}_{x}" for x in (*_PUBLIC, INSTRUMENT, *STATE_FUNCTIONS))
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         (folder / "model.h").write_text(_RUNTIME_HEADER)

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from layoutc.runtime import Model, load
     from layoutc.train import Trainer
 
+__version__ = "0.1.0"
+
 __all__ = ["LayoutcError", "Model", "Trainer", "batches", "compile", "load", "read"]
 
 # Imported on first use, so that running a library never loads TVM or onnx.

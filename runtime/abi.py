@@ -6,9 +6,11 @@ from pathlib import Path
 ABI_VERSION = 1
 SOURCES = Path(__file__).parent / "c"
 FUNCTIONS = ("describe", "create", "run", "enqueue", "wait", "destroy", "status_text")
+DRIVER_ERROR = "driver_error"  # in the header too, but the first libraries of ABI 1 lack it
 INSTRUMENT = "instrument"  # exported by libraries for the CPU, but not in their header
 STATE_FUNCTIONS = ("call", "transfer")  # likewise, by libraries that train
 BAD_INDEX = 6  # the one status of a run that its inputs cause
+NO_DRIVER = 7  # the first of the statuses that the NVIDIA driver causes
 
 # An ELF section with JSON in it, which describes the library without running its code.
 MANIFEST_SECTION = ".layoutc"

@@ -33,6 +33,8 @@ class KernelRecord:
 
 @dataclass(frozen=True)
 class EntryRecord:
+    """An entry point: the plan for one batch size, or one function of a library that trains."""
+
     name: str
     batch: int
     inputs: dict[str, Tensor]
@@ -42,6 +44,8 @@ class EntryRecord:
 
 @dataclass(frozen=True)
 class Manifest:
+    """What a library says of itself, in a section of its file."""
+
     prefix: str
     target: str
     architecture: str
@@ -50,6 +54,7 @@ class Manifest:
     gpu_shares: dict[int, float]
     digest: str  # alike for libraries of one model
     state: dict[str, tuple[Tensor, int]]  # with their offsets
+    layoutc_version: str | None  # the first libraries of ABI 1 do not tell
 
     @property
     def is_cuda(self) -> bool:
@@ -58,8 +63,7 @@ class Manifest:
 
 def read_manifest(path: Path) -> Manifest:
     try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
-            manifest = json.loads(_section(image, MANIFEST_SECTION).rstrip(b"\0"))
+        manifest = json.loads(read_section(path, MANIFEST_SECTION).rstrip(b"\0"))
         name, version = str(manifest["name"]), int(manifest["abi"])
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}. Check the path.") from None
@@ -84,7 +88,13 @@ def read_manifest(path: Path) -> Manifest:
         dict(manifest["gpu_shares"]),
         manifest["digest"],
         state,
+        manifest.get("layoutc_version"),
     )
+
+
+def read_section(path: Path, name: str) -> bytes:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
+        return _section(image, name)
 
 
 def _entry(record: dict[str, Any]) -> EntryRecord:

@@ -15,15 +15,22 @@ import cffi
 import numpy as np
 
 from layoutc.errors import BuildError, ModelError, UsageError
-from layoutc.runtime.abi import BAD_INDEX, FUNCTIONS, declarations
+from layoutc.runtime.abi import BAD_INDEX, DRIVER_ERROR, FUNCTIONS, NO_DRIVER, declarations
+from layoutc.runtime.forks import fork_safe_lock
 from layoutc.runtime.manifest import read_manifest
 from layoutc.runtime.tensors import Operand, Place, Tensor, address_of, overlap, resized
 
-_MAX_THREADS = 1024
+_MAX_THREADS = 8192
+
+_PARSER_LOCK = fork_safe_lock()  # cffi parses C under a lock that all its users share
+_LOADED: weakref.WeakSet[Model] = weakref.WeakSet()
 
 
 class Model:
-    """`inputs` and `outputs` map names to a `shape`, a `dtype` and a `batch_axis`, in order.
+    """A compiled library, with one context to run it in.
+
+    `inputs` and `outputs` map names to a `shape`, a `dtype` and a `batch_axis`, in order.
+    `layoutc_version` is that of the compiler that made it, or None if it does not say.
 
     Memory, threads and the GPU are taken at the first run, so a library loads on any machine.
     """
@@ -38,19 +45,24 @@ class Model:
         self._manifest = read_manifest(Path(path))
         first = self._manifest.entries[0]
         self.inputs, self.outputs, self._batch = first.inputs, first.outputs, first.batch
+        self.layoutc_version = self._manifest.layoutc_version
         if self._manifest.architecture != platform.machine():
             return
         name = self._manifest.prefix
         self._ffi = ffi = cffi.FFI()
-        ffi.cdef(declarations(name))
+        self._declare(declarations(name))
         self._library = library = _open(ffi, Path(path))
         self._c = {function: getattr(library, f"{name}_{function}") for function in FUNCTIONS}
+        self._driver_error = getattr(library, f"{name}_{DRIVER_ERROR}", None)
 
         self._device = device if self._manifest.is_cuda else None
-        options = [ffi.sizeof(f"{name}_options"), threads or 0, device]
-        self._options = ffi.new(f"{name}_options *", options)
-        self._context = context = ffi.new(f"{name}_context **")
+        with _PARSER_LOCK:  # every type is parsed here, so that no run needs the parser
+            options = [ffi.sizeof(f"{name}_options"), threads or 0, device]
+            self._options = ffi.new(f"{name}_options *", options)
+            self._context = context = ffi.new(f"{name}_context **")
+            self._address = ffi.typeof("void *")
         self._lock = threading.Lock()
+        _LOADED.add(self)
         # At exit another thread may still be inside `run`; the system frees everything anyway.
         weakref.finalize(self, _close, ffi, library, self._c["destroy"], context).atexit = False
 
@@ -89,6 +101,10 @@ class Model:
         self._launch(batch, read, written, stream)
         return {**dict(zip(made, written, strict=True)), **given}
 
+    def _declare(self, source: str) -> None:
+        with _PARSER_LOCK:
+            self._ffi.cdef(source)
+
     def _require_names(self, inputs: object) -> None:
         if not isinstance(inputs, Mapping) or inputs.keys() != self.inputs.keys():
             wanted = ", ".join(f"{name!r} ({tensor})" for name, tensor in self.inputs.items())
@@ -119,15 +135,17 @@ class Model:
             context = self._created()
             # On its own stream, a context's copies overlap the kernels of other contexts.
             if not stream and all(isinstance(x, np.ndarray) for x in (*read, *written)):
-                status = self._c["run"](context, batch, *pointers)
-            else:
-                handle = self._ffi.cast("void *", stream)
-                enqueued = self._c["enqueue"](context, batch, *pointers, handle)
-                status = max(enqueued, self._c["wait"](context), key=bool)
-        self._check(status)
+                self._check(self._c["run"](context, batch, *pointers))
+                return
+            handle = self._ffi.cast(self._address, stream)
+            try:
+                self._check(self._c["enqueue"](context, batch, *pointers, handle))
+            finally:  # even after a failure, since the caller may then free the arrays
+                status = self._c["wait"](context)
+            self._check(status)
 
     def _pointers(self, operands: Iterable[Operand]) -> list[Any]:
-        return [self._ffi.cast("void *", address_of(operand)) for operand in operands]
+        return [self._ffi.cast(self._address, address_of(operand)) for operand in operands]
 
     def _require_native(self) -> None:
         if (architecture := self._manifest.architecture) != platform.machine():
@@ -141,9 +159,13 @@ class Model:
         return self._context[0]
 
     def _check(self, status: int) -> None:
-        if status:
-            error = UsageError if status == BAD_INDEX else BuildError
-            raise error(self._text(self._c["status_text"](status)))
+        if not status:
+            return
+        message = self._text(self._c["status_text"](status))
+        if status >= NO_DRIVER and self._driver_error:
+            cause = self._text(self._driver_error())
+            message = f"{message}: {cause}" if cause else message
+        raise (UsageError if status == BAD_INDEX else BuildError)(message)
 
     def _text(self, pointer: Any) -> str:
         return os.fsdecode(self._ffi.string(pointer))
@@ -169,3 +191,12 @@ def _open(ffi: cffi.FFI, path: Path) -> Any:
 def _close(ffi: cffi.FFI, library: Any, destroy: Any, context: Any) -> None:
     destroy(context[0])
     ffi.dlclose(library)
+
+
+def _unlock_models() -> None:
+    """A fork does not wait for runs, which may be long. In the child, none is under way."""
+    for model in _LOADED:
+        model._lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_unlock_models)

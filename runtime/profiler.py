@@ -15,7 +15,10 @@ from layoutc.runtime.timing import sample_inputs
 
 
 class Profiler(Model):
-    """With `weights` and an `arena`, kernels use those in place of the library's own."""
+    """A loaded library for the CPU that times its kernels, on made-up inputs.
+
+    With `weights` and an `arena`, kernels use those in place of the library's own.
+    """
 
     def __init__(
         self,
@@ -41,7 +44,7 @@ class Profiler(Model):
         self._results = {name: np.empty(x.shape, x.dtype) for name, x in plan.outputs.items()}
 
         symbol, ffi = f"{self._manifest.prefix}_{INSTRUMENT}", self._ffi
-        ffi.cdef(f"void {symbol}(void *, void *, void *, void *);")
+        self._declare(f"void {symbol}(void *, void *, void *, void *);")
         self._lent = [ffi.NULL if x is None else ffi.from_buffer(x.data) for x in (weights, arena)]
         getattr(self._library, symbol)(
             self._created(), ffi.from_buffer(self._stamps.data), *self._lent

@@ -12,13 +12,13 @@ from layoutc.runtime.tensors import Place
 
 
 class Stateful(Model):
-    """State holds nothing in particular until it is written."""
+    """A loaded library that trains. Its state holds nothing in particular until it is written."""
 
     def __init__(self, path: str | os.PathLike[str], threads: int | None, device: int) -> None:
         super().__init__(path, threads=threads, device=device)
         self._require_native()
         name = self._manifest.prefix
-        self._ffi.cdef(f"""
+        self._declare(f"""
             int {name}_call(void *, int32_t, void **, void **);
             int {name}_transfer(void *, int64_t, void *, int64_t, int32_t);
         """)

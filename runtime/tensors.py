@@ -15,6 +15,8 @@ Operand = NDArray[Any] | DeviceArray
 
 @dataclass(frozen=True)
 class Tensor:
+    """The type of a model's input, output or piece of state."""
+
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     batch_axis: int | None = field(default=None, compare=False)
@@ -62,6 +64,8 @@ class Place:
         if not (is_on_gpu(value) or (isinstance(value, np.ndarray) and value.flags.carray)):
             raise UsageError(f"{label} must be a writable, contiguous NumPy array, or on the GPU")
         operand = self.operand(label, value)
+        if isinstance(operand, DeviceArray) and operand.why_unwritable:
+            raise UsageError(f"{label} cannot be written, since {operand.why_unwritable}")
         self._require_fit(label, Tensor(operand.shape, operand.dtype), tensor)
         return operand
 

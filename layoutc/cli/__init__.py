@@ -3,9 +3,11 @@
 import signal
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
+from layoutc import __version__
 from layoutc.cli.bench import bench
 from layoutc.cli.compile import compile
 from layoutc.cli.explain import explain
@@ -23,6 +25,22 @@ app = typer.Typer(
 )
 for command in (compile, run, verify, explain, bench, train):
     app.command()(command)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"layoutc {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    """The options that come before a command."""
 
 
 def main() -> None:

@@ -9,6 +9,8 @@ from layoutc.runtime.tensors import Tensor
 
 
 class Summary:
+    """The type and range of each output, over all the batches that are added."""
+
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
         self._tensors = tensors
         self._extremes = {name: np.empty(0, tensor.dtype) for name, tensor in tensors.items()}

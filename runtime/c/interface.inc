@@ -41,6 +41,7 @@ typedef struct {
   const model_tensor *const *outputs;
   int64_t arena_bytes; /* what each context keeps for intermediate tensors */
   const char *why_fixed; /* NULL if a run may have any batch size */
+  const char *layoutc_version; /* of the compiler that made the library */
 } model_info;
 
 typedef struct {
@@ -75,3 +76,8 @@ model_status model_wait(model_context *context);
 void model_destroy(model_context *context);
 
 const char *model_status_text(model_status status);
+
+/* After a status from MODEL_NO_DRIVER on, and on the same thread: which call to the NVIDIA driver
+ * failed, and the name of its error. It is empty if no call did, as always on the CPU. The text
+ * lasts until the thread next calls the library. */
+const char *model_driver_error(void);

@@ -7,6 +7,7 @@ import numpy as np
 
 _HANDLE, _SIZE = ctypes.c_void_p, ctypes.c_size_t
 _DLPACK_CUDA = 2
+_VERSIONED_HEADER = 32  # bytes
 _capsule_pointer = ctypes.PYFUNCTYPE(_HANDLE, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -56,6 +57,8 @@ def application(driver, device=0):
 
 
 class DeviceArray:
+    is_copied = False
+
     def __init__(self, app, values):
         self.app, self.values, self.address, self.streams = app, values, _HANDLE(), []
         app.call("cuMemAlloc_v2", ctypes.byref(self.address), _SIZE(values.nbytes))
@@ -70,13 +73,17 @@ class DeviceArray:
     def __dlpack_device__(self):
         return _DLPACK_CUDA, self.app.device
 
-    def __dlpack__(self, stream):
+    def __dlpack__(self, stream, max_version=None):
         """NumPy's own description of the array, moved to the device."""
         self.streams.append(stream)
         if stream != self.app.stream.value:
             self.app.call("cuStreamSynchronize", self.app.stream)
-        capsule = self.values.__dlpack__()
-        tensor = _capsule_pointer(capsule, b"dltensor")
+        if max_version:
+            capsule = self.values.__dlpack__(max_version=max_version, copy=self.is_copied)
+            tensor = _capsule_pointer(capsule, b"dltensor_versioned") + _VERSIONED_HEADER
+        else:  # which cannot say that an array is read-only
+            capsule = self.values.copy(order="K").__dlpack__()
+            tensor = _capsule_pointer(capsule, b"dltensor")
         _HANDLE.from_address(tensor).value = self.address.value
         (ctypes.c_int32 * 2).from_address(tensor + 8)[:] = self.__dlpack_device__()
         return capsule

@@ -17,7 +17,9 @@ from bench.peers import OnnxRuntime
 from bench.writer import OnnxWriter
 from layoutc.codegen.cuda import nvcc
 from tests.cuda.arrays import application
+from tests.forking import assert_passes_in_child, repeating
 from tests.networks.small import filters
+from tests.standin import library_path
 from tests.support import assert_matches, cli, normal
 
 pytestmark = pytest.mark.xdist_group("cuda runtime")
@@ -107,16 +109,81 @@ def test_what_is_missing_is_a_status(library, driver, no_leaks, expected, settin
         assert_matches(model.run(INPUTS), expected)
 
 
-def test_nothing_leaks_whichever_call_fails(library, driver, no_leaks, expected):
+def test_whichever_call_fails_it_is_named_and_nothing_leaks(library, driver, no_leaks, expected):
     for number in itertools.count(1):
         with driver.configured(failing_call=number):
             try:
                 results = layoutc.load(library).run(INPUTS)
                 break
-            except layoutc.LayoutcError:
-                assert driver.take_errors().endswith("as asked\n")
+            except layoutc.LayoutcError as error:
+                call = re.search(r"(cu[A-Za-z0-9]+)(_v2)?: as asked\n$", driver.take_errors())[1]
+                assert str(error).endswith(f"failed: {call} returned CUDA_ERROR_UNKNOWN (999)")
     assert number > 20
     assert_matches(results, expected)
+
+
+def test_c_reads_the_error_of_its_own_thread(library, driver, no_leaks):
+    net, context = ctypes.CDLL(library), ctypes.c_void_p()
+    net.net_driver_error.restype = ctypes.c_char_p
+    with driver.configured(memory=100):
+        assert net.net_create(None, ctypes.byref(context)) == 11
+    assert net.net_driver_error() == b"cuMemAlloc returned CUDA_ERROR_OUT_OF_MEMORY (2)"
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(net.net_driver_error).result() == b""
+    with driver.configured(devices=0):
+        assert net.net_create(None, ctypes.byref(context)) == 9
+    assert net.net_driver_error() == b"cuInit returned an unknown error (100)"
+    with driver.configured(capability=75):
+        assert net.net_create(None, ctypes.byref(context)) == 10
+    assert net.net_driver_error() == b""
+    driver.take_errors()
+
+
+def test_a_failure_to_enqueue_is_named(library, driver, no_leaks):
+    model = layoutc.load(library)
+    model.run(INPUTS)
+    with (
+        application(driver) as app,
+        driver.configured(failing_call=1),
+        pytest.raises(layoutc.LayoutcError, match="cuStreamWaitEvent returned CUDA_ERROR_UNKNOWN"),
+    ):
+        model.run(INPUTS, stream=app.stream.value)
+    driver.take_errors()
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_a_forked_child_is_refused_and_does_not_hang(library, driver, no_leaks):
+    models = [layoutc.load(library, device=1), layoutc.load(library)]
+
+    def refused():
+        while models:
+            with pytest.raises(layoutc.LayoutcError, match="before this process was forked"):
+                models.pop().run(INPUTS)
+
+    models[1].run(INPUTS)
+    with repeating(lambda: layoutc.load(library).run(INPUTS)):
+        for _ in range(3):
+            assert_passes_in_child(refused)
+    models.clear()
+
+
+def test_an_archive_links_and_tells_the_error(driver, tmp_path):
+    layoutc.compile(network(), target="cuda:sm_80", output=tmp_path / "net.a")
+    (tmp_path / "main.c").write_text("""
+        #include <stdio.h>
+        #include "net.h"
+        int main(void) {
+          net_context *context;
+          net_options options = {.size = sizeof options, .device = 5};
+          printf("%d ", net_create(&options, &context));
+          puts(net_driver_error());
+        }
+    """)
+    command = "cc", "main.c", "net.a", "-pthread", "-lm", "-ldl", "-o", "main"
+    subprocess.run(command, cwd=tmp_path, check=True)
+    environment = {"LD_LIBRARY_PATH": library_path().parent}
+    printed = subprocess.check_output([tmp_path / "main"], env=environment, text=True)
+    assert printed.startswith("9 cuDeviceGet returned")
 
 
 def test_a_bad_index_fails_one_run(library, driver, expected):
@@ -154,6 +221,32 @@ def test_arrays_on_the_device_go_in_by_dlpack(library, driver, no_leaks, expecte
         assert results["y"] is y
         assert x.streams == y.streams == [stream or 1]
         assert_matches({"y": y.numpy()}, expected)
+
+
+@pytest.mark.parametrize("why", ["read-only", "only a copy"])
+def test_an_output_on_the_device_must_be_writable(library, driver, expected, why):
+    with application(driver) as app:
+        x, y = app.array(INPUTS["x"].copy()), app.array(np.zeros_like(expected["y"]))
+        for array in (x, y):
+            array.values.flags.writeable = why != "read-only"
+            array.is_copied = why == "only a copy"
+        model = layoutc.load(library)
+        with pytest.raises(layoutc.LayoutcError, match=f"output 'y' cannot be written.*{why}"):
+            model.run(INPUTS, outputs={"y": y})
+        assert not y.numpy().any()
+        assert_matches(model.run(INPUTS | {"x": x}), expected)
+
+
+@pytest.mark.parametrize("takes_version", [True, False])
+def test_an_owner_may_know_only_legacy_dlpack(library, driver, expected, takes_version):
+    with application(driver) as app:
+        x = app.array(INPUTS["x"])
+        export = x.__dlpack__
+        if takes_version:
+            x.__dlpack__ = lambda stream, max_version=None: export(stream)
+        else:
+            x.__dlpack__ = lambda stream: export(stream)
+        assert_matches(layoutc.load(library).run(INPUTS | {"x": x}), expected)
 
 
 def test_unfit_arrays_on_the_device_are_refused(library, driver):

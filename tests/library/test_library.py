@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -34,7 +35,9 @@ int main(void) {
   if (net_run(context, -1, inputs, outputs) != NET_BAD_BATCH) return 4;
   if (net_run(context, 1, inputs, outputs) != NET_OK) return 5;
   net_destroy(context);
+  if (*net_driver_error()) return 6;
   printf("%s %d %g", info->outputs[0]->name, (int)info->outputs[0]->shape[1], y[0]);
+  printf(" %s", info->layoutc_version);
   return 0;
 }
 """
@@ -57,6 +60,7 @@ def test_it_exports_only_prefixed_symbols(built):
         "create",
         "describe",
         "destroy",
+        "driver_error",
         "enqueue",
         "instrument",
         "run",
@@ -71,7 +75,14 @@ def test_a_strict_program_uses_it(built, tmp_path, compiler):
     (tmp_path / "main.c").write_text(PROGRAM)
     flags = "-Wall", "-Wextra", "-pedantic", "-Werror", f"-I{built}", f"-Wl,-rpath,{built}"
     output_of(*compiler, *flags, "main.c", built / "net.so", "-o", "main", cwd=tmp_path)
-    assert output_of(tmp_path / "main") == "y 8 0.5"
+    assert output_of(tmp_path / "main") == f"y 8 0.5 {layoutc.__version__}"
+
+
+def test_the_command_and_a_library_tell_the_installed_version(cli, built):
+    installed = metadata.version("layoutc")
+    done = cli("--version")
+    assert (done.returncode, done.stdout) == (0, f"layoutc {installed}\n")
+    assert layoutc.load(built / "net.so").layoutc_version == installed
 
 
 def test_run_saves_the_outputs_without_importing_the_compiler(built, tmp_path):

@@ -94,6 +94,14 @@ RELEASE(cuInit, (unsigned flags), {
   state.is_initialised = true;
 })
 
+// It knows only the results that tests ask about.
+EXPORT int cuGetErrorName(int result, const char **name) {
+  *name = result == UNKNOWN         ? "CUDA_ERROR_UNKNOWN"
+          : result == OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY"
+                                    : nullptr;
+  return *name ? SUCCESS : INVALID_VALUE;
+}
+
 CALL(cuDriverGetVersion, (int *version), { *version = state.settings.version; })
 CALL(cuDeviceGetCount, (int *count), { *count = state.settings.devices; })
 CALL(cuDeviceGet, (int *device, int ordinal), { *device = primary(ordinal).device; })

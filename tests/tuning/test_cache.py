@@ -1,6 +1,7 @@
 import sqlite3
 import subprocess
 import sys
+import warnings
 from contextlib import closing
 
 import pytest
@@ -66,6 +67,36 @@ def test_a_damaged_file_is_put_aside(start):
     cache.put({"key": b"new"})
     assert cache.get(["key"]) == {"key": b"new"}
     assert cache_path().with_suffix(".damaged").exists()
+
+
+def assert_survives_flips(bits_at):
+    """A flip may cost values, but gives no wrong one, and never leaves the cache unusable."""
+    stored = {"kernels": {"a": b"code", "b": b"more"}, "times": {"c": b"[1.5]"}}
+    for table, values in stored.items():
+        Cache(table).put(values)
+    whole = cache_path().read_bytes()
+
+    def compile():
+        for table, values in stored.items():
+            assert Cache(table).get(values).items() <= values.items()
+            Cache(table).put(values)
+
+    for at in range(len(whole)):
+        for bit in bits_at(whole, at):
+            cache_path().write_bytes(whole[:at] + bytes([whole[at] ^ 1 << bit]) + whole[at + 1 :])
+            with warnings.catch_warnings():
+                warnings.filterwarnings("error")
+                warnings.filterwarnings("ignore", "the cache was damaged")
+                compile()
+
+
+def test_a_flipped_bit_stops_nothing():
+    assert_survives_flips(lambda whole, at: [at % 8] if at < 128 or whole[at] else [])
+
+
+@pytest.mark.sweep
+def test_no_flipped_bit_of_the_whole_file_stops_anything():
+    assert_survives_flips(lambda whole, at: range(8) if any(whole[at:][:9]) else [at % 8])
 
 
 def test_a_changed_value_is_not_believed():

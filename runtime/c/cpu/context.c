@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cpus.h"
 #include "memory.h"
@@ -25,6 +26,7 @@ struct model_context {
   const lc_entry *entry; /* the one that runs */
   int threads;
   int32_t fault;
+  pid_t process; /* of the latest run */
   int64_t *stamps; /* if not NULL, when each step began */
   lc_pool *pool; /* NULL with one thread */
   share shares[];
@@ -142,10 +144,18 @@ static void run_piece(model_context *context, const lc_piece *piece, const void 
       lc_unstage(&staging, piece, &entry->outputs[i], outputs[i]);
 }
 
+/* A child may be forked in the middle of a run, whose bad index is none of its own. */
+static void forget_parent(model_context *context) {
+  pid_t process = getpid();
+  if (context->process != process) context->fault = 0;
+  context->process = process;
+}
+
 model_status model_enqueue(model_context *context, int64_t batch, const void *const *inputs,
                            void *const *outputs, void *stream) {
   (void)stream;
   model_status status = lc_check_run(context, batch, inputs, outputs);
+  if (status == MODEL_OK) forget_parent(context);
   for (lc_piece piece = {.total = batch}; status == MODEL_OK && lc_next_piece(&piece);)
     run_piece(context, &piece, inputs, outputs);
   return status;
@@ -185,6 +195,8 @@ void model_instrument(model_context *context, int64_t *stamps, const char *weigh
   if (weights) context->memory.weights = weights;
   if (arena) context->memory.arena = arena;
 }
+
+const char *model_driver_error(void) { return ""; }
 
 void model_destroy(model_context *context) {
   if (!context) return;

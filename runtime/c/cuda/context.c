@@ -14,7 +14,7 @@ struct model_context {
   cu_handle graphs[]; /* one for each entry point */
 };
 
-static int launch(const model_context *context, const lc_step *step) {
+static model_status launch(const model_context *context, const lc_step *step) {
   cu_pointer addresses[step->argument_count];
   void *arguments[step->argument_count];
   for (int i = 0; i < step->argument_count; i++) {
@@ -24,35 +24,35 @@ static int launch(const model_context *context, const lc_step *step) {
     arguments[i] = &addresses[i];
   }
   const lc_kernel *kernel = &lc_model.kernels[step->kernel];
-  return cu.LaunchKernel(context->device->functions[step->kernel], kernel->blocks, 1, 1,
-                         kernel->threads, 1, 1, kernel->shared_bytes, context->stream, arguments,
-                         NULL);
+  return LC_CALL(LaunchKernel, context->device->functions[step->kernel], kernel->blocks, 1, 1,
+                 kernel->threads, 1, 1, kernel->shared_bytes, context->stream, arguments, NULL);
 }
 
 /* The capture is local to this thread, so the application's other threads may go on with CUDA. */
 static model_status record_graph(model_context *context, int number) {
   const lc_entry *entry = &lc_library.entries[number];
   cu_handle recorded = NULL;
-  LC_TRY(cu.StreamBeginCapture(context->stream, CU_CAPTURE_THREAD_LOCAL));
-  int result = 0;
-  for (int i = 0; i < entry->step_count && !result; i++)
-    result = launch(context, &lc_model.steps[entry->first_step + i]);
+  LC_TRY(StreamBeginCapture, context->stream, CU_CAPTURE_THREAD_LOCAL);
+  model_status status = MODEL_OK;
+  for (int i = 0; i < entry->step_count && status == MODEL_OK; i++)
+    status = launch(context, &lc_model.steps[entry->first_step + i]);
   int ended = cu.StreamEndCapture(context->stream, &recorded);
-  if (!result) result = ended;
-  if (!result) result = cu.GraphInstantiateWithFlags(&context->graphs[number], recorded, 0);
+  if (status == MODEL_OK) status = lc_status_of("cuStreamEndCapture", ended);
+  if (status == MODEL_OK)
+    status = LC_CALL(GraphInstantiateWithFlags, &context->graphs[number], recorded, 0);
   if (recorded) cu.GraphDestroy(recorded);
-  return lc_status_of(result);
+  return status;
 }
 
 static model_status clear_fault(model_context *context) {
-  LC_TRY(cu.MemsetD32Async(context->arena + lc_model.fault_offset, 0, 1, context->stream));
-  return lc_status_of(cu.StreamSynchronize(context->stream));
+  LC_TRY(MemsetD32Async, context->arena + lc_model.fault_offset, 0, 1, context->stream);
+  return LC_CALL(StreamSynchronize, context->stream);
 }
 
 static model_status prepare(model_context *context) {
-  LC_TRY(cu.MemAlloc(&context->arena, lc_model.arena_bytes));
-  LC_TRY(cu.StreamCreate(&context->stream, CU_STREAM_NON_BLOCKING));
-  LC_TRY(cu.EventCreate(&context->finished, CU_EVENT_DISABLE_TIMING));
+  LC_TRY(MemAlloc, &context->arena, lc_model.arena_bytes);
+  LC_TRY(StreamCreate, &context->stream, CU_STREAM_NON_BLOCKING);
+  LC_TRY(EventCreate, &context->finished, CU_EVENT_DISABLE_TIMING);
   model_status status = MODEL_OK;
   for (int i = 0; i < lc_library.entry_count && status == MODEL_OK; i++)
     status = record_graph(context, i);
@@ -60,6 +60,7 @@ static model_status prepare(model_context *context) {
 }
 
 model_status model_create(const model_options *options, model_context **result) {
+  lc_last_failure.text[0] = 0;
   model_status status = lc_check_create(options, result);
   if (status != MODEL_OK) return status;
   model_context *context = calloc(1, sizeof *context + lc_library.entry_count * sizeof(cu_handle));
@@ -77,7 +78,7 @@ model_status model_create(const model_options *options, model_context **result) 
 
 /* With unified addressing, the driver itself tells host pointers from device pointers. */
 static model_status copy(void *stream, uintptr_t to, uintptr_t from, int64_t bytes) {
-  return lc_status_of(cu.MemcpyAsync(to, from, bytes, stream));
+  return LC_CALL(MemcpyAsync, to, from, bytes, stream);
 }
 
 static model_status put_on_stream(model_context *context, const lc_piece *piece,
@@ -87,7 +88,7 @@ static model_status put_on_stream(model_context *context, const lc_piece *piece,
   model_status status = MODEL_OK;
   for (int i = 0; i < entry->input_count && status == MODEL_OK; i++)
     status = lc_stage(&staging, piece, &entry->inputs[i], inputs[i]);
-  if (status == MODEL_OK) LC_TRY(cu.GraphLaunch(context->graphs[entry - lc_library.entries], stream));
+  if (status == MODEL_OK) LC_TRY(GraphLaunch, context->graphs[entry - lc_library.entries], stream);
   for (int i = 0; i < entry->output_count && status == MODEL_OK; i++)
     status = lc_unstage(&staging, piece, &entry->outputs[i], outputs[i]);
   return status;
@@ -99,11 +100,11 @@ static model_status enqueue_piece(model_context *context, const lc_piece *piece,
   if (status != MODEL_OK) return status;
 
   /* There is one arena, so a run waits for the one before, even for what a failed one left. */
-  status = lc_status_of(cu.StreamWaitEvent(stream, context->finished, 0));
+  status = LC_CALL(StreamWaitEvent, stream, context->finished, 0);
   if (status == MODEL_OK) {
     status = put_on_stream(context, piece, inputs, outputs, stream);
-    model_status recorded = lc_status_of(cu.EventRecord(context->finished, stream));
-    if (status == MODEL_OK) status = recorded;
+    int recorded = cu.EventRecord(context->finished, stream);
+    if (status == MODEL_OK) status = lc_status_of("cuEventRecord", recorded);
   }
   lc_device_leave();
   return status;
@@ -118,11 +119,11 @@ model_status model_enqueue(model_context *context, int64_t batch, const void *co
 }
 
 static model_status finish(model_context *context) {
-  LC_TRY(cu.EventSynchronize(context->finished));
+  LC_TRY(EventSynchronize, context->finished);
   if (lc_model.fault_offset < 0) return MODEL_OK;
-  LC_TRY(cu.MemcpyAsync((uintptr_t)&context->fault, context->arena + lc_model.fault_offset,
-                        sizeof context->fault, context->stream));
-  LC_TRY(cu.StreamSynchronize(context->stream));
+  LC_TRY(MemcpyAsync, (uintptr_t)&context->fault, context->arena + lc_model.fault_offset,
+         sizeof context->fault, context->stream);
+  LC_TRY(StreamSynchronize, context->stream);
   if (!context->fault) return MODEL_OK;
   model_status status = clear_fault(context);
   return status == MODEL_OK ? MODEL_BAD_INDEX : status;
@@ -136,20 +137,25 @@ model_status model_wait(model_context *context) {
   return status;
 }
 
+/* It waits even after a failure, since the caller may then free. The first failure is told. */
+static model_status wait_after(model_context *context, model_status enqueued) {
+  if (enqueued == MODEL_OK) return model_wait(context);
+  lc_failure first = lc_last_failure;
+  model_wait(context);
+  lc_last_failure = first;
+  return enqueued;
+}
+
 model_status model_run(model_context *context, int64_t batch, const void *const *inputs,
                        void *const *outputs) {
   if (!context) return MODEL_BAD_ARGUMENT;
-  model_status status = model_enqueue(context, batch, inputs, outputs, context->stream);
-  model_status waited = model_wait(context); /* even after a failure: the caller may now free */
-  return status == MODEL_OK ? waited : status;
+  return wait_after(context, model_enqueue(context, batch, inputs, outputs, context->stream));
 }
 
 model_status model_call(model_context *context, int32_t entry, const void *const *inputs,
                         void *const *outputs) {
   lc_piece piece = lc_whole(&lc_library.entries[entry]);
-  model_status status = enqueue_piece(context, &piece, inputs, outputs, context->stream);
-  model_status waited = model_wait(context);
-  return status == MODEL_OK ? waited : status;
+  return wait_after(context, enqueue_piece(context, &piece, inputs, outputs, context->stream));
 }
 
 model_status model_transfer(model_context *context, int64_t offset, void *host, int64_t bytes,
@@ -158,14 +164,14 @@ model_status model_transfer(model_context *context, int64_t offset, void *host, 
   if (status != MODEL_OK) return status;
   uintptr_t state = context->arena + lc_model.state_offset + offset, own = (uintptr_t)host;
   status = copy(context->stream, into_state ? state : own, into_state ? own : state, bytes);
-  if (status == MODEL_OK) status = lc_status_of(cu.StreamSynchronize(context->stream));
+  if (status == MODEL_OK) status = LC_CALL(StreamSynchronize, context->stream);
   lc_device_leave();
   return status;
 }
 
 void model_destroy(model_context *context) {
   if (!context) return;
-  if (context->device && lc_device_enter(context->device) == MODEL_OK) {
+  if (context->device && lc_device_try_enter(context->device)) {
     if (context->finished) cu.EventSynchronize(context->finished);
     for (int i = 0; i < lc_library.entry_count; i++)
       if (context->graphs[i]) cu.GraphExecDestroy(context->graphs[i]);

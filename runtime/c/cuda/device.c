@@ -7,9 +7,30 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static lc_device *devices;
+static int is_forked; /* from a process that had opened the driver, which a child cannot use */
+
+/* Another thread may have held the lock, or one of the driver's own. */
+static void after_fork_in_child(void) {
+  lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  is_forked = cu.Init != NULL;
+}
+
+__attribute__((constructor)) static void watch_for_forks(void) {
+  pthread_atfork(NULL, NULL, after_fork_in_child);
+}
+
+static model_status refuse_child(void) {
+  lc_last_failure = (lc_failure){
+      "CUDA was in use before this process was forked; spawn it, or fork before the first run"};
+  return MODEL_DEVICE_FAILED;
+}
 
 model_status lc_device_enter(const lc_device *device) {
-  return lc_status_of(cu.CtxPushCurrent(device->primary));
+  return is_forked ? refuse_child() : LC_CALL(CtxPushCurrent, device->primary);
+}
+
+int lc_device_try_enter(const lc_device *device) {
+  return !is_forked && cu.CtxPushCurrent(device->primary) == 0;
 }
 
 void lc_device_leave(void) {
@@ -19,12 +40,12 @@ void lc_device_leave(void) {
 
 static model_status load_code(lc_device *device) {
   for (int i = 0; i < lc_model.module_count; i++)
-    LC_TRY(cu.ModuleLoadData(&device->modules[i], lc_model.modules[i]));
+    LC_TRY(ModuleLoadData, &device->modules[i], lc_model.modules[i]);
   for (int i = 0; i < lc_model.kernel_count; i++) {
     const lc_kernel *kernel = &lc_model.kernels[i];
     cu_handle *function = &device->functions[i];
-    LC_TRY(cu.ModuleGetFunction(function, device->modules[kernel->module], kernel->name));
-    LC_TRY(cu.FuncSetAttribute(*function, CU_MAX_DYNAMIC_SHARED_BYTES, kernel->shared_bytes));
+    LC_TRY(ModuleGetFunction, function, device->modules[kernel->module], kernel->name);
+    LC_TRY(FuncSetAttribute, *function, CU_MAX_DYNAMIC_SHARED_BYTES, kernel->shared_bytes);
   }
   return MODEL_OK;
 }
@@ -35,21 +56,22 @@ static model_status load_weights(lc_device *device) {
   size_t bytes = lc_model.weights_end - lc_model.weights;
   if (!bytes) return MODEL_OK;
   cu_handle stream;
-  LC_TRY(cu.MemAlloc(&device->weights, bytes));
-  LC_TRY(cu.StreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-  int result = cu.MemcpyAsync(device->weights, (uintptr_t)lc_model.weights, bytes, stream);
-  if (!result) result = cu.StreamSynchronize(stream);
+  LC_TRY(MemAlloc, &device->weights, bytes);
+  LC_TRY(StreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  uintptr_t weights = (uintptr_t)lc_model.weights;
+  model_status status = LC_CALL(MemcpyAsync, device->weights, weights, bytes, stream);
+  if (status == MODEL_OK) status = LC_CALL(StreamSynchronize, stream);
   cu.StreamDestroy(stream);
-  return lc_status_of(result);
+  return status;
 }
 
 static model_status open_device(lc_device *device) {
   int major, minor;
-  LC_TRY(cu.DeviceGet(&device->id, device->ordinal));
-  LC_TRY(cu.DeviceGetAttribute(&major, CU_COMPUTE_CAPABILITY_MAJOR, device->id));
-  LC_TRY(cu.DeviceGetAttribute(&minor, CU_COMPUTE_CAPABILITY_MINOR, device->id));
+  LC_TRY(DeviceGet, &device->id, device->ordinal);
+  LC_TRY(DeviceGetAttribute, &major, CU_COMPUTE_CAPABILITY_MAJOR, device->id);
+  LC_TRY(DeviceGetAttribute, &minor, CU_COMPUTE_CAPABILITY_MINOR, device->id);
   if (10 * major + minor < lc_model.oldest_capability) return MODEL_UNSUPPORTED_GPU;
-  LC_TRY(cu.DevicePrimaryCtxRetain(&device->primary, device->id));
+  LC_TRY(DevicePrimaryCtxRetain, &device->primary, device->id);
 
   model_status status = lc_device_enter(device);
   if (status != MODEL_OK) return status;
@@ -61,7 +83,7 @@ static model_status open_device(lc_device *device) {
 
 /* Also undoes an open_device that failed half way. */
 static void close_device(lc_device *device) {
-  if (device->primary && lc_device_enter(device) == MODEL_OK) {
+  if (device->primary && lc_device_try_enter(device)) {
     if (device->weights) cu.MemFree(device->weights);
     for (int i = 0; i < lc_model.module_count; i++)
       if (device->modules[i]) cu.ModuleUnload(device->modules[i]);
@@ -87,6 +109,7 @@ static model_status add_device(int ordinal, lc_device **result) {
 }
 
 model_status lc_device_acquire(int ordinal, lc_device **result) {
+  if (is_forked) return refuse_child();
   pthread_mutex_lock(&lock);
   lc_device *device = devices;
   while (device && device->ordinal != ordinal) device = device->next;
@@ -97,6 +120,7 @@ model_status lc_device_acquire(int ordinal, lc_device **result) {
 }
 
 void lc_device_release(lc_device *device) {
+  if (is_forked) return;
   pthread_mutex_lock(&lock);
   if (--device->users == 0) {
     lc_device **link = &devices;

@@ -19,4 +19,7 @@ void lc_device_release(lc_device *device);
 model_status lc_device_enter(const lc_device *device);
 void lc_device_leave(void);
 
+/* For cleaning up, where a failure must not hide the one before it. True if it has entered. */
+int lc_device_try_enter(const lc_device *device);
+
 #endif

@@ -1,6 +1,7 @@
 #include "driver.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 
 enum {
   CU_OUT_OF_MEMORY = 2,
@@ -13,10 +14,21 @@ enum {
 };
 
 lc_driver cu;
+_Thread_local lc_failure lc_last_failure;
 
-model_status lc_status_of(int result) {
+const char *model_driver_error(void) { return lc_last_failure.text; }
+
+static void note_failure(const char *function, int result) {
+  const char *name;
+  if (cu.GetErrorName(result, &name)) name = "an unknown error";
+  snprintf(lc_last_failure.text, sizeof lc_last_failure.text, "%s returned %s (%d)", function, name,
+           result);
+}
+
+model_status lc_status_of(const char *function, int result) {
+  if (!result) return MODEL_OK;
+  note_failure(function, result);
   switch (result) {
-    case 0: return MODEL_OK;
     case CU_OUT_OF_MEMORY: return MODEL_OUT_OF_DEVICE_MEMORY;
     case CU_STUB_LIBRARY:
     case CU_SYSTEM_DRIVER_MISMATCH: return MODEL_NO_DRIVER;
@@ -46,7 +58,7 @@ model_status lc_driver_open(int toolkit_major) {
   model_status status = cu.Init ? MODEL_OK : find_functions();
   if (status != MODEL_OK) return status;
   int version; /* 12040 for 12.4 */
-  LC_TRY(cu.Init(0));
-  LC_TRY(cu.DriverGetVersion(&version));
+  LC_TRY(Init, 0);
+  LC_TRY(DriverGetVersion, &version);
   return version / 1000 < toolkit_major ? MODEL_OLD_DRIVER : MODEL_OK;
 }

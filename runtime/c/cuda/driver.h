@@ -21,6 +21,7 @@ enum {
 /* Each function's name, the suffix of the version that is meant, and its parameters. */
 #define LC_DRIVER_FUNCTIONS(X)                                                             \
   X(Init, "", unsigned)                                                                    \
+  X(GetErrorName, "", int, const char **)                                                  \
   X(DriverGetVersion, "", int *)                                                           \
   X(DeviceGet, "", int *, int)                                                             \
   X(DeviceGetAttribute, "", int *, int, int)                                               \
@@ -63,13 +64,24 @@ extern lc_driver cu;
 /* Fills `cu`, and initialises the driver. Calls must take turns. */
 model_status lc_driver_open(int toolkit_major);
 
-model_status lc_status_of(int result);
+/* What model_driver_error tells. */
+typedef struct {
+  char text[128];
+} lc_failure;
 
-/* Returns from the calling function if a call to the driver fails. */
-#define LC_TRY(call)                              \
-  do {                                            \
-    int result_ = (call);                         \
-    if (result_) return lc_status_of(result_);    \
+extern _Thread_local lc_failure lc_last_failure;
+
+/* Also notes a failure, for model_driver_error. */
+model_status lc_status_of(const char *function, int result);
+
+/* Calls the driver, and gives a status. */
+#define LC_CALL(name, ...) lc_status_of("cu" #name, cu.name(__VA_ARGS__))
+
+/* Calls the driver, and returns from the calling function if that fails. */
+#define LC_TRY(...)                              \
+  do {                                           \
+    model_status status_ = LC_CALL(__VA_ARGS__); \
+    if (status_ != MODEL_OK) return status_;     \
   } while (0)
 
 #endif
