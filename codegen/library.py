@@ -6,20 +6,21 @@ import ctypes
 import operator
 import os
 import re
-import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from layoutc.atomic import drafts_for
 from layoutc.codegen.bundle import Bundle
-from layoutc.codegen.c_source import WEIGHTS_FILE, header, model_source
+from layoutc.codegen.c_source import HEADER_MARK, WEIGHTS_FILE, header, model_source
 from layoutc.codegen.linking import link
 from layoutc.codegen.routine import Launch
 from layoutc.codegen.toolchain import find_compiler
 from layoutc.codegen.weights import WeightBlob
-from layoutc.errors import BuildError, UsageError
+from layoutc.errors import UsageError
 from layoutc.ir import Value
 
 # A stage, and how many of its items are done, of how many.
@@ -53,7 +54,9 @@ class Destination:
             raise UsageError(f"cannot write {library}: the folder {library.parent} does not exist")
         if not os.access(library.parent, os.W_OK):
             raise UsageError(f"cannot write {library}: the folder {library.parent} is read-only")
-        return cls(library, name)
+        destination = cls(library, name)
+        _require_replaceable(destination.header)
+        return destination
 
     @property
     def is_archive(self) -> bool:
@@ -72,21 +75,31 @@ def write_library(
     Gives the size of the weights. A `blank` library leaves them out, for a profiler to bring.
     """
     name, library = destination.name, destination.library
-    try:
-        with tempfile.TemporaryDirectory(prefix=".layoutc-", dir=library.parent) as temporary:
-            folder = Path(temporary).absolute()
-            symbols = _write_kernels(bundle, folder, progress)
-            progress("Packing weights", 0, 1)
-            weight_bytes = _write_sources(bundle, name, symbols, folder, blank)
-            progress("Linking", 0, 1)
-            compiler = find_compiler(bundle.target.machine.architecture)
-            linked = link(compiler, bundle, name, library.name, folder)
-            (folder / "header").write_text(header(bundle, name))
-            (folder / "header").replace(destination.header)
-            linked.replace(library)
-    except OSError as error:
-        raise BuildError(f"cannot write {library}: {error.strerror}") from None
+    with drafts_for(library) as folder:
+        symbols = _write_kernels(bundle, folder, progress)
+        progress("Packing weights", 0, 1)
+        weight_bytes = _write_sources(bundle, name, symbols, folder, blank)
+        progress("Linking", 0, 1)
+        compiler = find_compiler(bundle.target.machine.architecture)
+        linked = link(compiler, bundle, name, library.name, folder)
+        (folder / "header").write_text(header(bundle, name))
+        _require_replaceable(destination.header)  # again, since a compile can take minutes
+        (folder / "header").replace(destination.header)
+        linked.replace(library)
     return weight_bytes
+
+
+def _require_replaceable(header: Path) -> None:
+    """The user named only the library, and may not expect a header beside it."""
+    if not os.path.lexists(header):
+        return
+    with suppress(OSError), header.open(encoding="utf-8-sig", errors="replace") as file:
+        if file.read(len(HEADER_MARK)) == HEADER_MARK:
+            return
+    raise UsageError(
+        f"the library's header would replace {header}, which layoutc did not write. "
+        "Give the library another name, or move that file."
+    )
 
 
 def _write_kernels(bundle: Bundle, folder: Path, progress: Progress) -> dict[Launch, str]:
