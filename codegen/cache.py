@@ -3,13 +3,14 @@
 import hashlib
 import os
 import sqlite3
+import threading
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from layoutc.runtime.forks import fork_safe_lock
+from layoutc.runtime.forks import postponing_forks
 
 Statement = tuple[str, tuple[Any, ...]]  # SQL, and its parameters
 
@@ -23,7 +24,7 @@ _SCHEMA = """
 """
 _MAX_KERNELS = 20_000  # about 200 MB
 _PATIENCE = 60  # seconds to wait for another compile's write
-_LOCK = fork_safe_lock()  # a child forked during a transaction would find the file locked for ever
+_LOCK = threading.Lock()  # so that only one thread puts a damaged file aside
 
 # SQLite's messages quote the schema, which may no longer be UTF-8, and it trusts stored sizes.
 _FAILURES = sqlite3.Error, UnicodeDecodeError, MemoryError
@@ -76,7 +77,8 @@ class Cache:
 
 def _execute(statements: list[Statement]) -> list[Any]:
     path = cache_path()
-    with _LOCK:
+    # A child forked during a transaction would find the file locked for ever.
+    with postponing_forks(), _LOCK:
         try:
             try:
                 return _transact(path, statements)

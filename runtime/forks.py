@@ -2,16 +2,36 @@
 
 import os
 import threading
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_entrance = threading.RLock()  # a fork holds it, so that no block starts meanwhile
+_left = threading.Condition()
+_inside: set[int] = set()
 
 
-def fork_safe_lock() -> AbstractContextManager[bool]:
-    """A lock that `fork` waits for, so the child finds it free, and what it guards whole.
+@contextmanager
+def postponing_forks() -> Iterator[None]:
+    """For short work that takes locks, ours or a library's. A fork waits until the block ends.
 
-    It lasts as long as the process: make it when a module is imported, and never nest two.
+    Many threads may be in such blocks at once, but blocks do not nest.
     """
-    lock = threading.RLock()
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
-    return lock
+    try:
+        with _entrance, _left:
+            _inside.add(threading.get_ident())
+        yield
+    finally:
+        with _left:
+            _inside.discard(threading.get_ident())
+            _left.notify_all()
+
+
+def _await_other_threads() -> None:
+    _entrance.acquire()
+    with _left:
+        _left.wait_for(lambda: _inside <= {threading.get_ident()})
+
+
+os.register_at_fork(
+    before=_await_other_threads, after_in_parent=_entrance.release, after_in_child=_entrance.release
+)

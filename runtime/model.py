@@ -16,13 +16,12 @@ import numpy as np
 
 from layoutc.errors import BuildError, ModelError, UsageError
 from layoutc.runtime.abi import BAD_INDEX, DRIVER_ERROR, FUNCTIONS, NO_DRIVER, declarations
-from layoutc.runtime.forks import fork_safe_lock
+from layoutc.runtime.forks import postponing_forks
 from layoutc.runtime.manifest import read_manifest
 from layoutc.runtime.tensors import Operand, Place, Tensor, address_of, overlap, resized
 
 _MAX_THREADS = 8192
 
-_PARSER_LOCK = fork_safe_lock()  # cffi parses C under a lock that all its users share
 _LOADED: weakref.WeakSet[Model] = weakref.WeakSet()
 
 
@@ -56,7 +55,7 @@ class Model:
         self._driver_error = getattr(library, f"{name}_{DRIVER_ERROR}", None)
 
         self._device = device if self._manifest.is_cuda else None
-        with _PARSER_LOCK:  # every type is parsed here, so that no run needs the parser
+        with postponing_forks():  # every type is parsed here, so that no run needs the parser
             options = [ffi.sizeof(f"{name}_options"), threads or 0, device]
             self._options = ffi.new(f"{name}_options *", options)
             self._context = context = ffi.new(f"{name}_context **")
@@ -102,7 +101,7 @@ class Model:
         return {**dict(zip(made, written, strict=True)), **given}
 
     def _declare(self, source: str) -> None:
-        with _PARSER_LOCK:
+        with postponing_forks():  # cffi parses under a lock that all its users share
             self._ffi.cdef(source)
 
     def _require_names(self, inputs: object) -> None:

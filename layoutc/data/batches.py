@@ -3,9 +3,7 @@
 import itertools
 import time
 import warnings
-from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache
 from numbers import Integral, Real
@@ -17,6 +15,7 @@ from numpy.typing import ArrayLike
 from layoutc.data.decoding import Channels, Decoder, Filter, Size
 from layoutc.data.images import Images
 from layoutc.data.opening import open_source
+from layoutc.data.prefetcher import Prefetcher
 from layoutc.data.source import Batch, Source
 from layoutc.data.transform import DRAWS, Array, Mean, Transform, mean_from, std_from
 from layoutc.errors import DataError, UsageError
@@ -79,21 +78,25 @@ class Batches:
         return self._prefetched((start, min(start + self._size, end)) for start in starts)
 
     def _prefetched(self, spans: Iterable[tuple[int, int]]) -> Generator[Batch, None, None]:
-        fetcher, counts = ThreadPoolExecutor(1, "layoutc-fetch"), self.statistics
-        started = (fetcher.submit(self._fetch, *span) for span in spans)
+        pending, counts, remaining = Prefetcher(self._fetch), self.statistics, iter(spans)
+
+        def fill(depth: int) -> None:
+            for span in itertools.islice(remaining, max(depth - len(pending), 0)):
+                pending.add(span)
+
         try:
-            pending = deque(itertools.islice(started, 1))
+            fill(1)
             while pending:
                 asked = time.perf_counter()
-                batch = pending.popleft().result()
+                batch = pending.take()
                 counts.wait_seconds += time.perf_counter() - asked
                 if not counts.batches:
                     counts.first_wait_seconds = counts.wait_seconds
                 counts.batches += 1
-                pending += itertools.islice(started, max(self._depth(batch) - len(pending), 0))
+                fill(self._depth(batch))
                 yield batch
         finally:
-            fetcher.shutdown(cancel_futures=True)
+            pending.close()
 
     def _depth(self, batch: Batch) -> int:
         nbytes = sum(part.nbytes for part in batch if part is not None)

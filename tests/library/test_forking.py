@@ -6,6 +6,7 @@ import pytest
 import layoutc
 from bench.writer import OnnxWriter
 from layoutc.codegen.cache import Cache
+from tests.data.sets import pictures, raw, write_lmdb
 from tests.forking import assert_passes_in_child, repeating
 from tests.networks.small import filters
 from tests.support import normal
@@ -45,6 +46,25 @@ def test_a_child_loads_a_model_while_another_was_loading(built):
     with repeating(lambda: layoutc.load(built / "net.so")):
         for _ in range(10):
             assert_passes_in_child(load_and_run)
+
+
+@pytest.mark.parametrize("kind", ["array", "lmdb"])
+def test_a_child_finishes_an_epoch_and_starts_another(tmp_path, kind):
+    source = images = pictures(600, 8, 8)
+    if kind == "lmdb":
+        write_lmdb(source := tmp_path / "lmdb", map(raw, images, range(600)))
+    data = layoutc.batches(source, 100, prefetch_mb=0)
+    epoch = iter(data)
+
+    def read_on():
+        np.testing.assert_equal(np.concatenate([x for x, _ in epoch]), images[100:])
+        np.testing.assert_equal(np.concatenate([x for x, _ in data]), images)
+
+    with repeating(lambda: list(data)):
+        next(epoch)
+        for _ in range(3):
+            assert_passes_in_child(read_on)
+    read_on()
 
 
 def test_a_child_uses_the_cache_while_another_was_writing(monkeypatch, tmp_path):
