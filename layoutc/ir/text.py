@@ -67,6 +67,7 @@ def _attributes(op: Op, weights: MutableMapping[str, Array]) -> dict[str, object
 
 
 def from_text(text: str, weights: Mapping[str, Array] | None = None) -> Graph:
+    text = text.removeprefix("\ufeff")  # Windows editors start a file with a byte order mark
     lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     require(lines and lines[0][1] == HEADER, f"IR text must start with the line {HEADER!r}")
     values: dict[str, Value] = {}

@@ -33,6 +33,12 @@ def test_awkward_names_and_numbers_survive():
     assert parsed.outputs["c"].constant.tobytes() == constant.constant.tobytes()
 
 
+def test_text_as_windows_saves_it():
+    builder = Builder()
+    text = to_text(builder.finish({"y": builder.input("x", (2,))}))
+    assert to_text(from_text("\ufeff" + text.replace("\n", "\r\n"))) == text
+
+
 INPUT = "%0 = input() {name='x'} : f32[2,3]"
 
 
