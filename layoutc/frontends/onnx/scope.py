@@ -21,6 +21,7 @@ from layoutc.frontends.onnx.functions import (
 from layoutc.frontends.onnx.layer import CONVERTERS, DependsOnData, Layer, array_of
 from layoutc.frontends.onnx.ordering import label, needed_nodes
 from layoutc.frontends.onnx.refusals import REASONS, refusal
+from layoutc.frontends.onnx.schemas import check_call, check_node
 from layoutc.ir import InvalidIR, Value, require
 
 FunctionKey = tuple[str, str, str]  # domain, name and overload
@@ -85,7 +86,9 @@ class Scope:
         inputs = [self.lookup(name) for name in node.input]
         layer = Layer(self.net, node, self.opset, inputs, dict(self._attributes(node)))
         if _key(node) in self.functions:
+            check_call(node, self.functions[_key(node)])
             return self._call(self.functions[_key(node)], layer)
+        check_node(node, layer.attributes, self.opset)
         if node.op_type == "If":
             branch = layer.attribute(
                 "then_branch" if layer.scalar("condition", 0) else "else_branch"
