@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 
 from layoutc.errors import ModelError
 from layoutc.frontends.files import read_model_file
+from layoutc.frontends.onnx.external_data import load_external_data
 
 
 def load_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
@@ -20,10 +21,5 @@ def load_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
         raise ModelError(
             f"{path} is not an ONNX model, or is cut short. Export or download it again."
         )
-    try:
-        onnx.load_external_data_for_model(model, str(Path(path).parent))
-    except (onnx.checker.ValidationError, OSError, ValueError) as error:
-        raise ModelError(
-            f"cannot read the external weights of {path}, which must lie in its folder: {error}"
-        ) from None
+    load_external_data(model, Path(path))
     return model

@@ -1,0 +1,79 @@
+"""Reading the tensors that a model keeps in other files.
+
+The onnx package refuses every file that is a link, and so every model in a Hugging Face cache.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import onnx
+
+from layoutc.errors import ModelError
+
+
+def load_external_data(model: onnx.ModelProto, path: Path) -> None:
+    """Move the data into the model, which was read from `path`."""
+    nodes = [node for function in model.functions for node in function.node]
+    for tensor in [*_in_graph(model.graph), *_in_nodes(nodes)]:
+        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+            continue
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        try:
+            file = _checked_file(path, location)
+            tensor.raw_data = _read(file, entries.get("offset"), entries.get("length"))
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise ModelError(
+                f"cannot read {location!r}, the external weights of {path}, "
+                f"which must lie in its folder: {reason}"
+            ) from None
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
+
+
+def _checked_file(model: Path, location: str) -> Path:
+    """A model must not be able to copy any file of the machine into the library."""
+    relative = Path(os.path.normpath(location))
+    if relative.is_absolute() or ".." in relative.parts:
+        raise ValueError("that path leads out of it")
+    file = (model.parent / relative).resolve(strict=True)
+    if not any(file.is_relative_to(folder) for folder in _own_folders(model)):
+        raise ValueError(f"it is a link to {file}, away from the model. Copy the file here.")
+    if not file.is_file():
+        raise ValueError("it is not a file")
+    return file
+
+
+def _own_folders(model: Path) -> list[Path]:
+    """Where the model is named, and where it is stored if that name is a link."""
+    folders = [model.parent]
+    if model.is_symlink():
+        blobs = (model.parent / model.readlink()).parent.resolve()
+        # A Hugging Face cache links a repository's large blobs on to a store that all share.
+        folders += [blobs, blobs.parent.parent / "blobs", model.resolve().parent]
+    return [folder.resolve() for folder in folders]
+
+
+def _read(file: Path, offset: str | None, length: str | None) -> bytes:
+    size, start = file.stat().st_size, int(offset or 0)
+    stop = start + int(length) if length else size
+    if not 0 <= start <= stop <= size:
+        raise ValueError(f"it has {size:,} bytes, and a tensor lies at {start:,} to {stop:,}")
+    with file.open("rb") as stream:
+        stream.seek(start)
+        return stream.read(stop - start)
+
+
+def _in_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    yield from _in_nodes(graph.node)
+
+
+def _in_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+    for node in nodes:
+        for attribute in node.attribute:
+            yield from (attribute.t, *attribute.tensors)
+            for graph in (attribute.g, *attribute.graphs):
+                yield from _in_graph(graph)
