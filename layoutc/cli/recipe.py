@@ -15,6 +15,8 @@ from layoutc.cli.options import by_name, sizes_of
 from layoutc.errors import UsageError
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from layoutc.compiler import Compiler
     from layoutc.ir import Graph
 
@@ -26,6 +28,8 @@ _TARGETS = (
 
 @dataclass(frozen=True)
 class Recipe:
+    """A model and the options to compile it with. The fields are the command line's."""
+
     model: Annotated[
         Path, typer.Argument(metavar="MODEL", help="An ONNX file, or a Caffe prototxt.")
     ]
@@ -40,9 +44,17 @@ class Recipe:
         list[str] | None,
         typer.Option(metavar="INPUT=1x3x224x224", help="Fix an input's shape. May be repeated."),
     ] = None
+    inputs: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="Inner tensors to take as inputs."),
+    ] = None
     outputs: Annotated[
         str | None,
         typer.Option(metavar="A,B", help="Tensors to return in place of the model's own."),
+    ] = None
+    constant: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE|FILE.npy", help="Fix an input's value. May be repeated."),
     ] = None
     target: Annotated[str, typer.Option(help=_TARGETS)] = "cpu"
     precision: Annotated[
@@ -93,13 +105,43 @@ class Recipe:
                 x: sizes_of("--shape", text, "1x3x224x224")
                 for x, text in by_name("--shape", self.shape or ()).items()
             },
+            inputs=self.inputs.split(",") if self.inputs else None,
             outputs=self.outputs.split(",") if self.outputs else None,
+            constants={name: _value_of(text) for name, text in self._constants.items()},
         )
 
+    @property
+    def _constants(self) -> dict[str, str]:
+        return by_name("--constant", self.constant or ())
+
     def protect(self, path: Path, what: str) -> None:
-        for role, own in (("model", self.model), ("weights", self.weights)):
+        files = [("constant", Path(x)) for x in self._constants.values() if x.endswith(".npy")]
+        for role, own in (("model", self.model), ("weights", self.weights), *files):
             if own and own.resolve() == path.resolve():
                 raise UsageError(f"the {what} would overwrite the {role} {own}. Name another file.")
+
+
+def _value_of(text: str) -> ArrayLike:
+    """A .npy file, a number, true or false, or several of those with commas between."""
+    from layoutc.data.arrays import mapped
+
+    if text.endswith((".npy", ".npz")):
+        return mapped(Path(text))
+    try:
+        numbers = [_number_of(word) for word in text.strip("[]").split(",")]
+    except ValueError:
+        raise UsageError(
+            f"--constant takes a value such as 0.25, true or 1,3,224,224, or FILE.npy, not {text!r}"
+        ) from None
+    return numbers if len(numbers) > 1 else numbers[0]
+
+
+def _number_of(word: str) -> float:
+    """Whole numbers stay integers, since a float holds only 53 bits."""
+    word = word.strip().lower()
+    if word in ("true", "false"):
+        return word == "true"
+    return int(word) if word.lstrip("+-").isdigit() else float(word)
 
 
 def takes_recipe(command: Callable[..., None]) -> Callable[..., None]:

@@ -3,11 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 
+from numpy.typing import ArrayLike
 from onnx import ModelProto
 
 from layoutc.errors import UsageError
 from layoutc.frontends.caffe import read_caffe
 from layoutc.frontends.files import Format, format_of
+from layoutc.frontends.interface import Interface, numbers_of
 from layoutc.frontends.onnx import read_onnx
 from layoutc.ir import Graph
 
@@ -20,14 +22,20 @@ def read(
     weights: str | os.PathLike[str] | None = None,
     random_weights: bool = False,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
 ) -> Graph:
     """Read an ONNX model, or a Caffe definition.
 
     A Caffe definition takes `weights`, a .caffemodel or HDF5 file, or `random_weights` for timing.
     `shapes` fixes inputs' dimensions; a symbolic batch is 1 unless it is given. `outputs` names
-    the tensors to return in place of the model's own, and drops what they do not need.
+    the tensors to return in place of the model's own, and drops what they do not need. `inputs`
+    names inner tensors to take as inputs, and drops what only led to them. `constants` gives
+    inputs a value for good, so that what follows from it folds away.
     """
+    fixed = {name: numbers_of(name, value) for name, value in (constants or {}).items()}
+    interface = Interface(dict(shapes or {}), _names(inputs), _names(outputs), fixed)
     if weights and random_weights:
         raise UsageError("give --weights or --random-weights, not both")
     if isinstance(model, ModelProto) or format_of(model) is Format.ONNX:
@@ -35,9 +43,13 @@ def read(
             raise UsageError(
                 "an ONNX model holds its own weights; --weights and --random-weights are for Caffe"
             )
-        return read_onnx(model, shapes or {}, outputs)
+        return read_onnx(model, interface)
     _check_caffe_roles(model, weights)
-    return read_caffe(model, weights, random_weights, shapes or {}, outputs)
+    return read_caffe(model, weights, random_weights, interface)
+
+
+def _names(given: Sequence[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) and given else list(dict.fromkeys(given or ()))
 
 
 def _check_caffe_roles(

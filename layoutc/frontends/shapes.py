@@ -1,6 +1,6 @@
 """Settling the shapes of a model's inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral
 
 from layoutc.errors import ModelError, UsageError
@@ -11,9 +11,15 @@ Declared = tuple[int | str, ...] | None
 
 
 def resolve_shapes(
-    declared: Mapping[str, Declared], given: Mapping[str, Sequence[int]]
+    declared: Mapping[str, Declared],
+    given: Mapping[str, Sequence[int]],
+    needed: Collection[str] | None = None,
 ) -> dict[str, Shape]:
-    """A given shape wins, and fixes its symbols for the other inputs. A free batch is 1."""
+    """A given shape wins, and fixes its symbols for the other inputs. A free batch is 1.
+
+    Only the `needed` inputs, by default all, must have a shape and are returned.
+    """
+    needed = declared if needed is None else needed
     symbols = {x[0]: 1 for x in declared.values() if x and isinstance(x[0], str) and x[0]}
     for name, shape in given.items():
         _check_given(name, shape, declared)
@@ -23,7 +29,7 @@ def resolve_shapes(
     shapes = {name: tuple(map(int, shape)) for name, shape in given.items()}
     unsettled = []
     for name, sizes in declared.items():
-        if name in shapes:
+        if name in shapes or name not in needed:
             continue
         settled = [
             size if isinstance(size, int) else symbols.get(size, 1 if axis == 0 else None)
@@ -33,12 +39,12 @@ def resolve_shapes(
         if sizes is None or None in settled:
             example = "x".join(str(size or 224) for size in settled) or "1x3x224x224"
             unsettled.append(
-                f"input {name!r} has no fixed shape ({_spell(sizes)}). "
+                f"input {name!r} has no fixed shape ({spell(sizes)}). "
                 f"Give one, such as --shape {name}={example}"
             )
     if unsettled:
         raise ModelError("\n".join(unsettled))
-    return {name: shapes[name] for name in declared}
+    return {name: shapes[name] for name in needed}
 
 
 def free_batch_axes(declared: Mapping[str, Declared]) -> dict[str, int]:
@@ -59,10 +65,10 @@ def _check_given(name: str, shape: Sequence[int], declared: Mapping[str, Declare
     sizes = declared[name]
     if sizes is not None and len(sizes) != len(shape):
         raise UsageError(
-            f"input {name!r} has {len(sizes)} dimensions ({_spell(sizes)}), "
+            f"input {name!r} has {len(sizes)} dimensions ({spell(sizes)}), "
             f"but the shape given has {len(shape)}"
         )
 
 
-def _spell(sizes: Declared) -> str:
-    return "rank unknown" if sizes is None else " x ".join(str(size or "?") for size in sizes)
+def spell(sizes: Declared) -> str:
+    return "rank unknown" if sizes is None else " x ".join(str(size) or "?" for size in sizes)

@@ -18,6 +18,7 @@ from layoutc.frontends.caffe.phases import takes_part
 from layoutc.frontends.caffe.proportions import gpu_shares
 from layoutc.frontends.caffe.weight_files import blobs_of, load_weights
 from layoutc.frontends.caffe.weights import RandomWeights, TrainedWeights
+from layoutc.frontends.interface import Interface
 from layoutc.frontends.model_graph import ModelGraph
 from layoutc.ir import Graph
 
@@ -37,8 +38,7 @@ def read_caffe(
     definition: str | os.PathLike[str],
     weights: str | os.PathLike[str] | None,
     random_weights: bool,
-    shapes: Mapping[str, Sequence[int]],
-    outputs: Sequence[str] | None,
+    interface: Interface,
 ) -> ModelGraph:
     net = load_net(definition)
     layers = [layer for layer in net.layer if takes_part(layer, "TEST", net.state)]
@@ -46,9 +46,10 @@ def read_caffe(
 
     def imported(shapes: Mapping[str, Sequence[int]]) -> Graph:
         source = TrainedWeights(trained, layers, str(weights) if weights else None)
-        return import_net(net, RandomWeights() if random_weights else source, shapes, outputs)
+        own = interface.with_shapes(shapes)
+        return import_net(net, RandomWeights() if random_weights else source, own)
 
-    graph = imported(shapes)
+    graph = imported({})
     # Caffe reshapes a net to any batch, whatever its definition says.
     free = {name: 0 for name, value in graph.inputs.items() if value.shape}
     return ModelGraph(graph.nodes, graph.outputs, imported, free, gpu_shares(layers))

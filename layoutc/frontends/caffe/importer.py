@@ -1,18 +1,21 @@
 """From a net in V2 syntax to the graph of its TEST phase."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
-from layoutc.errors import ModelError
+from layoutc.errors import ModelError, UsageError
 from layoutc.frontends.caffe import feeds, unknown_fields
 from layoutc.frontends.caffe.layer import CONVERTERS, Layer
 from layoutc.frontends.caffe.phases import takes_part
-from layoutc.frontends.caffe.weights import Weights
+from layoutc.frontends.caffe.weights import RandomWeights, Weights
 from layoutc.frontends.caffe.wiring import Top, Wiring
+from layoutc.frontends.interface import Interface, refuse_unread
 from layoutc.frontends.network import Network
-from layoutc.frontends.shapes import resolve_shapes
-from layoutc.ir import Graph, InvalidIR, Value, require
+from layoutc.frontends.shapes import Declared
+from layoutc.ir import DType, Graph, InvalidIR, Value, require
 from layoutc.protos import Proto
 
 L = TypeVar("L", bound=Layer)
@@ -21,16 +24,12 @@ _LAYERS_LISTED = 5
 _REASONS = {"Filter": " (the shape of its result depends on the data)"}
 
 
-def import_net(
-    proto: Proto,
-    weights: Weights,
-    shapes: Mapping[str, Sequence[int]],
-    outputs: Sequence[str] | None,
-) -> Graph:
+def import_net(proto: Proto, weights: Weights, interface: Interface) -> Graph:
     unknown_fields.refuse_unknown_structure(proto)
     wiring = Wiring.of(_test_layers(proto))
     fed = {at for at, layer in enumerate(wiring.layers) if feeds.is_feed(layer, proto)}
-    wanted = wiring.named(outputs) if outputs else _own_outputs(wiring, fed)
+    wanted = wiring.named(interface.outputs) or _own_outputs(wiring, fed)
+    wiring = wiring.cut_at(wiring.named(interface.inputs))
     if not wanted:
         raise ModelError(f"{proto.found_at} has no layer that computes an output in the TEST phase")
     computed = [at for at in wiring.needed_for(wanted) if at not in fed]
@@ -40,12 +39,14 @@ def import_net(
 
     net = Network()
     read = set(wanted).union(*(wiring.bottoms[at] for at in computed))
-    values = _add_inputs(net, wiring, fed, read, shapes)
+    refuse_unread([wiring.name(top) for top in wiring.cut if top not in read])
+    values = _add_inputs(net, wiring, _declared(proto, wiring, fed, interface), read, interface)
     for at in computed:
         bottoms = [values[top] for top in wiring.bottoms[at]]
         layer = Layer(net, wiring.layers[at], bottoms, weights)
         tops = converted(layer, CONVERTERS[layer.proto.type])
-        values |= {Top(at, position): value for position, value in enumerate(tops)}
+        for position, value in enumerate(tops):
+            values.setdefault(Top(at, position), value)  # a top that is cut is an input already
     unknown_fields.warn_of_unknown_fields(proto)
     return net.finish({wiring.name(top): values[top] for top in wanted}).pruned()
 
@@ -91,30 +92,66 @@ def _refuse_unsupported(wiring: Wiring, computed: Sequence[int], wanted: Sequenc
         listed = ", ".join(names[:_LAYERS_LISTED])
         lines.append(f"  {kind or 'no type'}{_REASONS.get(kind, '')}: {listed}{more}")
     cut = ",".join(map(wiring.name, wiring.cut_before(unsupported, wanted))) or "BLOB,..."
+    after = ",".join(top for at in unsupported for top in wiring.layers[at].top)
     lines.append(f"Replace them, or cut the model before them with --outputs {cut}")
+    lines.append(f"To cut it after them, give --inputs {after} with a --shape for each")
     raise ModelError("\n".join(lines))
+
+
+def _declared(
+    proto: Proto, wiring: Wiring, fed: set[int], interface: Interface
+) -> dict[Top, Declared]:
+    """The tops that may be inputs: those that the net is cut at, and then the data layers'."""
+    own = {
+        Top(at, position): shape
+        for at in sorted(fed)
+        for position, shape in enumerate(feeds.declared_shapes(wiring.layers[at]))
+    }
+    inner = [top for top in wiring.cut if top not in own]
+    head = interface.up_to([wiring.name(top) for top in inner])
+    declared = dict.fromkeys(wiring.cut) | own
+    for top in inner:
+        if wiring.name(top) not in interface.shapes:
+            declared[top] = _inner_shape(proto, replace(head, outputs=[wiring.name(top)]))
+    return declared
+
+
+def _inner_shape(proto: Proto, head: Interface) -> Declared:
+    """Layers that are cut off need no weights. If they cannot be read, the shape is not known."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            (value,) = import_net(proto, RandomWeights(), head).outputs.values()
+    except ModelError:
+        return None
+    return value.shape
 
 
 def _add_inputs(
     net: Network,
     wiring: Wiring,
-    fed: set[int],
+    declared: Mapping[Top, Declared],
     read: set[Top],
-    given: Mapping[str, Sequence[int]],
+    interface: Interface,
 ) -> dict[Top, Value]:
     """Only the tops that are read become inputs, so labels need no shape and no value."""
-    declared = {
-        Top(at, position): shape
-        for at in sorted(fed)
-        for position, shape in enumerate(feeds.declared_shapes(wiring.layers[at]))
-    }
-    inputs = [top for top in declared if top in read]
-    checked = [top for top in declared if top in read or wiring.name(top) in given]
-    shapes = resolve_shapes({wiring.name(top): declared[top] for top in checked}, given)
-    for top in inputs:
+    inputs: dict[str, Top] = {}
+    for top in (top for top in declared if top in read):
+        if inputs.setdefault(name := wiring.name(top), top) != top:
+            raise UsageError(
+                f"blob {name!r} is read both before and after a layer writes it in place, "
+                "so the net cannot be cut there"
+            )
+    sizes = {wiring.name(top): declared[top] for top in (*declared, *inputs.values())}
+    values = {}
+    for name, shape in interface.input_shapes(sizes, inputs).items():
+        top = inputs[name]
         if top.position == 0:
             feeds.warn_of_preprocessing(wiring.layers[top.layer])
-    return {top: net.input(wiring.name(top), shapes[wiring.name(top)]) for top in inputs}
+        if name in interface.constants:
+            values[top] = net.constant(interface.constant(name, shape, DType.f32))
+        else:
+            values[top] = net.input(name, shape)
+    return values
 
 
 def converted(layer: L, converter: Callable[[L], Value | Sequence[Value]]) -> Sequence[Value]:

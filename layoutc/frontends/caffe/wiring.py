@@ -1,7 +1,7 @@
 """Who reads what: blob names, which layers may write in place, resolved to the layers' tops."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import networkx as nx
@@ -23,6 +23,7 @@ class Wiring:
     bottoms: Sequence[Sequence[Top]]
     latest: dict[str, Top]  # what each blob holds once all layers have run
     flow: "nx.DiGraph[int]"
+    cut: Sequence[Top] = ()  # tops that are given, and not computed
 
     @classmethod
     def of(cls, layers: Sequence[Proto]) -> "Wiring":
@@ -52,11 +53,18 @@ class Wiring:
             raise UsageError(f"the model has no blob named {', '.join(map(repr, unknown))}")
         return [self.latest[name] for name in names]
 
+    def cut_at(self, tops: Sequence[Top]) -> "Wiring":
+        flow: nx.DiGraph[int] = nx.DiGraph()
+        flow.add_nodes_from(self.flow)
+        for at, bottoms in enumerate(self.bottoms):
+            flow.add_edges_from((top.layer, at) for top in bottoms if top not in tops)
+        return replace(self, flow=flow, cut=tops)
+
     def unread(self) -> set[Top]:
         return set(self.latest.values()).difference(*self.bottoms)
 
     def needed_for(self, tops: Iterable[Top]) -> list[int]:
-        writers = list({top.layer for top in tops})
+        writers = list({top.layer for top in tops if top not in self.cut})
         levels = nx.bfs_layers(self.flow.reverse(copy=False), writers)
         return sorted(at for level in levels for at in level)
 

@@ -1,6 +1,6 @@
 """From a ModelProto to a graph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -8,52 +8,106 @@ import onnx
 from google.protobuf.message import Message
 
 from layoutc.errors import ModelError, UsageError
+from layoutc.frontends.interface import Interface, refuse_unread
+from layoutc.frontends.model_graph import ModelGraph
 from layoutc.frontends.network import Network
 from layoutc.frontends.onnx.functions import opset_of
 from layoutc.frontends.onnx.layer import dtype_of
-from layoutc.frontends.onnx.ordering import needed_nodes
+from layoutc.frontends.onnx.ordering import cut_at, needed_nodes, reads
 from layoutc.frontends.onnx.scope import Scope, blaming
-from layoutc.frontends.shapes import Declared, resolve_shapes
-from layoutc.ir import Graph, require
+from layoutc.frontends.shapes import Declared, free_batch_axes
+from layoutc.ir import DType, InvalidIR, require
 
 OLDEST_OPSET = 7
 
 
 def import_model(
-    model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]], outputs: Sequence[str] | None
-) -> Graph:
-    _require_text(model)
+    model: onnx.ModelProto, inputs: Sequence[onnx.ValueInfoProto], interface: Interface
+) -> ModelGraph:
+    """`inputs` declares the model's own, and the inner tensors that take their place."""
+    require_tensors(model, interface.outputs)
     graph, net = model.graph, Network()
-    weights = {tensor.name: tensor for tensor in graph.initializer}
-    inputs = {input.name: input for input in graph.input if input.name not in weights}
-    tensors = {*weights, *inputs, *(name for node in graph.node for name in node.output)}
-    if unknown := [name for name in outputs or () if not name or name not in tensors]:
-        raise UsageError(f"the model has no tensor named {', '.join(map(repr, unknown))}")
-    wanted = list(outputs or (output.name for output in graph.output))
+    wanted = list(interface.outputs or (output.name for output in graph.output))
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-    scope = Scope(net, functions, opset_of(model), dict(weights))
-    nodes = needed_nodes(graph.node, wanted)
+    scope = Scope(net, functions, opset_of(model), {x.name: x for x in graph.initializer})
+    nodes = needed_nodes(cut_at(graph.node, interface.inputs), wanted)
     scope.check(nodes)
     _check_opset(scope.opset, nodes)
 
-    for name, shape in resolve_shapes(declared_shapes(model), shapes).items():
+    declared, constants = {x.name: x for x in inputs}, {}
+    needed = _needed_inputs(declared, nodes, wanted, interface)
+    for name, shape in interface.input_shapes(_shapes_of(inputs), needed).items():
         with blaming(f"input {name!r}"):
-            dtype = dtype_of(inputs[name].type.tensor_type.elem_type)
-            scope.tensors[name] = net.input(name, shape, dtype)
+            dtype = _dtype_of_input(declared[name])
+            if name in interface.constants:
+                constants[name] = interface.constant(name, shape, dtype)
+                scope.tensors[name] = net.constant(constants[name])
+            else:
+                scope.tensors[name] = net.input(name, shape, dtype)
     results = zip(wanted, scope.run(nodes, wanted), strict=True)
     returned = {name: value for name, value in results if value}
     require(
         returned and returned.keys() == set(wanted), "the model has no outputs, or an empty one"
     )
-    return net.finish(returned).pruned()
+    read = net.finish(returned).pruned()
+    free = {name: axis for name, axis in batch_axes(inputs, interface).items() if name in needed}
+    # Only a free batch needs a second reading, so only then is the file kept in memory.
+    source = (model, inputs) if free else (onnx.ModelProto(), [])
+    return ModelGraph(
+        read.nodes,
+        read.outputs,
+        reread=lambda shapes: import_model(*source, interface.with_shapes(shapes)),
+        batch_axes=free,
+        constants=constants,
+    )
+
+
+def own_inputs(model: onnx.ModelProto, fixed: Collection[str] = ()) -> list[onnx.ValueInfoProto]:
+    """An input that has an initializer is a weight, unless the caller fixes it anew."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return [x for x in model.graph.input if x.name not in weights or x.name in fixed]
 
 
 def declared_shapes(model: onnx.ModelProto) -> dict[str, Declared]:
-    weights = {tensor.name for tensor in model.graph.initializer}
-    return {x.name: _declared_shape(x) for x in model.graph.input if x.name not in weights}
+    return _shapes_of(own_inputs(model))
 
 
-def _require_text(model: onnx.ModelProto) -> None:
+def batch_axes(inputs: Sequence[onnx.ValueInfoProto], interface: Interface) -> dict[str, int]:
+    return free_batch_axes(_shapes_of(x for x in inputs if x.name not in interface.constants))
+
+
+def require_tensors(model: onnx.ModelProto, names: Sequence[str]) -> None:
+    graph = model.graph
+    tensors = {x.name for x in (*graph.initializer, *graph.input)}
+    tensors.update(name for node in graph.node for name in node.output)
+    if unknown := [name for name in names if not name or name not in tensors]:
+        raise UsageError(f"the model has no tensor named {', '.join(map(repr, unknown))}")
+
+
+def _needed_inputs(
+    declared: Collection[str],
+    nodes: Sequence[onnx.NodeProto],
+    outputs: Sequence[str],
+    interface: Interface,
+) -> list[str]:
+    """An uncut model keeps all its inputs, since its callers pass them."""
+    if not interface.inputs:
+        return list(declared)
+    read = {name for node in nodes for name in reads(node)}.union(outputs)
+    refuse_unread([name for name in interface.inputs if name not in read])
+    others = [name for name in declared if name in read and name not in interface.inputs]
+    return [*interface.inputs, *others]
+
+
+def _dtype_of_input(input: onnx.ValueInfoProto) -> DType:
+    try:
+        require(input.type.HasField("tensor_type"), "it is not a tensor, as every input must be")
+        return dtype_of(input.type.tensor_type.elem_type)
+    except InvalidIR as error:
+        raise InvalidIR(f"{error}. Cut the model after it with --inputs TENSOR,...") from None
+
+
+def require_text(model: onnx.ModelProto) -> None:
     """Where a name is not UTF-8, protobuf gives bytes in place of text."""
     pending: list[Message] = [*model.opset_import, *model.functions, model.graph]
     for message in pending:
@@ -97,9 +151,13 @@ def _has_changed(op_type: str, opset: int) -> bool:
     )
 
 
+def _shapes_of(inputs: Iterable[onnx.ValueInfoProto]) -> dict[str, Declared]:
+    return {input.name: _declared_shape(input) for input in inputs}
+
+
 def _declared_shape(input: onnx.ValueInfoProto) -> Declared:
     if not input.type.HasField("tensor_type"):
-        raise ModelError(f"input {input.name!r} is not a tensor, and only tensors are supported")
+        return ()  # its type is refused, if it is needed
     tensor = input.type.tensor_type
     if not tensor.HasField("shape"):
         return None

@@ -64,10 +64,11 @@ class Layer:
             return []
         if value.constant is None:
             inputs = inputs_behind(value)
+            flags = " ".join(f"--constant {input}=VALUE" for input in inputs)
             raise DependsOnData(
-                f"its {name} must be known at compile time, but depends on the values of "
-                f"{', '.join(map(repr, inputs))}. Data-dependent shapes are not supported: make "
-                "that input a constant, or cut the model before this node with --outputs.",
+                f"its {name} depends on the values of {', '.join(map(repr, inputs))}. Give {flags} "
+                "(or FILE.npy), since it must be known at compile time. Or cut the model before "
+                "this node with --outputs, or after it with --inputs.",
                 inputs,
             )
         return value.constant.tolist()

@@ -1,6 +1,7 @@
 """Which of a graph's nodes are needed, and in what order."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Collection, Iterator, Sequence
 
 import networkx as nx
 import onnx
@@ -12,13 +13,24 @@ def label(node: onnx.NodeProto) -> str:
     return node.name or next(iter(node.output), node.op_type)
 
 
+def cut_at(nodes: Sequence[onnx.NodeProto], tensors: Collection[str]) -> list[onnx.NodeProto]:
+    """The nodes, with none that writes these tensors, so that their readers take them as inputs."""
+    cut = list(nodes)
+    for at, node in enumerate(nodes):
+        if any(name in tensors for name in node.output):
+            # The node may be needed for another result, and "" stands for optional ones only.
+            cut[at] = copy.deepcopy(node)
+            cut[at].output[:] = [f"{x} (cut off)" if x in tensors else x for x in node.output]
+    return cut
+
+
 def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx.NodeProto]:
     """The nodes that the outputs need, in the file's order as far as that can run."""
     producers = {name: at for at, node in enumerate(nodes) for name in node.output if name}
     sink = len(nodes)
     flow: nx.DiGraph[int] = nx.DiGraph()
     flow.add_nodes_from(range(sink + 1))
-    for at, names in enumerate([*map(_reads, nodes), iter(outputs)]):
+    for at, names in enumerate([*map(reads, nodes), iter(outputs)]):
         flow.add_edges_from((producers[name], at) for name in names if name in producers)
     needed = flow.subgraph(nx.ancestors(flow, sink))
     if not nx.is_directed_acyclic_graph(needed):
@@ -27,10 +39,10 @@ def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> lis
     return [nodes[at] for at in nx.lexicographical_topological_sort(needed)]
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
+def reads(node: onnx.NodeProto) -> Iterator[str]:
     """Its inputs, and the tensors that its subgraphs take from outside."""
     yield from node.input
     for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
         own = {name for inner in graph.node for name in inner.output}
-        used = [name for inner in graph.node for name in _reads(inner)]
+        used = [name for inner in graph.node for name in reads(inner)]
         yield from {*used, *(output.name for output in graph.output)} - own

@@ -36,5 +36,8 @@ def refusal(nodes: Sequence[onnx.NodeProto]) -> ModelError:
     for op, names in labels.items():
         more = f" and {len(names) - _NODES_LISTED} more" if len(names) > _NODES_LISTED else ""
         lines.append(f"  {op}: {', '.join(names[:_NODES_LISTED])}{more}")
-    lines.append("Replace them, or cut the model before them with --outputs TENSOR,...")
+    lines.append(
+        "Replace them, or cut the model before them with --outputs TENSOR,... "
+        "or after them with --inputs TENSOR,..."
+    )
     return ModelError("\n".join(lines))
