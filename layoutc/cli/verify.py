@@ -1,11 +1,15 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 
 from layoutc.cli.options import AsJson, Device, Inputs, by_name
 from layoutc.cli.recipe import Recipe, takes_recipe
+
+if TYPE_CHECKING:
+    from layoutc.insight.verification import OutputVerdict
 
 
 @takes_recipe
@@ -27,12 +31,20 @@ def verify(
     if as_json:
         print(json.dumps(asdict(verdict) | {"is_right": verdict.is_right}))
     else:
-        for output in verdict.outputs:
-            peer, word = output.from_onnxruntime, "right" if output.is_right else "WRONG"
-            print(
-                f"{output.name!r}: {word}. It is {output.error:.1e} "
-                f"from the reference, and may be {output.allowed:.1e}"
-                + (f"; it is {peer:.1e} from onnxruntime" if peer is not None else "")
-            )
+        print(*map(_described, verdict.outputs), sep="\n")
         print(*filter(None, [verdict.note, verdict.culprit]), sep="\n")
     raise typer.Exit(0 if verdict.is_right else 1)
+
+
+def _described(output: "OutputVerdict") -> str:
+    text = f"{output.name!r}: {'right' if output.is_right else 'WRONG'}. "
+    peer = output.from_onnxruntime
+    if output.allowed:
+        text += f"It is {output.error:.1e} from the reference, and may be {output.allowed:.1e}"
+        text += "" if peer is None else f"; it is {peer:.1e} from onnxruntime"
+    else:
+        text += f"It must equal the reference, and {100 * output.error:.3g}% of it differs"
+        text += "" if peer is None else f"; {100 * peer:.3g}% differs from onnxruntime"
+    if output.ties:
+        text += f". Not counted: {output.ties:,} element(s) that a tie decided the other way"
+    return text

@@ -1,6 +1,5 @@
 """Holding a compiled model against references, and finding where it leaves them."""
 
-import importlib.util
 import itertools
 import tempfile
 from collections.abc import Mapping
@@ -11,8 +10,8 @@ import numpy as np
 
 from layoutc.codegen import Bundle, Destination, plan_program, write_library
 from layoutc.compiler import Compiler
-from layoutc.frontends.files import Format, format_of
-from layoutc.insight.references import Reference, distance
+from layoutc.insight.peer import onnxruntime_results
+from layoutc.insight.references import Reference, distance, magnitude
 from layoutc.ir import Array, Graph, Value, interpret
 from layoutc.passes import FoldConstants
 from layoutc.runtime import load
@@ -21,17 +20,22 @@ _PEER_ERROR = 2.0**-21
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputVerdict:
+    """One output's distances. `ties` counts the elements that differ because their floats tie."""
+
     name: str
     error: float
     allowed: float
     from_onnxruntime: float | None
     is_right: bool
+    ties: int
 
 
 @dataclass(frozen=True)
 class Verdict:
-    outputs: list[Output]
+    """Whether a compiled model is right, and if not, the kernel or pass at fault."""
+
+    outputs: list[OutputVerdict]
     culprit: str | None
     note: str | None
 
@@ -68,16 +72,14 @@ def verify_model(
 
     actual = run(optimised.outputs)
     compiler.progress("Interpreting", 0, 1)
-    reference, (peer, note) = (
-        Reference.of(graph, inputs, precision),
-        _onnxruntime(file, graph, inputs),
-    )
+    reference = Reference(graph, inputs, precision)
+    peer, note = onnxruntime_results(file, graph, inputs)
     outputs = [_judged(name, actual.get(name), reference, peer.get(name)) for name in graph.outputs]
     if all(output.is_right for output in outputs):
         return Verdict(outputs, None, note)
 
     values = {str(at): value for at, value in enumerate(x for node in plan for x in node.outputs)}
-    expected = Reference.of(Graph(optimised.nodes, values), inputs, precision)
+    expected = Reference(Graph(optimised.nodes, values), inputs, precision)
     for name, array in run(values).items() if values else ():
         if not expected.accepts(name, array):
             node = values[name].node
@@ -86,35 +88,19 @@ def verify_model(
     return Verdict(outputs, _guilty_pass(graph, compiler, inputs, reference), note)
 
 
-def _judged(name: str, actual: Array | None, reference: Reference, peer: Array | None) -> Output:
+def _judged(
+    name: str, actual: Array | None, reference: Reference, peer: Array | None
+) -> OutputVerdict:
     allowed, expected = reference.allowed[name], reference.results[name]
-    error = np.inf if actual is None else distance(actual, expected)
-    from_peer = None if peer is None or actual is None else distance(actual, peer)
-    # onnxruntime rounds too, and its sigmoid errs by as much however small the result.
-    largest = np.abs(np.nan_to_num(expected, posinf=0, neginf=0), dtype=float).max(initial=0) or 1
-    peer_agrees = (from_peer or 0) <= 2 * allowed + _PEER_ERROR / largest
-    return Output(name, error, allowed, from_peer, bool(error <= allowed and peer_agrees))
-
-
-def _onnxruntime(
-    file: Path | None, graph: Graph, inputs: Mapping[str, Array]
-) -> tuple[dict[str, Array], str | None]:
-    """Its results, or why there are none."""
-    if not file or format_of(file) is not Format.ONNX:
-        return {}, None
-    if not importlib.util.find_spec("onnxruntime"):
-        return {}, "onnxruntime is not installed, so the reading of the model is unchecked."
-    import onnxruntime
-
-    onnxruntime.set_default_logger_severity(4)
-    try:
-        session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
-        names = [output.name for output in session.get_outputs() if output.name in graph.outputs]
-        return dict(
-            zip(names, session.run(names, dict(inputs)) if names else [], strict=True)
-        ), None
-    except Exception as error:  # its errors share no base class
-        return {}, f"onnxruntime cannot run the model: {error}"
+    if actual is None:
+        return OutputVerdict(name, np.inf, allowed, None, False, 0)
+    own = reference.compare(name, actual)
+    is_right, from_peer = own.error <= allowed, None
+    if peer is not None:
+        from_peer = reference.compare(name, actual, peer).error
+        # onnxruntime rounds too, and its sigmoid errs by as much however small the result.
+        is_right &= from_peer <= (2 * allowed + _PEER_ERROR / magnitude(expected) if allowed else 0)
+    return OutputVerdict(name, own.error, allowed, from_peer, bool(is_right), own.ties)
 
 
 def _guilty_pass(
