@@ -18,7 +18,8 @@ from layoutc.errors import BuildError, ModelError, UsageError
 from layoutc.runtime.abi import BAD_INDEX, DRIVER_ERROR, FUNCTIONS, NO_DRIVER, declarations
 from layoutc.runtime.forks import postponing_forks
 from layoutc.runtime.manifest import read_manifest
-from layoutc.runtime.tensors import Operand, Place, Tensor, address_of, overlap, resized
+from layoutc.runtime.signature import Signature
+from layoutc.runtime.tensors import Operand, Place, address_of, overlap
 
 _MAX_THREADS = 8192
 
@@ -42,8 +43,8 @@ class Model:
         if not 0 <= device < 2**31:
             raise UsageError(f"GPUs are counted from 0, so there is no device {device}")
         self._manifest = read_manifest(Path(path))
-        first = self._manifest.entries[0]
-        self.inputs, self.outputs, self._batch = first.inputs, first.outputs, first.batch
+        self._signature = Signature.of(self._manifest)
+        self.inputs, self.outputs = self._signature.inputs, self._signature.outputs
         self.layoutc_version = self._manifest.layoutc_version
         if self._manifest.architecture != platform.machine():
             return
@@ -79,16 +80,16 @@ class Model:
         run on. Calls from several threads take turns; load the library again to run side by side.
         """
         self._require_native()
-        self._require_names(inputs)
+        self._signature.require_names(inputs)
         given = outputs or {}
         for name in given.keys() - self.outputs.keys():
             raise UsageError(f"there is no output {name!r}. The model has {list(self.outputs)}.")
         place = Place(self._device, stream, self._manifest.why_fixed)
         operands = {name: place.operand(f"input {name!r}", x) for name, x in inputs.items()}
-        taken, made = self._tensors(batch := self._batch_of(operands))
-        read = [place.input(name, operands[name], tensor) for name, tensor in taken.items()]
+        sized = self._signature.at_batch(self._signature.batch_of(operands))
+        read = [place.input(name, operands[name], tensor) for name, tensor in sized.inputs.items()]
         written: list[Operand] = []
-        for name, tensor in made.items():
+        for name, tensor in sized.outputs.items():
             if name not in given:
                 written.append(np.empty(tensor.shape, tensor.dtype))
                 continue
@@ -97,34 +98,12 @@ class Model:
                 raise UsageError(f"output {name!r} shares memory with another tensor of the run")
             written.append(operand)
 
-        self._launch(batch, read, written, stream)
-        return {**dict(zip(made, written, strict=True)), **given}
+        self._launch(sized.batch, read, written, stream)
+        return {**dict(zip(sized.outputs, written, strict=True)), **given}
 
     def _declare(self, source: str) -> None:
         with postponing_forks():  # cffi parses under a lock that all its users share
             self._ffi.cdef(source)
-
-    def _require_names(self, inputs: object) -> None:
-        if not isinstance(inputs, Mapping) or inputs.keys() != self.inputs.keys():
-            wanted = ", ".join(f"{name!r} ({tensor})" for name, tensor in self.inputs.items())
-            given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
-            raise UsageError(
-                f"the model takes these inputs, by name: {wanted}. It was given {given}."
-            )
-
-    def _batch_of(self, inputs: Mapping[str, Operand]) -> int:
-        for name, tensor in self.inputs.items():
-            if (axis := tensor.batch_axis) is not None:
-                shape = inputs[name].shape
-                return shape[axis] or self._batch if axis < len(shape) else self._batch
-        return self._batch
-
-    def _tensors(self, batch: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        if batch == self._batch:
-            return self.inputs, self.outputs
-        if reason := self._manifest.why_fixed:
-            raise UsageError(f"the batch size must be {self._batch}, since {reason}")
-        return resized(self.inputs, self._batch, batch), resized(self.outputs, self._batch, batch)
 
     def _launch(
         self, batch: int, read: Sequence[Operand], written: Sequence[Operand], stream: int

@@ -35,7 +35,7 @@ class Profiler(Model):
                 "only libraries for the CPU are profiled. For CUDA, use Nsight Systems."
             )
         plans = {entry.batch: entry for entry in self._manifest.entries}
-        if not (plan := plans.get(batch or self._batch)):
+        if not (plan := plans.get(batch or self._signature.batch)):
             raise UsageError(f"a profile is of one plan, and the library's are for {list(plans)}")
         self.kernels = plan.kernels
         self._starts = [*itertools.accumulate((x.steps for x in self.kernels), initial=0)]

@@ -13,7 +13,7 @@ from layoutc.runtime.model import Model
 def sample_inputs(model: Model, batch: int | None = None) -> dict[str, NDArray[Any]]:
     """Seeded floats from 0 to 1. Integers come out as zeros, which are valid as indices."""
     random = np.random.default_rng(0)
-    tensors = model._tensors(batch)[0] if batch else model.inputs
+    tensors = model._signature.at_batch(batch).inputs if batch else model.inputs
     return {name: np.asarray(random.random(x.shape), x.dtype) for name, x in tensors.items()}
 
 

@@ -80,7 +80,7 @@ def run(
         if len(split.shares) > 1:
             shares = (f"{name} takes {share:.0%}" for name, share in split.shares.items())
             print(f"Of each batch, {', '.join(shares)}", file=sys.stderr)
-        named = by_name("--input", input or (), list(split.model.inputs))
+        named = by_name("--input", input or (), list(split.signature.inputs))
         files = {name: Path(path) for name, path in named.items()}
         if output and output.resolve() in [
             path.resolve() for path in (*files.values(), *libraries)
@@ -89,7 +89,7 @@ def run(
                 f"the output would overwrite {output}, which is read. Name another file."
             )
         feed = InputFiles(
-            split.model,
+            split.signature,
             files,
             batch or split.batch_size(_USUAL_BATCH),
             prefetch_mb,
@@ -101,7 +101,7 @@ def run(
             scale=scale,
             channels=channels,
         )
-        _, tensors = split.model._tensors(feed.rows)
+        tensors = split.signature.at_batch(feed.rows).outputs
         best = None
         if top or labels:
             best = TopClasses(tensors, feed.rows, top or _USUAL_TOP, labels)

@@ -14,7 +14,6 @@ from layoutc.data.devices import CPU, Libraries, gpu_count
 from layoutc.data.scaling import Scaling
 from layoutc.data.split import Split
 from layoutc.errors import UsageError
-from layoutc.runtime.timing import sample_inputs
 
 _FEWEST_ROUNDS, _TURN_SECONDS, _BAR = 3, 0.1, 30
 _PAUSE = 0.005  # until the last team of threads stops spinning
@@ -68,7 +67,7 @@ def _measured(libraries: Libraries, threads: int, batch: int, seconds: float) ->
 
 
 def _rate(team: Split, samples: int) -> float:
-    inputs = sample_inputs(team.model, samples)
+    inputs = team.sample_inputs(samples)
     time.sleep(_PAUSE)
     started = time.perf_counter()
     turn = itertools.takewhile(

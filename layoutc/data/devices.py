@@ -34,7 +34,7 @@ class Libraries:
         if len(kinds) < len(paths):
             raise UsageError("give one library for each target: one for the CPU, and one for CUDA")
         first, last = manifests[0], manifests[-1]
-        if _signature(first) != _signature(last):
+        if _types_of_a_sample(first) != _types_of_a_sample(last):
             raise UsageError(f"{paths[0]} and {paths[1]} differ in their inputs or outputs")
         if first.digest != last.digest:
             warnings.warn(f"{paths[0]} and {paths[1]} seem to hold different weights", stacklevel=2)
@@ -104,7 +104,7 @@ def _parsed(text: str) -> Shares:
     return {device: share for device, share in shares.items() if share != 0}
 
 
-def _signature(manifest: Manifest) -> object:
+def _types_of_a_sample(manifest: Manifest) -> object:
     entry = manifest.entries[0]
     sides = (resized(side, entry.batch, 1) for side in (entry.inputs, entry.outputs))
     return [[(name, x, x.batch_axis) for name, x in side.items()] for side in sides]

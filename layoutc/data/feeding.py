@@ -14,7 +14,7 @@ from layoutc.data.opening import is_array_file, open_source
 from layoutc.data.source import Source
 from layoutc.data.transform import Array
 from layoutc.errors import DataError, UsageError
-from layoutc.runtime import Model
+from layoutc.runtime.signature import Signature
 from layoutc.runtime.tensors import Tensor
 
 
@@ -57,14 +57,19 @@ class InputFiles:
     """
 
     def __init__(
-        self, model: Model, files: Mapping[str, Path], size: int, budget: float, **options: Any
+        self,
+        signature: Signature,
+        files: Mapping[str, Path],
+        size: int,
+        budget: float,
+        **options: Any,
     ) -> None:
-        model._require_names(files)
+        signature.require_names(files)
         self._whole: dict[str, Array] = {}
         self._streams: dict[str, _Stream] = {}
         self._sources: dict[str, Source] = {}
         counts = {}
-        for at, (name, tensor) in enumerate(model.inputs.items()):
+        for at, (name, tensor) in enumerate(signature.inputs.items()):
             path = files[name]
             own = {key: value for key, value in options.items() if value is not None and not at}
             if tensor.batch_axis is None and is_array_file(path) and not own:
@@ -79,12 +84,12 @@ class InputFiles:
             elif tensor.shape[:1] == (rows,):
                 (self._whole[name],) = stream
             else:
-                reason = model._manifest.why_fixed or "all samples share it"
+                reason = signature.why_fixed or "all samples share it"
                 raise UsageError(f"{path} has {rows} rows, but {name!r} is {tensor}, as {reason}")
         if len(set(counts.values())) > 1:
             listed = ", ".join(f"{name!r} has {count}" for name, count in counts.items())
             raise UsageError(f"the inputs differ in their number of rows: {listed}")
-        self.rows = next(iter(counts.values()), model._batch)
+        self.rows = next(iter(counts.values()), signature.batch)
 
     def name_of(self, row: int) -> str:
         """By the first input that has a batch. If the batch is fixed, by one with as many rows."""

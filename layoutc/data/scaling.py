@@ -13,7 +13,7 @@ from layoutc.optional import needing
 
 @dataclass(frozen=True)
 class Scaling:
-    """Items a second, by the number of workers. The first is 1."""
+    """Measured throughput: items a second, by the number of workers, which starts at 1."""
 
     rates: Mapping[int, float]
 

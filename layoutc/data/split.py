@@ -15,6 +15,8 @@ from layoutc.data.devices import CPU, Libraries, Shares
 from layoutc.data.transform import Array
 from layoutc.errors import UsageError
 from layoutc.runtime import Model
+from layoutc.runtime.manifest import read_manifest
+from layoutc.runtime.signature import Signature
 from layoutc.runtime.tensors import Tensor
 from layoutc.runtime.timing import sample_inputs, time_runs
 
@@ -25,10 +27,12 @@ _MEASURING_SECONDS = 0.3
 
 
 class Device:
+    """The CPU or one GPU, with the contexts and threads that run a library on it."""
+
     def __init__(self, name: str, library: Path, threads: int | None) -> None:
         count, gpu = (1, 0) if name == CPU else (_CONTEXTS_PER_GPU, int(name.partition(":")[2]))
         self.contexts = [Model(library, threads=threads, device=gpu) for _ in range(count)]
-        self.largest_plan = self.contexts[0]._manifest.entries[-1].batch
+        self.largest_plan = read_manifest(library).entries[-1].batch
         self.workers = ThreadPoolExecutor(count, f"layoutc-{name}")
         # The context that was used last comes first, so a second arena is made only when needed.
         self._idle = queue.LifoQueue[Model]()
@@ -49,13 +53,13 @@ class Device:
 
 
 class Split:
-    """`shares` add up to 1. `model` describes the inputs and outputs."""
+    """Devices that each run a share of every batch. `shares` add up to 1."""
 
     def __init__(self, libraries: Libraries, shares: Shares, threads: int | None = None) -> None:
         if len(shares) > 1 and (reason := libraries.manifest.why_fixed):
             raise UsageError(f"a batch cannot be split over devices, since {reason}")
         self._devices = {x: Device(x, libraries.for_device(x), threads) for x in shares}
-        self.model = next(iter(self._devices.values())).contexts[0]
+        self.signature = Signature.of(libraries.manifest)
         weights = {name: share or 1 for name, share in shares.items()}
         if len(shares) > 1 and None in shares.values():
             # All at once, as they will run: GPUs keep some of the CPU busy.
@@ -76,6 +80,9 @@ class Split:
         plan, share = self._devices[name].largest_plan, self.shares[name]
         return int(max(round(least * share / plan), 1) * plan / share)
 
+    def sample_inputs(self, batch: int) -> Arrays:
+        return sample_inputs(next(iter(self._devices.values())).contexts[0], batch)
+
     def map(self, batches: Iterable[Arrays]) -> Iterator[Arrays]:
         """In order. The next batch starts before one is awaited, so that no device idles."""
         running = deque[list[Future[Arrays]]]()
@@ -86,7 +93,7 @@ class Split:
         yield from map(self._joined, running)
 
     def _started(self, inputs: Arrays) -> list[Future[Arrays]]:
-        tensors, count = self.model.inputs, self.model._batch_of(inputs)
+        tensors, count = self.signature.inputs, self.signature.batch_of(inputs)
         ends = [round(count * share) for share in itertools.accumulate(self.shares.values())]
         spans = itertools.pairwise([0, *ends])
         return [
@@ -103,7 +110,7 @@ class Split:
             name: np.concatenate([part[name] for part in (first, *rest)], tensor.batch_axis)
             if rest and tensor.batch_axis is not None
             else first[name]
-            for name, tensor in self.model.outputs.items()
+            for name, tensor in self.signature.outputs.items()
         }
 
 
