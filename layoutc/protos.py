@@ -11,6 +11,9 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorP
 # A message whose class is made at run time, so that the type checker cannot know its fields.
 Proto = Any
 
+# Protobuf counts a message's bytes in 31 bits. This leaves some for what is not weights.
+MESSAGE_BYTES = 2**31 - 2**24
+
 _SCALARS = {
     "bool": FieldDescriptorProto.TYPE_BOOL,
     "int": FieldDescriptorProto.TYPE_INT32,

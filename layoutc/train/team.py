@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 _SIZE_VARIABLES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"
 _SPIN_SECONDS, _NAP_SECONDS = 2e-4, 1e-4
-_PIECE = 1 << 24  # elements; counts are 32 bits wide
+_PIECE = 1 << 24  # elements; MPI counts them, and often their bytes, in 31 bits
 
 
 def launched_ranks() -> int:
@@ -35,11 +35,12 @@ class Team:
         """In place, on every rank."""
 
     def everyones(self, item: T) -> list[T]:
+        """Every rank's item, on every rank. It travels by pickle, so it must be small."""
         return [item]
 
-    def at_first_rank(self, item: T) -> list[T]:
-        """Everyone's, on rank 0, and nothing on the others."""
-        return [item]
+    def at_first_rank(self, array: Array) -> list[Array]:
+        """Every rank's array, all of one shape, on rank 0. The others get nothing."""
+        return [array]
 
     def abort(self, status: int) -> None:
         """End every rank, since they would wait for this one."""
@@ -50,9 +51,7 @@ class MpiTeam(Team):
         try:
             self._mpi: Any = needing("mpi4py.MPI", "--sync")
         except RuntimeError as error:  # mpi4py is there, and no MPI library
-            raise BuildError(
-                f"cannot load MPI: {error}. Run `pip install mpi4py mpich`."
-            ) from None
+            raise BuildError(f"cannot load MPI: {error}. Run `pip install mpi4py mpich`.") from None
         self._world = world = self._mpi.COMM_WORLD
         self.rank, self.size = world.rank, world.size
         machine = world.Split_type(self._mpi.COMM_TYPE_SHARED)
@@ -65,16 +64,25 @@ class MpiTeam(Team):
 
     def add_up(self, array: Array) -> None:
         with self._gathered():
-            for piece in np.split(array, range(_PIECE, array.size, _PIECE)):
+            for piece in _pieces(array):
                 self._world.Allreduce(self._mpi.IN_PLACE, piece)
 
     def everyones(self, item: T) -> list[T]:
         with self._gathered():
             return list(self._world.allgather(item))
 
-    def at_first_rank(self, item: T) -> list[T]:
+    def at_first_rank(self, array: Array) -> list[Array]:
+        own = np.asarray(array, order="C")
         with self._gathered():
-            return list(self._world.gather(item) or ())
+            if self.rank:
+                for piece in _pieces(own):
+                    self._world.Send(piece, dest=0)
+                return []
+            others = [np.empty_like(own) for _ in range(1, self.size)]
+            for rank, other in enumerate(others, 1):
+                for piece in _pieces(other):
+                    self._world.Recv(piece, source=rank)
+            return [own, *others]
 
     def abort(self, status: int) -> None:
         if self.size > 1:
@@ -89,6 +97,11 @@ class MpiTeam(Team):
                 time.sleep(_NAP_SECONDS)
         yield
         self.seconds += time.perf_counter() - started
+
+
+def _pieces(array: Array) -> list[Array]:
+    """Views of a contiguous array, each small enough for one message."""
+    return np.split(array.reshape(-1), range(_PIECE, array.size, _PIECE))
 
 
 class Clock:

@@ -1,5 +1,6 @@
 """Training an ONNX model from Python."""
 
+import copy
 import os
 import signal
 from collections.abc import Collection, Iterable, Iterator
@@ -11,13 +12,13 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
-from layoutc.atomic import replacing
 from layoutc.codegen import target_named
 from layoutc.compiler import Compiler
 from layoutc.data.batches import Batches, numbered_batches
 from layoutc.errors import UsageError
 from layoutc.frontends.caffe.schema import SolverProto
 from layoutc.frontends.onnx.loader import load_model
+from layoutc.frontends.onnx.saving import save_model
 from layoutc.frontends.onnx.training import leave_training_mode
 from layoutc.frontends.trainable import DATA, LOSS, REPORT, WEIGHTS
 from layoutc.ir import Array
@@ -66,7 +67,7 @@ class Trainer:
             raise UsageError(f"a setting has the wrong type: {error}") from None
         rule, self._batch = rule_of(settings, "the trainer's settings"), batch
         if isinstance(model, onnx.ModelProto):
-            self._model = onnx.ModelProto.FromString(model.SerializeToString())
+            self._model = copy.deepcopy(model)
         else:
             self._model = load_model(model)
         frozen = [frozen] if isinstance(frozen, str) else frozen
@@ -137,8 +138,7 @@ class Trainer:
         for tensor in self._weights_in(model):
             array = self._learner.read(WEIGHTS + tensor.name)
             tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
-        with replacing(Path(path)) as draft:
-            draft.write_bytes(model.SerializeToString())
+        save_model(model, Path(path))
 
     def checkpoint(self, path: str | os.PathLike[str]) -> None:
         self._course.require_finite()
