@@ -1,5 +1,6 @@
 """What `caffe train` does."""
 
+import math
 import os
 import signal
 from collections import deque
@@ -14,10 +15,12 @@ from layoutc.errors import TrainingError, UsageError
 from layoutc.frontends.caffe.training.blobs import Blobs
 from layoutc.frontends.caffe.training.importer import import_phase, layers_of
 from layoutc.frontends.caffe.training.snapshots import write_caffemodel, write_hdf5
+from layoutc.frontends.caffe.training.solver_state import SolverState
 from layoutc.frontends.trainable import LOSS, REPORT, WEIGHTS
 from layoutc.ir import Array
-from layoutc.protos import enum_name
-from layoutc.train.checkpoints import Checkpoint
+from layoutc.protos import MESSAGE_BYTES, enum_name
+from layoutc.train.caffe_snapshots import free_stem, named_history, warn_of_other_schedule
+from layoutc.train.checkpoints import Checkpoint, is_checkpoint
 from layoutc.train.course import Course
 from layoutc.train.feeds import Feed
 from layoutc.train.hardware import Hardware
@@ -68,15 +71,16 @@ class CaffeRun:
             raise UsageError(
                 f"{file.path}: snapshots go to {folder}, which is missing or read-only"
             )
-        checkpoint = Checkpoint.read(options.snapshot) if options.snapshot else None
+        checkpoint, caffes = _read_snapshot(options.snapshot)
         seed = checkpoint.state["seed"] if checkpoint else max(self._solver.random_seed, 0)
 
         self._layers = layers_of(file.training, "TRAIN")
         tests = [layers_of(x, "TEST") for x in file.tests]
         self._feed = Feed(self._layers, True, seed, team.rank, team.size)
         self._test_feeds = [Feed(layers, False, seed) for layers in tests]
-        files = [] if checkpoint else options.weights or self._solver.weights
-        blobs = Blobs(self._layers, [path for text in files for path in text.split(",")], seed)
+        listed = [] if options.snapshot else options.weights or self._solver.weights
+        files = [path for text in listed for path in text.split(",")]
+        blobs = Blobs(self._layers, [str(caffes.weights_file())] if caffes else files, seed)
         nets = Nets(
             import_phase(self._layers, "TRAIN", blobs, self._feed.shapes),
             [
@@ -86,6 +90,8 @@ class CaffeRun:
             blobs.parameters,
         )
         self._blobs = blobs.of_layer
+        self._require_room()
+        history = named_history(caffes, blobs, rule) if caffes else {}
         self._learner = learner = Learner(nets, rule, hardware, options.sync == "allreduce")
         self._batch = self._feed.batch_size * rule.iter_size
         if options.sync == "bmuf":
@@ -95,6 +101,9 @@ class CaffeRun:
         self._course = Course(self._solver, self._sync, seed)
         if checkpoint:
             self._course.resume(checkpoint)
+        elif caffes:
+            warn_of_other_schedule(caffes, self._solver)
+            self._course.take_over(caffes.iteration, history)
         self._sync.start()
         self._outcome = Outcome(self._iteration(team.everyones(self._course.steps)))
         self._outcome.snapshot = str(options.snapshot) if options.snapshot else None
@@ -177,23 +186,46 @@ class CaffeRun:
                 {k.removeprefix(REPORT): x for k, x in means.items() if k != LOSS}
             )
 
+    @property
+    def _is_hdf5(self) -> bool:
+        return enum_name(self._solver, "snapshot_format") == "HDF5"
+
+    def _require_room(self) -> None:
+        """Before training, since a snapshot that cannot be read would lose all of it."""
+        shapes = [shape for x in self._layers for _, shape in self._blobs.get(x.name, ())]
+        nbytes = 4 * sum(map(math.prod, shapes))
+        if nbytes > MESSAGE_BYTES and not self._is_hdf5:
+            raise UsageError(
+                f"{self._file.path}: the weights take {nbytes / 2**30:.1f} GiB, and a .caffemodel "
+                "holds less than 2. Set snapshot_format: HDF5."
+            )
+
     def _snapshot(self) -> None:
-        stem = f"{self._file.prefix}_iter_{self._outcome.iteration}"
         self._course.require_finite()
+        stem = f"{self._file.prefix}_iter_{self._outcome.iteration}"
+        suffix = ".caffemodel.h5" if self._is_hdf5 else ".caffemodel"
+        if self._team.rank == 0:
+            stem = free_stem(stem, suffix)
 
         def blobs_of(layer: str) -> list[Array]:
             own = self._blobs.get(layer, ())
             return [self._learner.read(WEIGHTS + name).reshape(shape) for name, shape in own]
 
-        is_hdf5 = enum_name(self._solver, "snapshot_format") == "HDF5"
-        weights = Path(f"{stem}.caffemodel" + ".h5" * is_hdf5)
-        if self._team.rank == 0 and is_hdf5:
+        weights = Path(stem + suffix)
+        if self._team.rank == 0 and self._is_hdf5:
             write_hdf5(weights, self._layers, blobs_of)
         elif self._team.rank == 0:
             write_caffemodel(weights, self._file.training.name, self._layers, blobs_of)
         self._course.save(Path(state := f"{stem}.solverstate"))
         self._outcome.snapshot = state
         self._log(f"Wrote {weights} and {state}")
+
+
+def _read_snapshot(path: Path | None) -> tuple[Checkpoint | None, SolverState | None]:
+    """Ours, or else Caffe's."""
+    if path is None:
+        return None, None
+    return (Checkpoint.read(path), None) if is_checkpoint(path) else (None, SolverState.read(path))
 
 
 def _passes(interval: int, before: int, now: int) -> bool:

@@ -17,6 +17,7 @@ from layoutc.ir import Array, Shape
 
 VERSION = 1
 _STATE = "state.json"
+_ZIP_SIGNATURE = b"PK\x03\x04"
 
 
 def write_checkpoint(
@@ -33,8 +34,19 @@ def write_checkpoint(
         archive.writestr(zipfile.ZipInfo(_STATE), json.dumps(about))
 
 
+def is_checkpoint(path: Path) -> bool:
+    """As opposed to Caffe's file of the same suffix. One that is cut short is still ours."""
+    try:
+        with path.open("rb") as file:
+            return file.read(len(_ZIP_SIGNATURE)) == _ZIP_SIGNATURE
+    except OSError:
+        return False
+
+
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint on disk, checked to be whole. `state` is its JSON."""
+
     path: Path
     state: Mapping[str, Any]
 
@@ -75,6 +87,5 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
         raise ModelError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     except (zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError):
         raise ModelError(
-            f"{path} is not a layoutc checkpoint, or is damaged. To start from a .caffemodel, "
-            "such as one of Caffe's own snapshots, give it as --weights."
+            f"{path} is not a layoutc checkpoint, or is damaged. Resume an earlier one."
         ) from None

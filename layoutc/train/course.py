@@ -1,7 +1,7 @@
 """How far training has come, and saving and resuming that."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -78,6 +78,13 @@ class Course:
                 learner.write(names[label], array)
         self.seed, self.steps = stored["seed"], stored["steps"][sync.team.rank]
         self._has_diverged = False
+
+    def take_over(self, iteration: int, history: Mapping[str, Array]) -> None:
+        """Go on where another trainer stopped. The learner has its weights already."""
+        learner = self.sync.learner
+        for name in learner.history:
+            learner.write(name, history[name])
+        self.steps = iteration // self.sync.iterations_per_step
 
     @property
     def _kind(self) -> dict[str, object]:

@@ -1,7 +1,8 @@
-"""A net's Data and ImageData layers, as batches."""
+"""A net's data layers, as batches."""
 
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from layoutc.data import Batches, batches
 from layoutc.data.batches import numbered_batches
 from layoutc.data.decoding import Channels, Decoder
+from layoutc.data.hdf5 import open_hdf5_list
 from layoutc.data.images import Images
 from layoutc.data.lists import in_list
 from layoutc.data.opening import open_source
@@ -27,7 +29,9 @@ class Feed:
         self, layers: Sequence[Proto], is_training: bool, seed: int, rank: int = 0, ranks: int = 1
     ) -> None:
         own = [layer for layer in layers if layer.type in DATA_LAYERS]
-        self._batches = [(x.top, _batches_of(x, is_training, seed, rank, ranks)) for x in own]
+        self._batches = [
+            part for layer in own for part in _batches_of(layer, is_training, seed, rank, ranks)
+        ]
         with closing(self.stream([0])) as stream:
             first = next(stream, {})
         self.shapes: dict[str, Shape] = {k.removeprefix(DATA): x.shape for k, x in first.items()}
@@ -48,14 +52,49 @@ class Feed:
                 }
 
 
-def _batches_of(layer: Proto, is_training: bool, seed: int, rank: int, ranks: int) -> Batches:
-    transform, is_list = layer.transform_param, layer.type == "ImageData"
-    param = layer.image_data_param if is_list else layer.data_param
+def _batches_of(
+    layer: Proto, is_training: bool, seed: int, rank: int, ranks: int
+) -> list[tuple[Sequence[str], Batches]]:
+    """Each stream of batches, after the tops that it fills."""
+    transform, param = layer.transform_param, _checked_param(layer)
+    batches_from = partial(
+        batches,
+        size=param.batch_size,
+        prefetch_mb=_PREFETCH_MB,
+        shuffle=layer.type != "Data" and param.shuffle,
+        seed=seed,
+        rank=rank,
+        ranks=ranks,
+    )
+    if layer.type == "HDF5Data":  # one seed shuffles all its tops alike
+        sources = open_hdf5_list(Path(param.source), layer.top)
+        return [([top], batches_from(x)) for top, x in zip(layer.top, sources, strict=True)]
+    images = batches_from(
+        _listed(param) if layer.type == "ImageData" else _stored(layer),
+        mean=transform.mean_file or list(transform.mean_value) or None,
+        scale=transform.scale,
+        crop=transform.crop_size or None,
+        random_crop=is_training and bool(transform.crop_size),
+        mirror=transform.mirror,
+    )
+    return [(layer.top, images)]
+
+
+def _checked_param(layer: Proto) -> Proto:
+    """The block of settings that belongs to the layer's type."""
+    transform, is_hdf5 = layer.transform_param, layer.type == "HDF5Data"
+    param = {
+        "Data": layer.data_param,
+        "HDF5Data": layer.hdf5_data_param,
+        "ImageData": layer.image_data_param,
+    }[layer.type]
     for is_right, problem in (
         (param.batch_size and param.source, "needs a source and a batch_size"),
-        (len(layer.top) in (1, 2), "has one or two tops"),
+        (layer.top, "needs a top"),
+        (is_hdf5 or len(layer.top) <= 2, "has one or two tops"),
+        (not (is_hdf5 and transform.ListFields()), "takes no transform_param, as in Caffe"),
         (
-            not is_list or bool(param.new_height) == bool(param.new_width),
+            layer.type != "ImageData" or bool(param.new_height) == bool(param.new_width),
             "takes both new_height and new_width, or neither",
         ),
         (
@@ -70,20 +109,7 @@ def _batches_of(layer: Proto, is_training: bool, seed: int, rank: int, ranks: in
             f"{layer.found_at}: layer {layer.name!r} reads {param.source}, which is not there. "
             "Paths in a net are relative to the working folder."
         )
-    return batches(
-        _listed(param) if is_list else _stored(layer),
-        param.batch_size,
-        prefetch_mb=_PREFETCH_MB,
-        mean=transform.mean_file or list(transform.mean_value) or None,
-        scale=transform.scale,
-        crop=transform.crop_size or None,
-        random_crop=is_training and bool(transform.crop_size),
-        mirror=transform.mirror,
-        shuffle=is_list and param.shuffle,
-        seed=seed,
-        rank=rank,
-        ranks=ranks,
-    )
+    return param
 
 
 def _stored(layer: Proto) -> Source:

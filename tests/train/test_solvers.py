@@ -255,7 +255,7 @@ def test_a_step_on_the_gpu_matches_the_cpus(cli, tmp_path, driver, net):
             {},
             "'loss' is not a whole number from 0 to 1",
         ),
-        (LINEAR.replace("'Data'", "'HDF5Data'"), {}, "HDF5Data layer 'data' cannot be trained"),
+        (LINEAR.replace("'Data'", "'WindowData'"), {}, "WindowData layer 'data' cannot be trained"),
         (data() + dense("fc", "data"), {}, "no loss"),
         (data() + dense("fc", "data") + dense("fc", "fc") + LOSS, {}, "has the same name"),
         (LINEAR + layer("DummyData", "noise", "", NOISE), {}, "only its constant filler"),

@@ -251,10 +251,15 @@ _WEIGHTS = {
     "V0Weights": "1 name: str, 50 blobs: Blob[]",
 }
 
-_CLASSES = message_classes(_BLOBS | _DEFINITION | _WEIGHTS, _ENUMS)
+_SNAPSHOTS = {
+    "SolverState": "1 iter: int, 2 learned_net: bytes, 3 history: Blob[], 4 current_step: int",
+}
+
+_CLASSES = message_classes(_BLOBS | _DEFINITION | _WEIGHTS | _SNAPSHOTS, _ENUMS)
 NetProto = _CLASSES["Net"]
 FillerProto = _CLASSES["Filler"]
 RawBlobProto = _CLASSES["RawBlob"]
 LayerProto = _CLASSES["Layer"]
 SolverProto = _CLASSES["Solver"]
+SolverStateProto = _CLASSES["SolverState"]
 WeightsProto = _CLASSES["Weights"]

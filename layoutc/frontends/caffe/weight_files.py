@@ -34,11 +34,11 @@ def blobs_of(layers: Iterable[Proto], filename: str) -> Trained:
         if layer.name in trained:
             raise ModelError(f"{filename} holds weights for two layers named {layer.name!r}")
         culprit = f"{filename}: a blob of layer {layer.name!r}"
-        trained[layer.name] = {at: _array(blob, culprit) for at, blob in enumerate(layer.blobs)}
+        trained[layer.name] = {at: array_of(blob, culprit) for at, blob in enumerate(layer.blobs)}
     return trained
 
 
-def _array(blob: Proto, culprit: str) -> Array:
+def array_of(blob: Proto, culprit: str) -> Array:
     old_style = (blob.num, blob.channels, blob.height, blob.width)
     shape = old_style if any(old_style) else tuple(blob.shape.dim)
     numbers = np.array(blob.double_data or blob.data, np.float32)

@@ -43,6 +43,20 @@ class Blobs:
         )
         return [self._value(net, layer, at, blobs, name) for at, (name, _) in enumerate(known)]
 
+    def in_caffes_order(self) -> dict[str, Shape]:
+        """The training net's blobs as its layers first use them, which a solver state follows."""
+        shapes: dict[str, Shape] = {}
+        for layer in self._layers:
+            for name, shape in self.of_layer.get(layer.name, ()):
+                shapes.setdefault(name, shape)
+        return shapes
+
+    def layers_without_weights(self) -> list[str]:
+        """Those of the training net with a blob that none of the files holds."""
+        own = {layer.name: self.of_layer.get(layer.name, []) for layer in self._layers}
+        held = {name for layer in own if layer in self._trained for name, _ in own[layer]}
+        return [layer for layer, blobs in own.items() if any(x not in held for x, _ in blobs)]
+
     def _value(
         self, net: Trainable, layer: Proto, position: int, blobs: Sequence[Blob], name: str
     ) -> Value:

@@ -19,7 +19,7 @@ from layoutc.ir import Graph, Shape, Value
 from layoutc.ops import Detach
 from layoutc.protos import Proto
 
-DATA_LAYERS = ("Data", "ImageData")
+DATA_LAYERS = ("Data", "HDF5Data", "ImageData")
 
 
 def layers_of(net: Proto, phase: Phase) -> list[Proto]:
@@ -45,7 +45,7 @@ def import_phase(
         elif layer.type not in converters:
             raise ModelError(
                 f"{layer.found_at}: {layer.type} layer {layer.name!r} cannot be trained. "
-                f"Data comes from {' and '.join(DATA_LAYERS)} layers."
+                f"Data comes from these layers: {', '.join(DATA_LAYERS)}."
             )
         else:
             bottoms = _bottoms(net, layer, [values[top] for top in wiring.bottoms[at]])
