@@ -12,8 +12,8 @@ import numpy as np
 import layoutc
 from bench.candidates import Trial, sampled
 from bench.gpu.families import families
-from bench.gpu.hollow import hollow_out
 from bench.gpu.networks import NETWORKS
+from bench.gpu.weightless import strip_weights
 from bench.tolerance import TOLERANCES
 from layoutc import passes
 from layoutc.codegen import (
@@ -28,7 +28,7 @@ from layoutc.compiler import Compiler
 from layoutc.ir import Graph
 
 _BENCH, _PACKAGE = Path(__file__).parents[1], Path(layoutc.__file__).parent
-_RUNNER = "__init__ tolerance gpu/__init__ gpu/hollow gpu/networks gpu/run gpu/torch_peer"
+_RUNNER = "__init__ tolerance gpu/__init__ gpu/networks gpu/run gpu/torch_peer gpu/weightless"
 _RUNTIME = "__init__.py errors.py ir ops runtime"
 
 
@@ -43,7 +43,7 @@ def write_network(graph: Graph, target: AnyTarget, library: Path) -> None:
     selected = select.apply(graph, dict(zip(running, plan.values(), strict=True)))
     program = plan_program(passes.FoldConstants()(selected), target)
     write_library(Bundle.of(program), Destination.checked(library, "model"), lambda *_: None)
-    hollow_out(library, selected)
+    strip_weights(library, selected)
 
 
 def fill(folder: Path, options: argparse.Namespace) -> None:

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 import layoutc
-from bench.gpu.hollow import refilled
 from bench.gpu.networks import NETWORKS
+from bench.gpu.weightless import with_weights
 from bench.tolerance import TOLERANCES, relative_error
 from layoutc.ir import Array, Graph, interpret
 from layoutc.runtime.timing import time_runs
@@ -42,7 +42,7 @@ def network_is_right(library: Path, is_timed: bool) -> bool:
     graph = NETWORKS[name](int(batch))
     x = np.random.default_rng(1).standard_normal(graph.inputs["x"].shape, np.float32)
     with tempfile.TemporaryDirectory() as folder:
-        model = layoutc.load(refilled(library, graph, Path(folder, "model.so")))
+        model = layoutc.load(with_weights(library, graph, Path(folder, "model.so")))
     logits, single = model.run({"x": x})["logits"], NETWORKS[name](1)
     error = max(
         relative_error(logits[at], interpret(single, {"x": x[at : at + 1]})["logits"][0])

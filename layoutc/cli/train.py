@@ -14,8 +14,8 @@ from layoutc.cli.options import AsJson, Threads
 from layoutc.errors import LayoutcError, UsageError
 
 if TYPE_CHECKING:
-    from layoutc.train.caffe_run import Options, Outcome
-    from layoutc.train.team import Team
+    from layoutc.train.caffe_run import RunOptions, RunResult
+    from layoutc.train.communicator import Communicator
 
 
 def train(
@@ -56,9 +56,9 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a Caffe net, as `caffe train` does."""
-    from layoutc.train.caffe_run import Options
+    from layoutc.train.caffe_run import RunOptions
+    from layoutc.train.communicator import Communicator, MpiCommunicator, launched_ranks
     from layoutc.train.sync import BlockSettings
-    from layoutc.train.team import MpiTeam, Team, launched_ranks
 
     blocks = BlockSettings(
         block_size, block_momentum, block_time_constant, block_lr, nesterov, keep_momentum
@@ -74,54 +74,54 @@ def train(
     ):
         if is_wrong:
             raise UsageError(problem)
-    team, options = (
-        MpiTeam() if sync else Team(),
-        Options([weights] if weights else [], snapshot, sync, blocks),
+    comm, options = (
+        MpiCommunicator() if sync else Communicator(),
+        RunOptions([weights] if weights else [], snapshot, sync, blocks),
     )
-    with _ending_all_ranks(team):
-        outcome = _trained(solver, options, team, target, threads, device)
-    if team.rank == 0:
-        print(json.dumps(asdict(outcome)) if as_json else _summary(outcome, team.size))
-    raise typer.Exit(0 if outcome.is_finished else 128 + signal.SIGINT)
+    with _ending_all_ranks(comm):
+        result = _trained(solver, options, comm, target, threads, device)
+    if comm.rank == 0:
+        print(json.dumps(asdict(result)) if as_json else _summary(result, comm.size))
+    raise typer.Exit(0 if result.is_finished else 128 + signal.SIGINT)
 
 
 def _trained(
     solver: Path,
-    options: "Options",
-    team: "Team",
+    options: "RunOptions",
+    comm: "Communicator",
     target: str | None,
     threads: int | None,
     device: int | None,
-) -> "Outcome":
+) -> "RunResult":
     from layoutc.progress import progress_bar
     from layoutc.train.caffe_run import CaffeRun
-    from layoutc.train.hardware import hardware_for
+    from layoutc.train.placement import placement_for
     from layoutc.train.solver_file import SolverFile
 
     def log(line: str) -> None:
-        if team.rank == 0:
+        if comm.rank == 0:
             print(line, file=sys.stderr, flush=True)
 
-    with progress_bar(is_shown=team.rank == 0) as progress:
+    with progress_bar(is_shown=comm.rank == 0) as progress:
         file = SolverFile.read(solver)
-        hardware = hardware_for(file, team, target, threads, device, progress)
-        return CaffeRun(file, options, hardware, team, log).train()
+        placement = placement_for(file, comm, target, threads, device, progress)
+        return CaffeRun(file, options, placement, comm, log).train()
 
 
 @contextmanager
-def _ending_all_ranks(team: "Team") -> Iterator[None]:
+def _ending_all_ranks(comm: "Communicator") -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if team.size > 1:
+        if comm.size > 1:
             text = str(error) if isinstance(error, LayoutcError) else traceback.format_exc()
-            print(f"error on rank {team.rank}: {text}", file=sys.stderr, flush=True)
-            team.abort(2 if isinstance(error, UsageError) else 1)
+            print(f"error on rank {comm.rank}: {text}", file=sys.stderr, flush=True)
+            comm.abort(2 if isinstance(error, UsageError) else 1)
         raise
 
 
-def _summary(outcome: "Outcome", ranks: int) -> str:
-    text = f"{'Finished' if outcome.is_finished else 'Stopped'} at iteration {outcome.iteration}"
-    text += f", at {outcome.samples_per_second:,.0f} samples a second"
-    text += f" and {outcome.communication:.1%} of the time in communication" * (ranks > 1)
-    return text + "." + f" Resume with --snapshot {outcome.snapshot}" * (not outcome.is_finished)
+def _summary(result: "RunResult", ranks: int) -> str:
+    text = f"{'Finished' if result.is_finished else 'Stopped'} at iteration {result.iteration}"
+    text += f", at {result.samples_per_second:,.0f} samples a second"
+    text += f" and {result.communication:.1%} of the time in communication" * (ranks > 1)
+    return text + "." + f" Resume with --snapshot {result.snapshot}" * (not result.is_finished)

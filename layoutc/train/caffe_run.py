@@ -21,19 +21,22 @@ from layoutc.ir import Array
 from layoutc.protos import MESSAGE_BYTES, enum_name
 from layoutc.train.caffe_snapshots import free_stem, named_history, warn_of_other_schedule
 from layoutc.train.checkpoints import Checkpoint, is_checkpoint
-from layoutc.train.course import Course
+from layoutc.train.communicator import Communicator
+from layoutc.train.engine import Arrays, Engine, Nets
 from layoutc.train.feeds import Feed
-from layoutc.train.hardware import Hardware
-from layoutc.train.learner import Arrays, Learner, Nets
+from layoutc.train.placement import Placement
 from layoutc.train.settings import rule_of
 from layoutc.train.signals import deferred_signals
 from layoutc.train.solver_file import SolverFile
+from layoutc.train.state import TrainingState
 from layoutc.train.sync import Allreduce, BlockMomentum, BlockSettings, Sync
-from layoutc.train.team import Clock, Team
+from layoutc.train.throughput import ThroughputMeter
 
 
 @dataclass(frozen=True)
-class Options:
+class RunOptions:
+    """What the command line adds to a solver: where to start from, and how ranks sync."""
+
     weights: Sequence[str] = ()
     snapshot: Path | None = None
     sync: Literal["allreduce", "bmuf"] | None = None
@@ -41,8 +44,8 @@ class Options:
 
 
 @dataclass
-class Outcome:
-    """Times are those of training alone, without tests and snapshots."""
+class RunResult:
+    """What a run has reached. Its times are of training alone, without tests and snapshots."""
 
     iteration: int
     is_finished: bool = False
@@ -54,33 +57,35 @@ class Outcome:
 
 
 class CaffeRun:
-    """Every rank makes one, and rank 0 reports and writes."""
+    """One run of a Caffe solver. Every rank makes one, and rank 0 reports and writes."""
 
     def __init__(
         self,
         file: SolverFile,
-        options: Options,
-        hardware: Hardware,
-        team: Team,
+        options: RunOptions,
+        placement: Placement,
+        comm: Communicator,
         log: Callable[[str], None],
     ) -> None:
-        self._log, self._progress = log, hardware.compiler.progress
-        self._file, self._solver, self._team = file, file.settings, team
+        self._log, self._progress = log, placement.compiler.progress
+        self._file, self._solver, self._comm = file, file.settings, comm
         rule = rule_of(self._solver, str(file.path))
         if not os.access(folder := file.prefix.parent, os.W_OK):
             raise UsageError(
                 f"{file.path}: snapshots go to {folder}, which is missing or read-only"
             )
-        checkpoint, caffes = _read_snapshot(options.snapshot)
+        checkpoint, caffe_state = _read_snapshot(options.snapshot)
         seed = checkpoint.state["seed"] if checkpoint else max(self._solver.random_seed, 0)
 
         self._layers = layers_of(file.training, "TRAIN")
         tests = [layers_of(x, "TEST") for x in file.tests]
-        self._feed = Feed(self._layers, True, seed, team.rank, team.size)
+        self._feed = Feed(self._layers, True, seed, comm.rank, comm.size)
         self._test_feeds = [Feed(layers, False, seed) for layers in tests]
         listed = [] if options.snapshot else options.weights or self._solver.weights
         files = [path for text in listed for path in text.split(",")]
-        blobs = Blobs(self._layers, [str(caffes.weights_file())] if caffes else files, seed)
+        if caffe_state:
+            files = [str(caffe_state.weights_file())]
+        blobs = Blobs(self._layers, files, seed)
         nets = Nets(
             import_phase(self._layers, "TRAIN", blobs, self._feed.shapes),
             [
@@ -91,98 +96,99 @@ class CaffeRun:
         )
         self._blobs = blobs.of_layer
         self._require_room()
-        history = named_history(caffes, blobs, rule) if caffes else {}
-        self._learner = learner = Learner(nets, rule, hardware, options.sync == "allreduce")
+        history = named_history(caffe_state, blobs, rule) if caffe_state else {}
+        self._engine = engine = Engine(nets, rule, placement, options.sync == "allreduce")
         self._batch = self._feed.batch_size * rule.iter_size
         if options.sync == "bmuf":
-            self._sync: Sync = BlockMomentum(learner, team, options.blocks, self._batch)
+            self._sync: Sync = BlockMomentum(engine, comm, options.blocks, self._batch)
         else:
-            self._sync = (Allreduce if options.sync else Sync)(learner, team)
-        self._course = Course(self._solver, self._sync, seed)
+            self._sync = (Allreduce if options.sync else Sync)(engine, comm)
+        self._state = TrainingState(self._solver, self._sync, seed)
         if checkpoint:
-            self._course.resume(checkpoint)
-        elif caffes:
-            warn_of_other_schedule(caffes, self._solver)
-            self._course.take_over(caffes.iteration, history)
+            self._state.resume(checkpoint)
+        elif caffe_state:
+            warn_of_other_schedule(caffe_state, self._solver)
+            self._state.resume_at(caffe_state.iteration, history)
         self._sync.start()
-        self._outcome = Outcome(self._iteration(team.everyones(self._course.steps)))
-        self._outcome.snapshot = str(options.snapshot) if options.snapshot else None
-        self._losses, self._clock = deque[float](maxlen=self._solver.average_loss), Clock(team)
+        self._result = RunResult(self._iteration(comm.allgather(self._state.steps)))
+        self._result.snapshot = str(options.snapshot) if options.snapshot else None
+        self._losses = deque[float](maxlen=self._solver.average_loss)
+        self._meter = ThroughputMeter(comm)
 
-    def train(self) -> Outcome:
-        """SIGINT and SIGTERM save and stop when the ranks next meet. SIGHUP only saves."""
-        solver, outcome = self._solver, self._outcome
+    def train(self) -> RunResult:
+        """SIGINT and SIGTERM save and stop at the ranks' next sync. SIGHUP only saves."""
+        solver, result = self._solver, self._result
         with deferred_signals(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as arrived:
-            if solver.test_interval and solver.test_initialization and not outcome.iteration:
+            if solver.test_interval and solver.test_initialization and not result.iteration:
                 self._test()
             try:
                 self._run_blocks(arrived)
             except TrainingError as error:
-                kept = f"The last good snapshot is {outcome.snapshot}."
-                raise TrainingError(f"{error} {kept}" if outcome.snapshot else error) from None
-        outcome.samples_per_second, outcome.communication = self._clock.figures()
-        return outcome
+                kept = f"The last good snapshot is {result.snapshot}."
+                raise TrainingError(f"{error} {kept}" if result.snapshot else error) from None
+        result.samples_per_second, result.communication = self._meter.figures()
+        return result
 
     def _run_blocks(self, arrived: set[int]) -> None:
-        solver, course, outcome = self._solver, self._course, self._outcome
-        team, sync = self._team, self._sync
-        share = sync.share(solver.max_iter)
-        shortest = min(team.everyones(share))
-        numbers = range(course.steps * solver.iter_size, share * solver.iter_size)
-        outcome.is_finished, signals = not any(team.everyones(len(numbers))), set[int]()
-        if outcome.is_finished and solver.snapshot_after_train and not outcome.snapshot:
+        solver, state, result = self._solver, self._state, self._result
+        comm, sync = self._comm, self._sync
+        local_steps = sync.local_steps(solver.max_iter)
+        shortest = min(comm.allgather(local_steps))
+        numbers = range(state.steps * solver.iter_size, local_steps * solver.iter_size)
+        result.is_finished, signals = not any(comm.allgather(len(numbers))), set[int]()
+        if result.is_finished and solver.snapshot_after_train and not result.snapshot:
             self._snapshot()
         with closing(self._feed.stream(numbers)) as batches:
-            while not outcome.is_finished and signals <= {signal.SIGHUP}:
-                # Once any rank would finish within a block, all run to their ends and meet once.
-                stop = (course.steps // sync.block + 1) * sync.block
-                outcome.is_finished = stop >= shortest
-                due = range(course.steps, share if outcome.is_finished else stop)
-                with self._clock.running(len(due) * self._batch):
+            while not result.is_finished and signals <= {signal.SIGHUP}:
+                # Once any rank would finish within a block, all run to their ends and sync once.
+                stop = (state.steps // sync.block + 1) * sync.block
+                result.is_finished = stop >= shortest
+                due = range(state.steps, local_steps if result.is_finished else stop)
+                with self._meter.running(len(due) * self._batch):
                     for _ in due:
-                        self._step(batches, share)
-                    sync.meet()
-                    steps, seen = zip(*team.everyones((course.steps, set(arrived))), strict=True)
+                        self._step(batches, local_steps)
+                    sync.synchronise()
+                    steps, seen = zip(*comm.allgather((state.steps, set(arrived))), strict=True)
                 arrived -= (signals := set().union(*seen))
-                before, now = outcome.iteration, self._iteration(steps)
-                outcome.iteration = now
-                is_final = outcome.is_finished and solver.snapshot_after_train
-                if signals or is_final or _passes(solver.snapshot, before, now):
+                before, now = result.iteration, self._iteration(steps)
+                result.iteration = now
+                is_final = result.is_finished and solver.snapshot_after_train
+                if signals or is_final or _crosses(solver.snapshot, before, now):
                     self._snapshot()
-                if signals <= {signal.SIGHUP} and _passes(solver.test_interval, before, now):
+                if signals <= {signal.SIGHUP} and _crosses(solver.test_interval, before, now):
                     self._test()
 
-    def _step(self, batches: Iterator[Arrays], share: int) -> None:
-        course, stride = self._course, self._sync.iterations_per_step
-        iteration, rate = course.steps * stride, course.rate
-        reports = course.step(batches)
+    def _step(self, batches: Iterator[Arrays], local_steps: int) -> None:
+        state, stride = self._state, self._sync.iterations_per_step
+        iteration, rate = state.steps * stride, state.rate
+        reports = state.step(batches)
         self._losses.append(reports[LOSS])
-        self._outcome.loss = loss = fmean(self._losses)
-        if _passes(self._solver.display, iteration - stride, iteration):
+        self._result.loss = loss = fmean(self._losses)
+        if _crosses(self._solver.display, iteration - stride, iteration):
             self._log(
                 f"Iteration {iteration}, loss = {loss:.6g}, lr = {rate:.6g}{_listed(reports)}"
             )
-        self._progress(f"Loss {loss:.4g}", course.steps, share)
+        self._progress(f"Loss {loss:.4g}", state.steps, local_steps)
 
     def _iteration(self, steps: Sequence[int]) -> int:
         return sum(steps) if self._sync.iterations_per_step > 1 else steps[0]
 
     def _test(self) -> None:
         """Ranks take the batches in turn. Each pass goes on where the last one ended."""
-        team, iteration, self._outcome.tests = self._team, self._outcome.iteration, []
+        comm, iteration, self._result.tests = self._comm, self._result.iteration, []
         passes = iteration // self._solver.test_interval - (not self._solver.test_initialization)
         for at, (feed, count) in enumerate(
             zip(self._test_feeds, self._solver.test_iter, strict=True)
         ):
-            numbers = range(passes * count, (passes + 1) * count)[team.rank :: team.size]
+            numbers = range(passes * count, (passes + 1) * count)[comm.rank :: comm.size]
             own = [
-                {name: float(x.mean()) for name, x in self._learner.test(at, batch).items()}
+                {name: float(x.mean()) for name, x in self._engine.test(at, batch).items()}
                 for batch in feed.stream(numbers)
             ]
-            every = [reports for part in team.everyones(own) for reports in part]
+            every = [reports for part in comm.allgather(own) for reports in part]
             means = {name: fmean(reports[name] for reports in every) for name in every[0]}
             self._log(f"Iteration {iteration}, test net {at}{_listed(means, with_loss=True)}")
-            self._outcome.tests.append(
+            self._result.tests.append(
                 {k.removeprefix(REPORT): x for k, x in means.items() if k != LOSS}
             )
 
@@ -201,24 +207,24 @@ class CaffeRun:
             )
 
     def _snapshot(self) -> None:
-        self._course.require_finite()
-        stem = f"{self._file.prefix}_iter_{self._outcome.iteration}"
+        self._state.require_finite()
+        stem = f"{self._file.prefix}_iter_{self._result.iteration}"
         suffix = ".caffemodel.h5" if self._is_hdf5 else ".caffemodel"
-        if self._team.rank == 0:
+        if self._comm.rank == 0:
             stem = free_stem(stem, suffix)
 
         def blobs_of(layer: str) -> list[Array]:
             own = self._blobs.get(layer, ())
-            return [self._learner.read(WEIGHTS + name).reshape(shape) for name, shape in own]
+            return [self._engine.read(WEIGHTS + name).reshape(shape) for name, shape in own]
 
-        weights = Path(stem + suffix)
-        if self._team.rank == 0 and self._is_hdf5:
+        weights, checkpoint = Path(stem + suffix), f"{stem}.solverstate"
+        if self._comm.rank == 0 and self._is_hdf5:
             write_hdf5(weights, self._layers, blobs_of)
-        elif self._team.rank == 0:
+        elif self._comm.rank == 0:
             write_caffemodel(weights, self._file.training.name, self._layers, blobs_of)
-        self._course.save(Path(state := f"{stem}.solverstate"))
-        self._outcome.snapshot = state
-        self._log(f"Wrote {weights} and {state}")
+        self._state.save(Path(checkpoint))
+        self._result.snapshot = checkpoint
+        self._log(f"Wrote {weights} and {checkpoint}")
 
 
 def _read_snapshot(path: Path | None) -> tuple[Checkpoint | None, SolverState | None]:
@@ -228,7 +234,7 @@ def _read_snapshot(path: Path | None) -> tuple[Checkpoint | None, SolverState | 
     return (Checkpoint.read(path), None) if is_checkpoint(path) else (None, SolverState.read(path))
 
 
-def _passes(interval: int, before: int, now: int) -> bool:
+def _crosses(interval: int, before: int, now: int) -> bool:
     """Whether a multiple of the interval lies after `before`, and up to `now`."""
     return bool(interval) and before // interval < now // interval
 

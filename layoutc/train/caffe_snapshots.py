@@ -13,10 +13,10 @@ from layoutc.ir import Array
 from layoutc.protos import Proto
 from layoutc.train.checkpoints import is_checkpoint
 from layoutc.train.graphs import slot_of
-from layoutc.train.rules import MOMENTUM, Rule
+from layoutc.train.rules import MOMENTUM, UpdateRule
 
 
-def named_history(state: SolverState, blobs: Blobs, rule: Rule) -> dict[str, Array]:
+def named_history(state: SolverState, blobs: Blobs, rule: UpdateRule) -> dict[str, Array]:
     """Caffe stores one slot for every blob, learned or not, and then the next slot."""
     if missing := blobs.layers_without_weights():
         raise ModelError(

@@ -25,6 +25,8 @@ _PREFETCH_MB = 100
 
 
 class Feed:
+    """The batches of all data layers of one net, for one rank."""
+
     def __init__(
         self, layers: Sequence[Proto], is_training: bool, seed: int, rank: int = 0, ranks: int = 1
     ) -> None:

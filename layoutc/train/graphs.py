@@ -13,9 +13,9 @@ from layoutc.gradients import Backward
 from layoutc.ir import Axes, Builder, Graph, Input, Value, call
 from layoutc.ops import Conv, Dimshuffle, MatMul
 from layoutc.ops.axes import invert, permute
-from layoutc.train.rules import Rule
+from layoutc.train.rules import UpdateRule
 
-RATE, KEEP = "rate", "keep"
+RATE, ACCUMULATE = "rate", "accumulate"
 GRADIENT = "gradient"
 
 
@@ -52,12 +52,15 @@ def as_stored(graph: Graph, orders: Mapping[str, Axes]) -> Graph:
 
 
 @dataclass(frozen=True)
-class Steps:
-    """An output that is named as a piece of state replaces it."""
+class StepGraphs:
+    """A training step as graphs: fused into one, or split into gradients and update.
+
+    An output that is named as a piece of state replaces it.
+    """
 
     forward: Graph
     parameters: Mapping[str, Parameter]
-    rule: Rule
+    rule: UpdateRule
 
     def __post_init__(self) -> None:
         if LOSS not in self.forward.outputs:
@@ -70,7 +73,7 @@ class Steps:
         inputs = self.forward.inputs.items()
         return {k: x for k, x in inputs if k in self.parameters and self.parameters[k].rate}
 
-    def whole(self) -> Graph:
+    def fused(self) -> Graph:
         """Forward, backward and update, each weight's as soon as its gradient is there."""
         backward = Backward(self.forward)
         gradients = backward.gradients(LOSS, self.learned)
@@ -78,15 +81,15 @@ class Steps:
         return backward.net.finish({**backward.graph.outputs, **updates})
 
     def accumulating(self) -> Graph:
-        """Forward and backward. With KEEP the gradients are added to those before."""
+        """Forward and backward. With ACCUMULATE, gradients are added to those before."""
         backward, sums = Backward(self.forward), {}
-        net, keep = backward.net, backward.net.input(KEEP, ())
+        net, accumulates = backward.net, backward.net.input(ACCUMULATE, ())
         for name, gradient in backward.gradients(LOSS, self.learned):
             earlier = net.input(label := slot_of(GRADIENT, name), gradient.shape)
             sums[label] = net.map(
                 lambda g, k, e: g + call("select", call("less", 0, k), e, 0),
                 gradient,
-                keep,
+                accumulates,
                 earlier,
             )
         return net.finish({**backward.graph.outputs, **sums})

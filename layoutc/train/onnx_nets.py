@@ -16,7 +16,7 @@ from layoutc.frontends.trainable import DATA, WEIGHTS, Trainable
 from layoutc.gradients.derivatives import sigmoid
 from layoutc.ir import Arg, Shape, Value
 from layoutc.ops import Dimshuffle, Elementwise, Reduce, Reshape, Softmax
-from layoutc.train.learner import Nets
+from layoutc.train.engine import Nets
 
 Loss = Literal["softmax", "euclidean", "sigmoid"]
 
@@ -41,14 +41,14 @@ def nets_of(
         raise UsageError(f"the model has no weights named {unknown[0]!r} to freeze")
 
     net, test = Trainable(parameters, True), Trainable(parameters, False)
-    each = _judged(net, import_trainable(model, net, shape), loss, batch)["loss"]
+    each = _metrics(net, import_trainable(model, net, shape), loss, batch)["loss"]
     training = net.finished(net.map(lambda x: x / batch, losses.total(net, each)), {})
-    reports = _judged(test, output := import_trainable(model, test, shape), loss, batch)
+    reports = _metrics(test, output := import_trainable(model, test, shape), loss, batch)
     classes = output.shape[1] if loss == "softmax" else 0
     return Nets(training, [test.finished(None, reports)], parameters), classes
 
 
-def _judged(net: Trainable, output: Value, loss: Loss, batch: int) -> dict[str, Value]:
+def _metrics(net: Trainable, output: Value, loss: Loss, batch: int) -> dict[str, Value]:
     """Figures for each sample."""
     net.sources = ()
     if output.shape[:1] != (batch,) or (loss == "softmax" and output.type.rank < 2):

@@ -22,8 +22,8 @@ SLOTS = {
 
 
 @dataclass(frozen=True)
-class Rule:
-    """The fields are the solver's."""
+class UpdateRule:
+    """An optimizer and its hyperparameters, which are named as a Caffe solver's fields."""
 
     type: str = "SGD"
     momentum: float = 0

@@ -6,7 +6,7 @@ from dataclasses import fields
 
 from layoutc.errors import ModelError
 from layoutc.protos import Proto, enum_name
-from layoutc.train.rules import SLOTS, Rule
+from layoutc.train.rules import SLOTS, UpdateRule
 
 
 def _logistic(x: float) -> float:
@@ -31,7 +31,7 @@ def learning_rate(solver: Proto, iteration: int) -> float:
         return math.inf
 
 
-def rule_of(solver: Proto, where: str) -> Rule:
+def rule_of(solver: Proto, where: str) -> UpdateRule:
     """Checks every setting on the way."""
     kind = solver.type
     if solver.HasField("solver_type"):
@@ -72,4 +72,6 @@ def rule_of(solver: Proto, where: str) -> Rule:
     ):
         if not is_right:
             raise ModelError(f"{where}: {problem}")
-    return Rule(**{x.name: getattr(solver, x.name) for x in fields(Rule)} | {"type": kind})
+    return UpdateRule(
+        **{x.name: getattr(solver, x.name) for x in fields(UpdateRule)} | {"type": kind}
+    )

@@ -16,6 +16,8 @@ _TRAIN_FIELDS = "net", "net_param", "train_net", "train_net_param"
 
 @dataclass(frozen=True)
 class SolverFile:
+    """A solver's settings, with its training net and its test nets."""
+
     path: Path
     settings: Proto
     training: Proto

@@ -9,22 +9,22 @@ from typing import ClassVar
 import numpy as np
 
 from layoutc.ir import Array
+from layoutc.train.communicator import Communicator
+from layoutc.train.engine import Engine
 from layoutc.train.graphs import slot_of
-from layoutc.train.learner import Learner
 from layoutc.train.rules import MOMENTUM
-from layoutc.train.team import Team
 
 _BLOCK_ITERATIONS = 100
 _SAFE_GAIN = 1.5
 _FILTER = "block"
 
 
-class Flat:
+class FlatBuffer:
     """Pieces of state end to end, as they are stored, so that one message carries them all."""
 
-    def __init__(self, learner: Learner, names: Sequence[str]) -> None:
-        self._library = learner.library
-        self._shapes = {name: learner.library.state[name].shape for name in names}
+    def __init__(self, engine: Engine, names: Sequence[str]) -> None:
+        self._library = engine.library
+        self._shapes = {name: engine.library.state[name].shape for name in names}
         self.size = sum(map(math.prod, self._shapes.values()))
 
     def parts(self, flat: Array) -> Iterator[tuple[str, Array]]:
@@ -42,33 +42,36 @@ class Flat:
         for name, part in self.parts(flat):
             self._library.write(name, part)
 
-    def average(self, team: Team) -> None:
-        team.add_up(flat := self.read())
-        self.write(np.divide(flat, team.size, out=flat))
+    def average(self, comm: Communicator) -> None:
+        comm.allreduce(flat := self.read())
+        self.write(np.divide(flat, comm.size, out=flat))
 
 
 class Sync:
-    """None, for a process alone. Ranks meet after every `block` of steps."""
+    """A way to keep the ranks' models together, with a sync after every `block` of steps.
+
+    This base class does nothing, and serves a process alone.
+    """
 
     name: ClassVar[str] = "none"
     block = 1
     iterations_per_step = 1
 
-    def __init__(self, learner: Learner, team: Team) -> None:
-        self.learner, self.team = learner, team
+    def __init__(self, engine: Engine, comm: Communicator) -> None:
+        self.engine, self.comm = engine, comm
 
-    def share(self, iterations: int) -> int:
-        """This rank's steps."""
+    def local_steps(self, iterations: int) -> int:
+        """The steps that this rank takes, of a run of so many iterations."""
         return len(
-            range(self.team.rank % self.iterations_per_step, iterations, self.iterations_per_step)
+            range(self.comm.rank % self.iterations_per_step, iterations, self.iterations_per_step)
         )
 
     def start(self) -> None:
-        """Once the learner has the weights to start from."""
+        """Once the engine has the weights to start from."""
 
     def before_update(self) -> None: ...
 
-    def meet(self) -> None: ...
+    def synchronise(self) -> None: ...
 
     @property
     def settings(self) -> dict[str, object]:
@@ -76,8 +79,8 @@ class Sync:
         return {}
 
     @property
-    def own_state(self) -> Sequence[str]:
-        """The learner's state that differs between ranks when they have met."""
+    def local_state(self) -> Sequence[str]:
+        """The engine's state that still differs between ranks after a sync."""
         return []
 
     @property
@@ -87,19 +90,21 @@ class Sync:
 
 
 class Allreduce(Sync):
+    """Synchronous data parallelism: gradients and statistics are averaged before each update."""
+
     name = "allreduce"
 
-    def __init__(self, learner: Learner, team: Team) -> None:
-        super().__init__(learner, team)
-        self._averaged = Flat(learner, [*learner.gradients, *learner.statistics])
+    def __init__(self, engine: Engine, comm: Communicator) -> None:
+        super().__init__(engine, comm)
+        self._averaged = FlatBuffer(engine, [*engine.gradients, *engine.statistics])
 
     def before_update(self) -> None:
-        self._averaged.average(self.team)
+        self._averaged.average(self.comm)
 
 
 @dataclass(frozen=True)
 class BlockSettings:
-    """`size` and `time_constant` count samples over all ranks."""
+    """The options of BMUF. `size` and `time_constant` count samples over all ranks."""
 
     size: int | None = None
     momentum: float | None = None
@@ -114,41 +119,43 @@ class BlockMomentum(Sync):
 
     name = "bmuf"
 
-    def __init__(self, learner: Learner, team: Team, settings: BlockSettings, batch: int) -> None:
-        super().__init__(learner, team)
-        samples = sum(team.everyones(batch))
+    def __init__(
+        self, engine: Engine, comm: Communicator, settings: BlockSettings, batch: int
+    ) -> None:
+        super().__init__(engine, comm)
+        samples = sum(comm.allgather(batch))
         self.block = max(round(settings.size / samples), 1) if settings.size else _BLOCK_ITERATIONS
-        self.iterations_per_step, self._settings = team.size, settings
-        self.momentum = 1 - 1 / team.size if settings.momentum is None else settings.momentum
+        self.iterations_per_step, self._settings = comm.size, settings
+        self.momentum = 1 - 1 / comm.size if settings.momentum is None else settings.momentum
         if settings.time_constant:
             self.momentum = math.exp(-self.block * samples / settings.time_constant)
-        if (gain := team.size * (1 - self.momentum) * settings.rate) > _SAFE_GAIN and not team.rank:
+        if (gain := comm.size * (1 - self.momentum) * settings.rate) > _SAFE_GAIN and not comm.rank:
             warnings.warn(
                 f"ranks × (1 − block momentum) × block rate is {gain:.2g}, and well above 1 "
                 "training may diverge. Raise the block momentum.",
                 stacklevel=2,
             )
         self._weights, self._statistics = (
-            Flat(learner, learner.learned),
-            Flat(learner, learner.statistics),
+            FlatBuffer(engine, engine.learned),
+            FlatBuffer(engine, engine.statistics),
         )
         self._filtered = np.zeros(self._weights.size, np.float32)
 
     def start(self) -> None:
         self._common = self._weights.read()
 
-    def meet(self) -> None:
+    def synchronise(self) -> None:
         settings, common, filtered = self._settings, self._common, self._filtered
-        self.team.add_up(change := common - self._weights.read())
+        self.comm.allreduce(change := common - self._weights.read())
         filtered *= self.momentum
         filtered += (1 - self.momentum) * settings.rate * change
         common -= filtered
         if settings.nesterov:
             common -= self.momentum * filtered
         self._weights.write(common)
-        self._statistics.average(self.team)
-        if not settings.keep_momentum and MOMENTUM in self.learner.rule.slots:
-            self.learner.clear([slot_of(MOMENTUM, name) for name in self.learner.learned])
+        self._statistics.average(self.comm)
+        if not settings.keep_momentum and MOMENTUM in self.engine.rule.slots:
+            self.engine.clear([slot_of(MOMENTUM, name) for name in self.engine.learned])
 
     @property
     def settings(self) -> dict[str, object]:
@@ -161,10 +168,10 @@ class BlockMomentum(Sync):
         }
 
     @property
-    def own_state(self) -> Sequence[str]:
-        return self.learner.history
+    def local_state(self) -> Sequence[str]:
+        return self.engine.history
 
     @property
     def arrays(self) -> Mapping[str, Array]:
         parts = self._weights.parts(self._filtered)
-        return {slot_of(_FILTER, name): self.learner.as_logical(name, x) for name, x in parts}
+        return {slot_of(_FILTER, name): self.engine.as_logical(name, x) for name, x in parts}

@@ -23,16 +23,16 @@ from layoutc.frontends.onnx.training import leave_training_mode
 from layoutc.frontends.trainable import DATA, LOSS, REPORT, WEIGHTS
 from layoutc.ir import Array
 from layoutc.progress import progress_bar
+from layoutc.train.batch_spec import BatchSpec
 from layoutc.train.checkpoints import Checkpoint
-from layoutc.train.course import Course
-from layoutc.train.examples import Examples
-from layoutc.train.hardware import Hardware
-from layoutc.train.learner import Arrays, Learner
+from layoutc.train.communicator import Communicator
+from layoutc.train.engine import Arrays, Engine
 from layoutc.train.onnx_nets import Loss, nets_of
+from layoutc.train.placement import Placement
 from layoutc.train.settings import rule_of
 from layoutc.train.signals import deferred_signals
+from layoutc.train.state import TrainingState
 from layoutc.train.sync import Sync
-from layoutc.train.team import Team
 
 _SETTINGS = (
     "type", "base_lr", "lr_policy", "gamma", "power", "stepsize", "stepvalue", "max_iter",
@@ -42,7 +42,7 @@ _SETTINGS = (
 
 
 class Trainer:
-    """`solver` takes the fields of a Caffe solver. See docs/training.md."""
+    """Trains an ONNX model. `solver` takes the fields of a Caffe solver. See docs/training.md."""
 
     def __init__(
         self,
@@ -75,19 +75,21 @@ class Trainer:
         self._names = {name.removeprefix(WEIGHTS) for name in nets.parameters}
         self._drop_weights()
         x, y = (nets.training.inputs[DATA + name].type for name in "xy")
-        self._examples = Examples(x, y, classes)
-        self._learner = Learner(
-            nets, rule, Hardware(Compiler(target_named(target)), threads, device)
+        self._spec = BatchSpec(x, y, classes)
+        self._engine = Engine(
+            nets, rule, Placement(Compiler(target_named(target)), threads, device)
         )
-        self._course = Course(settings, Sync(self._learner, Team()), max(settings.random_seed, 0))
+        self._state = TrainingState(
+            settings, Sync(self._engine, Communicator()), max(settings.random_seed, 0)
+        )
 
     @property
     def iteration(self) -> int:
-        return self._course.steps
+        return self._state.steps
 
     def step(self, x: ArrayLike, y: ArrayLike) -> float:
         """One update, from `batch` times `iter_size` rows. Gives the loss before it."""
-        return self._course.step(self._fed(x, y, self._learner.rule.iter_size))[LOSS]
+        return self._state.step(self._batches_of(x, y, self._engine.rule.iter_size))[LOSS]
 
     def fit(
         self,
@@ -102,16 +104,16 @@ class Trainer:
             raise UsageError("fit takes the result of layoutc.batches, and `every` is at least 1")
         if checkpoint and not os.access(folder := Path(checkpoint).parent, os.W_OK):
             raise UsageError(f"checkpoints go to {folder}, which is missing or read-only")
-        parts = self._learner.rule.iter_size
+        parts = self._engine.rule.iter_size
         numbers = range(self.iteration * parts, iterations * parts)
         with (
             closing(numbered_batches(batches, numbers)) as pairs,
             progress_bar("Training") as progress,
             deferred_signals(signal.SIGINT) as arrived,
         ):
-            fed = (batch for x, y in pairs for batch in self._fed(x, y, 1))
+            fed = (batch for x, y in pairs for batch in self._batches_of(x, y, 1))
             while self.iteration < iterations and not arrived:
-                progress(f"Loss {self._course.step(fed)[LOSS]:.4g}", self.iteration, iterations)
+                progress(f"Loss {self._state.step(fed)[LOSS]:.4g}", self.iteration, iterations)
                 if checkpoint and (
                     arrived or self.iteration % every == 0 or self.iteration == iterations
                 ):
@@ -125,27 +127,27 @@ class Trainer:
         for pair in batches:
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise UsageError("evaluate takes pairs of rows and labels, such as [(x, y)]")
-            for batch, count in self._examples.batches(*self._examples.checked(*pair)):
-                for name, values in self._learner.test(0, batch).items():
+            for batch, count in self._spec.batches(*self._spec.checked(*pair)):
+                for name, values in self._engine.test(0, batch).items():
                     each.setdefault(name.removeprefix(REPORT), []).append(values[:count])
         return {name: float(np.concatenate(parts).mean()) for name, parts in each.items()}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model for inference, with its weights as they are now."""
-        self._course.require_finite()
+        self._state.require_finite()
         (model := onnx.ModelProto()).CopyFrom(self._model)
         leave_training_mode(model)
         for tensor in self._weights_in(model):
-            array = self._learner.read(WEIGHTS + tensor.name)
+            array = self._engine.read(WEIGHTS + tensor.name)
             tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
         save_model(model, Path(path))
 
     def checkpoint(self, path: str | os.PathLike[str]) -> None:
-        self._course.require_finite()
-        self._course.save(Path(path))
+        self._state.require_finite()
+        self._state.save(Path(path))
 
     def resume(self, path: str | os.PathLike[str]) -> None:
-        self._course.resume(Checkpoint.read(Path(path)))
+        self._state.resume(Checkpoint.read(Path(path)))
 
     def _weights_in(self, model: onnx.ModelProto) -> list[onnx.TensorProto]:
         return [tensor for tensor in model.graph.initializer if tensor.name in self._names]
@@ -156,8 +158,8 @@ class Trainer:
             tensor.CopyFrom(onnx.TensorProto(name=tensor.name))
         self._model = onnx.ModelProto.FromString(self._model.SerializeToString())
 
-    def _fed(self, x: ArrayLike, y: ArrayLike | None, count: int) -> Iterator[Arrays]:
-        x, y = self._examples.checked(x, y)
+    def _batches_of(self, x: ArrayLike, y: ArrayLike | None, count: int) -> Iterator[Arrays]:
+        x, y = self._spec.checked(x, y)
         if len(x) != count * self._batch:
             raise UsageError(f"a step takes {count * self._batch} rows, and x has shape {x.shape}")
-        return (batch for batch, _ in self._examples.batches(x, y))
+        return (batch for batch, _ in self._spec.batches(x, y))

@@ -253,9 +253,9 @@ def test_a_compiled_step_of_resnet18_without_kinks_against_pytorch():
     for node in (model := resnet18(None)).graph.node:
         node.op_type = {"Relu": "Elu", "MaxPool": "AveragePool"}.get(node.op_type, node.op_type)
     trainer = layoutc.Trainer(model, batch=4, base_lr=1, momentum=0.5)
-    loss, learner = trainer.step(*BATCH.values()), trainer._learner
-    expected, gradients, tensors = step_in_pytorch(model, learner.learned)
+    loss, engine = trainer.step(*BATCH.values()), trainer._engine
+    expected, gradients, tensors = step_in_pytorch(model, engine.learned)
     assert loss == pytest.approx(expected, 1e-5)
-    assert_matches({k: learner.read(slot_of("momentum", k)) for k in gradients}, gradients)
-    statistics = {name: tensors[name].numpy() for name in learner.statistics}
-    assert_matches({name: learner.read(name) for name in statistics}, statistics)
+    assert_matches({k: engine.read(slot_of("momentum", k)) for k in gradients}, gradients)
+    statistics = {name: tensors[name].numpy() for name in engine.statistics}
+    assert_matches({name: engine.read(name) for name in statistics}, statistics)

@@ -18,8 +18,8 @@ from layoutc.ops import (
     Window,
 )
 from layoutc.passes import ExpandGradients
-from layoutc.train.hardware import Hardware
-from layoutc.train.learner import compile_entries
+from layoutc.train.engine import compile_entries
+from layoutc.train.placement import Placement
 from tests.kernels.harness import CPUS, check_candidates, names
 from tests.networks.small import filters
 from tests.passes.checks import assert_keeps, assert_rewrites
@@ -109,7 +109,7 @@ def test_every_reader_sees_the_old_state(target):
     }
     graph = net.finish(new | {"late": net.add(MatMul(), new["e"], e), "old": a})
     state = dict.fromkeys(new, TensorType.plain(DType.f32, (40, 40)))
-    library = compile_entries({"step": graph}, state, Hardware(Compiler(target)))
+    library = compile_entries({"step": graph}, state, Placement(Compiler(target)))
     a, b, c, d, e = values = [normal(40, 40, seed=seed) for seed in range(5)]
     for name, value in zip(state, values, strict=True):
         library.write(name, value)

@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from layoutc.errors import DataError, UsageError
 from layoutc.frontends.trainable import DATA
 from layoutc.ir import Array, TensorType
-from layoutc.train.learner import Arrays
+from layoutc.train.engine import Arrays
 
 
 @dataclass(frozen=True)
-class Examples:
-    """The types of one batch. `classes` is 0 where labels are not classes."""
+class BatchSpec:
+    """The types of one batch's rows and labels. `classes` is 0 where labels are not classes."""
 
     x: TensorType
     y: TensorType

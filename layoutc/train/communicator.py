@@ -24,21 +24,28 @@ def launched_ranks() -> int:
     return max(int(os.environ.get(name, 1)) for name in _SIZE_VARIABLES)
 
 
-class Team:
-    """One process alone. `seconds` is the time spent talking and waiting."""
+class Communicator:
+    """The collectives among the ranks that train together. This base class is a process alone.
+
+    `seconds` is the time spent in them, waiting included.
+    """
 
     rank, size = 0, 1
-    place, neighbours, cpus = 0, 1, 1  # among the ranks on this machine, and the CPUs of them all
+    local_rank, local_size, local_cpus = (
+        0,
+        1,
+        1,
+    )  # among the ranks on this machine, and the CPUs of them all
     seconds = 0.0
 
-    def add_up(self, array: Array) -> None:
-        """In place, on every rank."""
+    def allreduce(self, array: Array) -> None:
+        """Sum a contiguous array over the ranks, in place."""
 
-    def everyones(self, item: T) -> list[T]:
+    def allgather(self, item: T) -> list[T]:
         """Every rank's item, on every rank. It travels by pickle, so it must be small."""
         return [item]
 
-    def at_first_rank(self, array: Array) -> list[Array]:
+    def gather(self, array: Array) -> list[Array]:
         """Every rank's array, all of one shape, on rank 0. The others get nothing."""
         return [array]
 
@@ -46,7 +53,9 @@ class Team:
         """End every rank, since they would wait for this one."""
 
 
-class MpiTeam(Team):
+class MpiCommunicator(Communicator):
+    """All the ranks that mpiexec has started."""
+
     def __init__(self) -> None:
         try:
             self._mpi: Any = needing("mpi4py.MPI", "--sync")
@@ -55,25 +64,25 @@ class MpiTeam(Team):
         self._world = world = self._mpi.COMM_WORLD
         self.rank, self.size = world.rank, world.size
         machine = world.Split_type(self._mpi.COMM_TYPE_SHARED)
-        self.place, self.neighbours = machine.rank, machine.size
-        self.cpus = len(set().union(*machine.allgather(os.sched_getaffinity(0))))
+        self.local_rank, self.local_size = machine.rank, machine.size
+        self.local_cpus = len(set().union(*machine.allgather(os.sched_getaffinity(0))))
         if self.size < launched_ranks():
             raise BuildError(
                 "the launcher is of another MPI than the library. Use its own mpiexec."
             )
 
-    def add_up(self, array: Array) -> None:
-        with self._gathered():
+    def allreduce(self, array: Array) -> None:
+        with self._after_barrier():
             for piece in _pieces(array):
                 self._world.Allreduce(self._mpi.IN_PLACE, piece)
 
-    def everyones(self, item: T) -> list[T]:
-        with self._gathered():
+    def allgather(self, item: T) -> list[T]:
+        with self._after_barrier():
             return list(self._world.allgather(item))
 
-    def at_first_rank(self, array: Array) -> list[Array]:
+    def gather(self, array: Array) -> list[Array]:
         own = np.asarray(array, order="C")
-        with self._gathered():
+        with self._after_barrier():
             if self.rank:
                 for piece in _pieces(own):
                     self._world.Send(piece, dest=0)
@@ -89,7 +98,7 @@ class MpiTeam(Team):
             self._world.Abort(status)
 
     @contextmanager
-    def _gathered(self) -> Iterator[None]:
+    def _after_barrier(self) -> Iterator[None]:
         """MPI spins while it waits, which would slow down a late rank that shares the CPU."""
         started, barrier = time.perf_counter(), self._world.Ibarrier()
         while not barrier.Test():
@@ -102,27 +111,3 @@ class MpiTeam(Team):
 def _pieces(array: Array) -> list[Array]:
     """Views of a contiguous array, each small enough for one message."""
     return np.split(array.reshape(-1), range(_PIECE, array.size, _PIECE))
-
-
-class Clock:
-    def __init__(self, team: Team) -> None:
-        self._team, self._samples, self._seconds, self._talking = team, 0, 0.0, 0.0
-
-    @contextmanager
-    def running(self, samples: int) -> Iterator[None]:
-        started, talked = time.perf_counter(), self._team.seconds
-        yield
-        self._samples += samples
-        self._seconds += time.perf_counter() - started
-        self._talking += self._team.seconds - talked
-
-    def figures(self) -> tuple[float, float]:
-        """Samples a second over all ranks, and the share of time that they talk or wait."""
-        samples, seconds, talking = np.sum(
-            self._team.everyones((self._samples, self._seconds, self._talking)), 0
-        )
-        return (
-            (float(samples * self._team.size / seconds), float(talking / seconds))
-            if seconds
-            else (0, 0)
-        )

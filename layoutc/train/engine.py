@@ -16,43 +16,54 @@ from layoutc.frontends.trainable import PROBLEM, SEED, WEIGHTS, Parameter
 from layoutc.ir import Array, DType, Graph, TensorType
 from layoutc.ops.axes import invert, permute
 from layoutc.runtime.state import Stateful
-from layoutc.train.graphs import GRADIENT, KEEP, RATE, Steps, as_stored, slot_of, storage_orders
-from layoutc.train.hardware import Hardware
-from layoutc.train.rules import Rule
+from layoutc.train.graphs import (
+    ACCUMULATE,
+    GRADIENT,
+    RATE,
+    StepGraphs,
+    as_stored,
+    slot_of,
+    storage_orders,
+)
+from layoutc.train.placement import Placement
+from layoutc.train.rules import UpdateRule
 
 Arrays = Mapping[str, Array]
 
 
 @dataclass(frozen=True)
 class Nets:
+    """The forward graphs for training and for each test, and the parameters that they share."""
+
     training: Graph
     tests: Sequence[Graph]
     parameters: dict[str, Parameter]
 
 
-class Learner:
-    """State is read and written in the model's own order of axes, by name.
+class Engine:
+    """The compiled library that trains and tests a net, with its weights and solver history.
 
-    If it `shares_gradients`, they become state too, for the caller to change before each update.
+    State is read and written in the model's own order of axes, by name.
+    If it `exposes_gradients`, they become state too, for the caller to change before each update.
     It takes the nets' initial values away, since they are as large as the model.
     """
 
     def __init__(
-        self, nets: Nets, rule: Rule, hardware: Hardware, shares_gradients: bool = False
+        self, nets: Nets, rule: UpdateRule, placement: Placement, exposes_gradients: bool = False
     ) -> None:
         self.rule, parameters = rule, nets.parameters
         self._orders = storage_orders(nets.training)
-        steps = Steps(as_stored(nets.training, self._orders), parameters, rule)
+        steps = StepGraphs(as_stored(nets.training, self._orders), parameters, rule)
         self.learned = list(steps.learned)
         self.statistics = [name for name, own in parameters.items() if own.is_statistic]
         self.weights = list(parameters)
         self.history = [slot_of(slot, name) for slot in rule.slots for name in self.learned]
-        self._is_whole = rule.iter_size == 1 and not shares_gradients
-        self.gradients = [] if self._is_whole else [slot_of(GRADIENT, x) for x in self.learned]
+        self._is_fused = rule.iter_size == 1 and not exposes_gradients
+        self.gradients = [] if self._is_fused else [slot_of(GRADIENT, x) for x in self.learned]
 
         graphs = (
-            {"step": steps.whole()}
-            if self._is_whole
+            {"step": steps.fused()}
+            if self._is_fused
             else {"gradients": steps.accumulating(), "update": steps.updating()}
         )
         graphs |= {f"test {at}": as_stored(x, self._orders) for at, x in enumerate(nets.tests)}
@@ -64,7 +75,7 @@ class Learner:
             name: TensorType.plain(DType.f32, permute(shape, self._order(name)))
             for name, shape in self.shapes.items()
         }
-        self.library = compile_entries(graphs, state, hardware)
+        self.library = compile_entries(graphs, state, placement)
         for name in self.weights:
             self.write(name, parameters.pop(name).initial)
         self.clear([*self.history, *self.gradients])
@@ -83,12 +94,12 @@ class Learner:
             settings = {
                 SEED: np.array(seed),
                 RATE: np.array(rate, np.float32),
-                KEEP: np.array(at, np.float32),
+                ACCUMULATE: np.array(at, np.float32),
             }
             reports.append(
-                self._call("step" if self._is_whole else "gradients", {**next(batches), **settings})
+                self._call("step" if self._is_fused else "gradients", {**next(batches), **settings})
             )
-        if not self._is_whole:
+        if not self._is_fused:
             before_update()
             self._call("update", settings)
         return {name: float(np.mean([own[name] for own in reports])) for name in reports[0]}
@@ -132,12 +143,15 @@ def _owner(name: str) -> str:
 
 
 def compile_entries(
-    graphs: Mapping[str, Graph], state: Mapping[str, TensorType], hardware: Hardware
+    graphs: Mapping[str, Graph], state: Mapping[str, TensorType], placement: Placement
 ) -> Stateful:
-    offsets, compiler = end_to_end({name: x.nbytes for name, x in state.items()}), hardware.compiler
+    offsets, compiler = (
+        end_to_end({name: x.nbytes for name, x in state.items()}),
+        placement.compiler,
+    )
     entries = [Entry(name, 1, compiler.program(graph, offsets)) for name, graph in graphs.items()]
     bundle = Bundle(entries, BatchAxes(why_fixed="it trains"), state=state)
     with tempfile.TemporaryDirectory() as folder:
         destination = Destination(Path(folder, "model.so"), "model")
         write_library(bundle, destination, compiler.progress)
-        return Stateful(destination.library, hardware.threads, hardware.device)
+        return Stateful(destination.library, placement.threads, placement.device)

@@ -8,25 +8,27 @@ from layoutc.compiler import Compiler
 from layoutc.data.devices import gpu_count
 from layoutc.errors import BuildError
 from layoutc.protos import enum_name
+from layoutc.train.communicator import Communicator
 from layoutc.train.solver_file import SolverFile
-from layoutc.train.team import Team
 
 
 @dataclass(frozen=True)
-class Hardware:
+class Placement:
+    """The compiler for a rank's target, and the threads or the GPU that it runs on."""
+
     compiler: Compiler
     threads: int | None = None
     device: int = 0
 
 
-def hardware_for(
+def placement_for(
     file: SolverFile,
-    team: Team,
+    comm: Communicator,
     target: str | None,
     threads: int | None,
     device: int | None,
     progress: Progress,
-) -> Hardware:
+) -> Placement:
     """The ranks of a machine share its CPUs, and take its GPUs in turn."""
     solver = file.settings
     wants_gpu = target.startswith("cuda") if target else enum_name(solver, "solver_mode") == "GPU"
@@ -36,10 +38,12 @@ def hardware_for(
         raise BuildError(f"{asking}, and this machine has no GPU. Train with --target cpu.")
     if device is None:
         device = (
-            (solver.device_id + team.place) % gpus if team.size > 1 and gpus else solver.device_id
+            (solver.device_id + comm.local_rank) % gpus
+            if comm.size > 1 and gpus
+            else solver.device_id
         )
-    if threads is None and team.neighbours > 1:
+    if threads is None and comm.local_size > 1:
         own = len(os.sched_getaffinity(0))  # a launcher may have bound each rank to some
-        threads = max(min(own, team.cpus // team.neighbours), 1)
+        threads = max(min(own, comm.local_cpus // comm.local_size), 1)
     chosen = target_named(target or ("cuda" if gpus else "cpu"))
-    return Hardware(Compiler(chosen, progress=progress), threads, device)
+    return Placement(Compiler(chosen, progress=progress), threads, device)

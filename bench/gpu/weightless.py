@@ -1,4 +1,4 @@
-"""Libraries whose weights are zeroed for the journey, and made again from their seeds."""
+"""Weightless libraries: their weights are zeroed to compress well, and made again from seeds."""
 
 import json
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from layoutc.ir import Array, Graph, Node, Value, from_text, to_text
 _SMALLEST = 1 << 14  # bytes; smaller constants stay in the library
 
 
-def hollow_out(library: Path, selected: Graph) -> None:
+def strip_weights(library: Path, selected: Graph) -> None:
     """`selected` is the library's graph before its weights were folded."""
     image, offsets = bytearray(library.read_bytes()), {}
     for at, content in _constants(selected):
@@ -20,7 +20,7 @@ def hollow_out(library: Path, selected: Graph) -> None:
     library.with_suffix(".json").write_text(json.dumps(recipe))
 
 
-def refilled(library: Path, source: Graph, copy: Path) -> Path:
+def with_weights(library: Path, source: Graph, copy: Path) -> Path:
     """`source` has the seeded arrays, which the recipe knows by their hashes."""
     recipe, image = (
         json.loads(library.with_suffix(".json").read_text()),

@@ -12,14 +12,17 @@ from layoutc.frontends.trainable import LOSS
 from layoutc.ir import Array
 from layoutc.protos import Proto
 from layoutc.train.checkpoints import Checkpoint, write_checkpoint
-from layoutc.train.learner import Arrays
+from layoutc.train.engine import Arrays
 from layoutc.train.settings import learning_rate
 from layoutc.train.sync import Sync
 
 
 @dataclass
-class Course:
-    """Batches and dropout follow from the seed, the rank and its `steps`, and keep no state."""
+class TrainingState:
+    """A run's seed and step count, which with the engine's arrays make a checkpoint.
+
+    Batches and dropout follow from the seed, the rank and its `steps`, and keep no state.
+    """
 
     solver: Proto
     sync: Sync
@@ -33,10 +36,10 @@ class Course:
 
     def step(self, batches: Iterator[Arrays]) -> dict[str, float]:
         self._require_undiverged()
-        sync, learner = self.sync, self.sync.learner
-        rate = self.rate * learner.rule.correction(self.steps)
-        key = self.seed, sync.team.rank, self.steps
-        reports = learner.step(batches, rate, key, sync.before_update)
+        sync, engine = self.sync, self.sync.engine
+        rate = self.rate * engine.rule.correction(self.steps)
+        key = self.seed, sync.comm.rank, self.steps
+        reports = engine.step(batches, rate, key, sync.before_update)
         if not math.isfinite(reports[LOSS]):
             self._has_diverged = True
             raise self._diverged(f"the loss is {reports[LOSS]}")
@@ -46,60 +49,60 @@ class Course:
     def require_finite(self) -> None:
         """An update can overflow a step before the loss shows it."""
         self._require_undiverged()
-        learner = self.sync.learner
-        for name in learner.weights:
-            if not np.isfinite(learner.library.read(name)).all():
+        engine = self.sync.engine
+        for name in engine.weights:
+            if not np.isfinite(engine.library.read(name)).all():
                 raise self._diverged(f"{name!r} is not finite")
 
     def save(self, path: Path) -> None:
         """Every rank calls it, and the first writes."""
-        team, arrays = self.sync.team, self._arrays()
-        state = self._kind | {"seed": self.seed, "steps": team.everyones(self.steps)}
-        if team.rank == 0:
+        comm, arrays = self.sync.comm, self._arrays()
+        state = self._kind | {"seed": self.seed, "steps": comm.allgather(self.steps)}
+        if comm.rank == 0:
             write_checkpoint(path, state, arrays)
         for _ in arrays:  # the other ranks take part by sending theirs
             pass
 
     def resume(self, checkpoint: Checkpoint) -> None:
-        sync, learner, stored = self.sync, self.sync.learner, checkpoint.state
+        sync, engine, stored = self.sync, self.sync.engine, checkpoint.state
         for key, own in self._kind.items():
             if stored[key] != own:
                 raise UsageError(
                     f"{checkpoint.path} was written with {key} {stored[key]}, and this run has "
                     f"{own}. Run it alike, or start from its weights alone."
                 )
-        names = {self._label(x, sync.team.rank): x for x in (*learner.weights, *learner.history)}
+        names = {self._label(x, sync.comm.rank): x for x in (*engine.weights, *engine.history)}
         views = sync.arrays
-        shapes = {label: learner.shapes[name] for label, name in names.items()}
+        shapes = {label: engine.shapes[name] for label, name in names.items()}
         for label, array in checkpoint.arrays(shapes | {k: x.shape for k, x in views.items()}):
             if label in views:
                 views[label][...] = array
             else:
-                learner.write(names[label], array)
-        self.seed, self.steps = stored["seed"], stored["steps"][sync.team.rank]
+                engine.write(names[label], array)
+        self.seed, self.steps = stored["seed"], stored["steps"][sync.comm.rank]
         self._has_diverged = False
 
-    def take_over(self, iteration: int, history: Mapping[str, Array]) -> None:
-        """Go on where another trainer stopped. The learner has its weights already."""
-        learner = self.sync.learner
-        for name in learner.history:
-            learner.write(name, history[name])
+    def resume_at(self, iteration: int, history: Mapping[str, Array]) -> None:
+        """Go on where another trainer stopped. The engine has its weights already."""
+        engine = self.sync.engine
+        for name in engine.history:
+            engine.write(name, history[name])
         self.steps = iteration // self.sync.iterations_per_step
 
     @property
     def _kind(self) -> dict[str, object]:
         sync = self.sync
-        kind = {"solver type": sync.learner.rule.type, "sync": sync.name, "ranks": sync.team.size}
+        kind = {"solver type": sync.engine.rule.type, "sync": sync.name, "ranks": sync.comm.size}
         return kind | sync.settings
 
     def _label(self, name: str, rank: int) -> str:
-        return f"rank {rank}/{name}" if name in self.sync.own_state else name
+        return f"rank {rank}/{name}" if name in self.sync.local_state else name
 
     def _arrays(self) -> Iterator[tuple[str, Array]]:
-        sync, learner = self.sync, self.sync.learner
-        for name in (*learner.weights, *learner.history):
-            own = learner.read(name)
-            every = sync.team.at_first_rank(own) if name in sync.own_state else [own]
+        sync, engine = self.sync, self.sync.engine
+        for name in (*engine.weights, *engine.history):
+            own = engine.read(name)
+            every = sync.comm.gather(own) if name in sync.local_state else [own]
             yield from ((self._label(name, rank), array) for rank, array in enumerate(every))
         yield from sync.arrays.items()
 
