@@ -36,7 +36,7 @@ def resized(tensors: Mapping[str, Tensor], old: int, new: int) -> dict[str, Tens
 
 @dataclass(frozen=True)
 class Place:
-    """Where a run happens. `device` is None on the CPU."""
+    """The device and stream of a run, which its arrays must suit. `device` is None on the CPU."""
 
     device: int | None
     stream: int

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -7,6 +8,8 @@ import layoutc
 from bench.peers import OnnxRuntime
 from bench.writer import OnnxWriter
 from layoutc.codegen import tuning
+from layoutc.codegen.cpu.limits import Limits
+from layoutc.extend import STANDARD
 from layoutc.runtime.manifest import read_manifest
 from layoutc.runtime.profiler import Profiler
 from tests.networks.small import filters
@@ -85,4 +88,21 @@ def test_the_profile_names_layers_and_limits(tmp_path):
     assert (stem["sources"], stem["flops"]) == (["conv0", "relu1"], 2 * 18 * 18 * 32 * 27)
     assert all(kernel["ms"] > 0 for kernel in profile["kernels"])
     assert min(profile["limits"].values()) > 0
-    assert "conv0" in cli(*command).stdout
+
+
+@pytest.mark.parametrize("columns", [80, 250])
+def test_the_profile_has_one_line_for_each_kernel(cli, tmp_path, monkeypatch, columns):
+    monkeypatch.setattr("layoutc.cli.profile.measure_limits", lambda threads: Limits(100, 10))
+    model = network()
+    for node in model.graph.node:
+        node.name = f"/backbone/stages.0/blocks.0/{node.name}"
+    pipeline = STANDARD.pinning(model.graph.node[2].name, algorithm="fused_winograd")
+    layoutc.compile(model, output=tmp_path / "net.so", layout="nhwc", pipeline=pipeline)
+    done = cli("bench", tmp_path / "net.so", "--profile", "--seconds", 0, COLUMNS=str(columns))
+    _, *lines, _, _ = done.stdout.splitlines()
+    assert len(lines) == len(read_manifest(tmp_path / "net.so").entries[0].kernels)
+    assert max(map(len, done.stdout.splitlines())) <= columns
+    brief = " NCHW>NHWC", r"direct .*/conv0 \+1$", r"fused_winograd +NHWC .*/conv2$"
+    full = (r"direct\(.+\) .* -> f32\[1,32,18,18\]@NHWC +/backbone.*/conv0, /backbone.*/relu1$",)
+    for pattern in brief if columns == 80 else full:
+        assert re.search(pattern, done.stdout, re.MULTILINE), done.stdout
