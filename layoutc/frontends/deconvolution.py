@@ -5,8 +5,8 @@ import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
-from layoutc.frontends.limits import MAX_TRANSPOSED_REACH
-from layoutc.frontends.network import Network
+from layoutc.building.limits import MAX_TRANSPOSED_REACH
+from layoutc.building.network import Network
 from layoutc.ir import Value, require
 from layoutc.ops import Conv, Slice, Window
 

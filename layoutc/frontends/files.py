@@ -15,6 +15,8 @@ _CAFFE_FIRST_TAGS = (b"\x0a", b"\x12", b"\x1a", b"\xa2\x06")
 
 
 class Format(Enum):
+    """The kinds of file that hold a model or its weights."""
+
     ONNX = auto()
     PROTOTXT = auto()
     CAFFEMODEL = auto()

@@ -3,8 +3,8 @@
 import operator
 from collections.abc import Collection, Iterator
 
+from layoutc.building.network import Network
 from layoutc.errors import ModelError
-from layoutc.frontends.network import Network
 from layoutc.gradients.preparation import prepared
 from layoutc.gradients.rule import RULES, Flow
 from layoutc.ir import Graph, Input, InvalidIR, Node, Value, require
@@ -12,7 +12,10 @@ from layoutc.ops import Detach
 
 
 class Backward:
-    """`net` holds the nodes of `graph`, which computes what the given one does, and grows."""
+    """Reverse-mode differentiation of one graph.
+
+    `net` holds the nodes of `graph`, which computes what the given one does, and grows.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.net = prepared(graph), Network()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from layoutc.frontends.network import Network
+from layoutc.building.network import Network
 from layoutc.gradients.rule import Flow, differentiates
 from layoutc.ir import Arg, Value, require
 from layoutc.ops import Concat, Conv, FilterGradient, Window

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from layoutc.frontends.network import Network
+from layoutc.building.network import Network
 from layoutc.gradients.derivatives import derivative
 from layoutc.gradients.rule import Flow, differentiates
 from layoutc.ir import Arg, Axes, Call, Formula, Value

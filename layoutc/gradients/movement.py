@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from layoutc.frontends.network import Network
+from layoutc.building.network import Network
 from layoutc.gradients.rule import Flow, differentiates
 from layoutc.ir import Array, DType, InvalidIR, Value
 from layoutc.ops import Concat, Dimshuffle, Gather, Pad, Reduce, Resample, Reshape, Slice

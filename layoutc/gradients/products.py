@@ -1,6 +1,6 @@
 """Gradients of matrix products."""
 
-from layoutc.frontends.network import Network
+from layoutc.building.network import Network
 from layoutc.gradients.elementwise import stretched_axes
 from layoutc.gradients.rule import Flow, differentiates
 from layoutc.ir import Arg, Value, require

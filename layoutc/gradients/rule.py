@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from layoutc.frontends.network import Network
+from layoutc.building.network import Network
 from layoutc.ir import Node, Op, Value
 
 
 @dataclass(frozen=True)
 class Flow:
+    """The gradients that arrive at one node, and the builder that its rule adds to."""
+
     net: Network
     node: Node
     gradients: Sequence[Value | None]  # of its results; None where nothing flows
@@ -27,10 +29,10 @@ class Flow:
 
 
 # Gives the gradients of the inputs, in order. Those that it leaves out are zero.
-Rule = Callable[[Any, Flow], Value | Sequence[Value | None]]
-R = TypeVar("R", bound=Rule)
+GradientRule = Callable[[Any, Flow], Value | Sequence[Value | None]]
+R = TypeVar("R", bound=GradientRule)
 
-RULES: dict[type[Op], Rule] = {}
+RULES: dict[type[Op], GradientRule] = {}
 
 
 def differentiates(op: type[Op]) -> Callable[[R], R]:

@@ -77,7 +77,7 @@ class Decisions:
         """
         random = np.random.default_rng(0)
         for trial in range(count):
-            values, moved = dict(exact), {}
+            values, moved = dict(exact), dict[Value, Array]()
             try:
                 for node in self._graph.nodes:
                     if node in self._affected:

@@ -16,13 +16,15 @@ from layoutc.passes.selection.problem import boundary
 
 @dataclass(frozen=True)
 class Choice:
+    """One candidate for a kernel: its algorithm, its layouts and what it costs."""
+
     algorithm: str
     layouts: str
     cost: float  # cycles
 
 
 @dataclass(frozen=True)
-class Step:
+class ExplainedStep:
     """A kernel, or a concat whose parts are computed in place."""
 
     layers: list[str]
@@ -37,6 +39,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Declined:
+    """A fusion that was not made, and why."""
+
     producer: list[str]
     reader: list[str]
     reason: str
@@ -44,8 +48,10 @@ class Declined:
 
 @dataclass(frozen=True)
 class Explanation:
+    """All that `explain` reports of a model: its kernels, declined fusions and memory."""
+
     target: str
-    steps: list[Step]
+    steps: list[ExplainedStep]
     declined: list[Declined]
     weight_bytes: int
     arena_bytes: int
@@ -76,7 +82,7 @@ def explain(graph: Graph, compiler: Compiler) -> Explanation:
             value = value.node.inputs[0]
         return value.node
 
-    def step(node: Node) -> Step:
+    def step(node: Node) -> ExplainedStep:
         if isinstance(node.op, Dimshuffle):
             chosen, runner_up = target.copy(node.input_types[0], node.output.type.layout), None
             giver = source(node.inputs[0])
@@ -89,7 +95,7 @@ def explain(graph: Graph, compiler: Compiler) -> Explanation:
                 _runner_up(original, plan[original], problem.offers[original]),
             )
             note = "" if node in running else "its parts are computed in place"
-        return Step(
+        return ExplainedStep(
             layers(node),
             node.op.mnemonic,
             str(node.types[0].with_shape(node.types[0].shape)),

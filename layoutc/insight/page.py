@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from html import escape
 
-from layoutc.insight.explanation import Explanation, Step
+from layoutc.insight.explanation import ExplainedStep, Explanation
 from layoutc.insight.text import described, summary
 
 _ROW, _GRAPH_WIDTH, _DOT = 46, 150, 7  # pixels
@@ -58,7 +58,7 @@ def render(explained: Explanation, title: str) -> str:
 """
 
 
-def _graph(steps: list[Step], colours: dict[str, str]) -> Iterator[str]:
+def _graph(steps: list[ExplainedStep], colours: dict[str, str]) -> Iterator[str]:
     """An edge that skips steps bows out to the left, the farther the more it skips."""
     x, centres = _GRAPH_WIDTH - 3 * _DOT, [_ROW * at + _ROW // 2 for at in range(len(steps))]
     for at, step in enumerate(steps):
@@ -76,7 +76,7 @@ def _graph(steps: list[Step], colours: dict[str, str]) -> Iterator[str]:
         yield f'<rect {box} fill="{colours[step.layout]}"/>'
 
 
-def _row(step: Step, total: float, largest: float) -> str:
+def _row(step: ExplainedStep, total: float, largest: float) -> str:
     aside = step.note or (f"runner-up: {described(step.runner_up)}" if step.runner_up else "")
     texts = f"{step.op} {step.result}", described(step.chosen), ", ".join(step.layers), aside
     what, chosen, layers, other = (f'<span title="{escape(x)}">{escape(x)}</span>' for x in texts)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from layoutc.building.trainable import DATA
 from layoutc.errors import DataError, UsageError
-from layoutc.frontends.trainable import DATA
 from layoutc.ir import Array, TensorType
 from layoutc.train.engine import Arrays
 

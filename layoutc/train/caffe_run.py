@@ -11,12 +11,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
+from layoutc.building.trainable import LOSS, REPORT, WEIGHTS
 from layoutc.errors import TrainingError, UsageError
 from layoutc.frontends.caffe.training.blobs import Blobs
 from layoutc.frontends.caffe.training.importer import import_phase, layers_of
 from layoutc.frontends.caffe.training.snapshots import write_caffemodel, write_hdf5
 from layoutc.frontends.caffe.training.solver_state import SolverState
-from layoutc.frontends.trainable import LOSS, REPORT, WEIGHTS
 from layoutc.ir import Array
 from layoutc.protos import MESSAGE_BYTES, enum_name
 from layoutc.train.caffe_snapshots import free_stem, named_history, warn_of_other_schedule

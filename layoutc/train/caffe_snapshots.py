@@ -4,11 +4,11 @@ import itertools
 import warnings
 from pathlib import Path
 
+from layoutc.building.trainable import WEIGHTS
 from layoutc.errors import ModelError
 from layoutc.frontends.caffe.training.blobs import Blobs
 from layoutc.frontends.caffe.training.snapshots import is_written_by_layoutc
 from layoutc.frontends.caffe.training.solver_state import SolverState
-from layoutc.frontends.trainable import WEIGHTS
 from layoutc.ir import Array
 from layoutc.protos import Proto
 from layoutc.train.checkpoints import is_checkpoint

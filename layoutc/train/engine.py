@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from layoutc.building.trainable import PROBLEM, SEED, WEIGHTS, Parameter
 from layoutc.codegen import BatchAxes, Bundle, Destination, Entry, write_library
 from layoutc.codegen.arena import end_to_end
 from layoutc.errors import DataError
-from layoutc.frontends.trainable import PROBLEM, SEED, WEIGHTS, Parameter
 from layoutc.ir import Array, DType, Graph, TensorType
 from layoutc.ops.axes import invert, permute
 from layoutc.runtime.state import Stateful

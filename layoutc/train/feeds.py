@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from layoutc.building.trainable import DATA
 from layoutc.data import Batches, batches
 from layoutc.data.batches import numbered_batches
 from layoutc.data.decoding import Channels, Decoder
@@ -17,7 +18,6 @@ from layoutc.data.opening import open_source
 from layoutc.data.source import Source
 from layoutc.errors import DataError, ModelError
 from layoutc.frontends.caffe.training.importer import DATA_LAYERS
-from layoutc.frontends.trainable import DATA
 from layoutc.ir import Array, Shape
 from layoutc.protos import Proto
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
 
+from layoutc.building.losses import total
+from layoutc.building.network import Network
+from layoutc.building.trainable import LOSS, WEIGHTS, Parameter
 from layoutc.errors import ModelError
-from layoutc.frontends.losses import total
-from layoutc.frontends.network import Network
-from layoutc.frontends.trainable import LOSS, WEIGHTS, Parameter
 from layoutc.gradients import Backward
 from layoutc.ir import Axes, Builder, Graph, Input, Value, call
 from layoutc.ops import Conv, Dimshuffle, MatMul

@@ -7,12 +7,12 @@ from typing import Literal, get_args
 
 import onnx
 
+from layoutc.building import losses
+from layoutc.building.trainable import DATA, WEIGHTS, Trainable
 from layoutc.errors import ModelError, UsageError
-from layoutc.frontends import losses
 from layoutc.frontends.onnx.importer import declared_shapes
 from layoutc.frontends.onnx.training import import_trainable, parameters_of, untie
 from layoutc.frontends.shapes import resolve_shapes
-from layoutc.frontends.trainable import DATA, WEIGHTS, Trainable
 from layoutc.gradients.derivatives import sigmoid
 from layoutc.ir import Arg, Shape, Value
 from layoutc.ops import Dimshuffle, Elementwise, Reduce, Reshape, Softmax

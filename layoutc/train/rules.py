@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from layoutc.frontends.network import Network
-from layoutc.frontends.trainable import Parameter
+from layoutc.building.network import Network
+from layoutc.building.trainable import Parameter
 from layoutc.ir import Formula, Value, call
 
 MOMENTUM = "momentum"

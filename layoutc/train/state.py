@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from layoutc.building.trainable import LOSS
 from layoutc.errors import TrainingError, UsageError
-from layoutc.frontends.trainable import LOSS
 from layoutc.ir import Array
 from layoutc.protos import Proto
 from layoutc.train.checkpoints import Checkpoint, write_checkpoint

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
+from layoutc.building.trainable import DATA, LOSS, REPORT, WEIGHTS
 from layoutc.codegen import target_named
 from layoutc.compiler import Compiler
 from layoutc.data.batches import Batches, numbered_batches
@@ -20,7 +21,6 @@ from layoutc.frontends.caffe.schema import SolverProto
 from layoutc.frontends.onnx.loader import load_model
 from layoutc.frontends.onnx.saving import save_model
 from layoutc.frontends.onnx.training import leave_training_mode
-from layoutc.frontends.trainable import DATA, LOSS, REPORT, WEIGHTS
 from layoutc.ir import Array
 from layoutc.progress import progress_bar
 from layoutc.train.batch_spec import BatchSpec

@@ -9,11 +9,11 @@ import pytest
 import layoutc
 from bench.resnet18 import resnet18
 from bench.writer import OnnxWriter
+from layoutc.building.losses import total
+from layoutc.building.network import Network
+from layoutc.building.trainable import WEIGHTS
 from layoutc.codegen import target_named
-from layoutc.frontends.losses import total
-from layoutc.frontends.network import Network
 from layoutc.frontends.onnx.activations import ACTIVATIONS
-from layoutc.frontends.trainable import WEIGHTS
 from layoutc.gradients import Backward
 from layoutc.ir import interpret
 from layoutc.ops import FilterGradient, PoolWithPlaces, Sums

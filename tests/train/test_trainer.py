@@ -7,7 +7,7 @@ import pytest
 import layoutc
 from bench.peers import OnnxRuntime
 from bench.writer import OnnxWriter
-from layoutc.frontends.trainable import Trainable
+from layoutc.building.trainable import Trainable
 from tests.networks.small import filters
 from tests.support import compiled, normal
 

@@ -145,7 +145,7 @@ def test_what_is_beyond_a_limit_is_refused(make, phrase):
 
 
 def test_functions_that_double_at_each_call_are_refused(monkeypatch):
-    monkeypatch.setattr("layoutc.frontends.limits.MAX_NODES", 1000)
+    monkeypatch.setattr("layoutc.building.limits.MAX_NODES", 1000)
     make, opsets = onnx.helper.make_node, [onnx.helper.make_opsetid(x, 17) for x in ("", "own")]
     net = OnnxWriter()
     model = net.model({"y": net.Relu(net.input("x", [1]))})

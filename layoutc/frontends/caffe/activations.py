@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from layoutc.frontends.caffe.layer import Layer, converts
+from layoutc.frontends.caffe.layer import CaffeLayer, converts
 from layoutc.frontends.caffe.weights import Blob
 from layoutc.ir import Formula, Value, call, require
 from layoutc.protos import Proto
@@ -16,7 +16,7 @@ def _maps(layer_type: str) -> Callable[[Activation], Activation]:
 
     def register(function: Activation) -> Activation:
         @converts(layer_type)
-        def convert(layer: Layer) -> Value:
+        def convert(layer: CaffeLayer) -> Value:
             return layer.net.map(lambda x: function(x, layer.proto), layer.bottom())
 
         return function
@@ -101,7 +101,7 @@ def threshold(x: Formula, proto: Proto) -> Formula:
 
 
 @converts("PReLU")
-def prelu(layer: Layer) -> Value:
+def prelu(layer: CaffeLayer) -> Value:
     net, data = layer.net, layer.bottom()
     require(data.type.rank >= 2, f"its bottom of shape {data.shape} has no channels")
     is_shared = layer.proto.prelu_param.channel_shared
@@ -111,7 +111,7 @@ def prelu(layer: Layer) -> Value:
 
 
 @converts("Dropout")
-def dropout(layer: Layer) -> Value:
+def dropout(layer: CaffeLayer) -> Value:
     require(not layer.is_training, "with `phase: TRAIN` it is random. Remove that line.")
     return layer.bottom()
 

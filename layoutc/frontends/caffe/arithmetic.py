@@ -4,17 +4,17 @@ import math
 import operator
 from functools import partial, reduce
 
-from layoutc.frontends.caffe.layer import Layer, axis_of, converts
+from layoutc.building.network import Network
+from layoutc.building.searching import arg_extreme
+from layoutc.frontends.caffe.layer import CaffeLayer, axis_of, converts
 from layoutc.frontends.caffe.weights import Blob
-from layoutc.frontends.network import Network
-from layoutc.frontends.searching import arg_extreme
 from layoutc.ir import DType, Shape, Value, call, require
 from layoutc.ops import Concat, MatMul, Reduce, TopK
 from layoutc.protos import Proto, enum_name
 
 
 @converts("InnerProduct")
-def inner_product(layer: Layer) -> Value:
+def inner_product(layer: CaffeLayer) -> Value:
     net, data, param = layer.net, layer.bottom(), layer.proto.inner_product_param
     axis, outputs = axis_of(param.axis, data), param.num_output
     require(outputs, "it needs a num_output")
@@ -30,7 +30,7 @@ def inner_product(layer: Layer) -> Value:
 
 
 @converts("Embed")
-def embed(layer: Layer) -> Value:
+def embed(layer: CaffeLayer) -> Value:
     net, param = layer.net, layer.proto.embed_param
     require(param.input_dim and param.num_output, "it needs an input_dim and a num_output")
     table, *bias = layer.weights(
@@ -42,7 +42,7 @@ def embed(layer: Layer) -> Value:
 
 
 @converts("Eltwise")
-def eltwise(layer: Layer) -> Value:
+def eltwise(layer: CaffeLayer) -> Value:
     net, terms, param = layer.net, layer.all_bottoms(), layer.proto.eltwise_param
     shapes = [term.shape for term in terms]
     require(len(set(shapes)) == 1, f"its bottoms differ in shape: {', '.join(map(str, shapes))}")
@@ -59,7 +59,7 @@ def eltwise(layer: Layer) -> Value:
 
 
 @converts("Scale")
-def scale(layer: Layer) -> Value:
+def scale(layer: CaffeLayer) -> Value:
     net, param = layer.net, layer.proto.scale_param
     data, *given = layer.take(1, 2)
     shape = given[0].shape if given else _learned_shape(data, param)
@@ -73,7 +73,7 @@ def scale(layer: Layer) -> Value:
 
 
 @converts("Bias")
-def bias(layer: Layer) -> Value:
+def bias(layer: CaffeLayer) -> Value:
     net, param = layer.net, layer.proto.bias_param
     data, *given = layer.take(1, 2)
     (offset,) = given or layer.weights(Blob.offsets(_learned_shape(data, param)))
@@ -81,7 +81,7 @@ def bias(layer: Layer) -> Value:
 
 
 @converts("Axpy")
-def axpy(layer: Layer) -> Value:
+def axpy(layer: CaffeLayer) -> Value:
     net = layer.net
     factor, data, addend = layer.take(3)
     require(
@@ -96,7 +96,7 @@ def axpy(layer: Layer) -> Value:
 
 
 @converts("Reduction")
-def reduction(layer: Layer) -> Value:
+def reduction(layer: CaffeLayer) -> Value:
     net, data, param = layer.net, layer.bottom(), layer.proto.reduction_param
     axis, operation = axis_of(param.axis, data), enum_name(param, "operation")
     if operation == "ASUM":
@@ -108,7 +108,7 @@ def reduction(layer: Layer) -> Value:
 
 
 @converts("ArgMax")
-def argmax(layer: Layer) -> Value:
+def argmax(layer: CaffeLayer) -> Value:
     net, data, param = layer.net, layer.bottom(), layer.proto.argmax_param
     if param.HasField("axis"):
         values, indices = _largest(net, data, axis_of(param.axis, data), param.top_k)

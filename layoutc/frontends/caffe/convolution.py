@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Sequence
 
-from layoutc.frontends.caffe.layer import Layer, axis_of, converts
+from layoutc.frontends.caffe.layer import CaffeLayer, axis_of, converts
 from layoutc.frontends.caffe.weights import Blob
 from layoutc.frontends.caffe.windows import taps_of, windows_of
 from layoutc.frontends.deconvolution import conv_transpose
@@ -13,7 +13,7 @@ from layoutc.ops import Concat, Conv, Window
 
 
 @converts("Convolution", "Deconvolution", "ConvolutionDepthwise", "DepthwiseConvolution")
-def convolution(layer: Layer) -> Sequence[Value]:
+def convolution(layer: CaffeLayer) -> Sequence[Value]:
     """Each bottom gives one top, through the same filters."""
     net, param = layer.net, layer.proto.convolution_param
     batches = [_as_batch(layer, bottom) for bottom in layer.all_bottoms()]
@@ -40,7 +40,7 @@ def convolution(layer: Layer) -> Sequence[Value]:
 
 
 @converts("Im2col")
-def im2col(layer: Layer) -> Value:
+def im2col(layer: CaffeLayer) -> Value:
     net, data = layer.net, _as_batch(layer, layer.bottom())
     batch, channels, *extents = data.shape
     windows = windows_of(layer.proto.convolution_param, len(extents))
@@ -52,7 +52,7 @@ def im2col(layer: Layer) -> Value:
     return _as_top(layer, columns)
 
 
-def _outputs_and_groups(layer: Layer, channels: int) -> tuple[int, int]:
+def _outputs_and_groups(layer: CaffeLayer, channels: int) -> tuple[int, int]:
     param = layer.proto.convolution_param
     outputs, groups = param.num_output, param.group
     if layer.proto.type == "ConvolutionDepthwise":
@@ -75,13 +75,13 @@ def _conv(windows: Sequence[Window], groups: int) -> Conv:
     )
 
 
-def _as_batch(layer: Layer, bottom: Value) -> Value:
+def _as_batch(layer: CaffeLayer, bottom: Value) -> Value:
     """All the axes before the channels count as the batch."""
     axis = axis_of(layer.proto.convolution_param.axis, bottom)
     require(axis + 1 < bottom.type.rank, f"its bottom of shape {bottom.shape} has no spatial axes")
     return layer.net.reshape(bottom, (math.prod(bottom.shape[:axis]), *bottom.shape[axis:]))
 
 
-def _as_top(layer: Layer, batch: Value) -> Value:
+def _as_top(layer: CaffeLayer, batch: Value) -> Value:
     leading = layer.bottoms[0].shape[: layer.proto.convolution_param.axis]
     return layer.net.reshape(batch, (*leading, *batch.shape[1:]))

@@ -6,19 +6,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from layoutc.building.network import Network
 from layoutc.errors import ModelError, UsageError
 from layoutc.frontends.caffe import feeds, unknown_fields
-from layoutc.frontends.caffe.layer import CONVERTERS, Layer
+from layoutc.frontends.caffe.layer import CONVERTERS, CaffeLayer
 from layoutc.frontends.caffe.phases import takes_part
 from layoutc.frontends.caffe.weights import RandomWeights, Weights
 from layoutc.frontends.caffe.wiring import Top, Wiring
 from layoutc.frontends.interface import Interface, refuse_unread
-from layoutc.frontends.network import Network
 from layoutc.frontends.shapes import Declared
 from layoutc.ir import DType, Graph, InvalidIR, Value, require
 from layoutc.protos import Proto
 
-L = TypeVar("L", bound=Layer)
+L = TypeVar("L", bound=CaffeLayer)
 
 _LAYERS_LISTED = 5
 _REASONS = {"Filter": " (the shape of its result depends on the data)"}
@@ -43,7 +43,7 @@ def import_net(proto: Proto, weights: Weights, interface: Interface) -> Graph:
     values = _add_inputs(net, wiring, _declared(proto, wiring, fed, interface), read, interface)
     for at in computed:
         bottoms = [values[top] for top in wiring.bottoms[at]]
-        layer = Layer(net, wiring.layers[at], bottoms, weights)
+        layer = CaffeLayer(net, wiring.layers[at], bottoms, weights)
         tops = converted(layer, CONVERTERS[layer.proto.type])
         for position, value in enumerate(tops):
             values.setdefault(Top(at, position), value)  # a top that is cut is an input already

@@ -4,14 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from layoutc.building.network import Network
 from layoutc.frontends.caffe.weights import Blob, Weights
-from layoutc.frontends.network import Network
 from layoutc.ir import Value, require
 from layoutc.protos import Proto, enum_name
 
 
 @dataclass(frozen=True)
-class Layer:
+class CaffeLayer:
+    """A layer's definition, with its bottoms as values and the source of its weights."""
+
     net: Network
     proto: Proto
     bottoms: Sequence[Value]
@@ -51,7 +53,7 @@ def require_images(value: Value) -> None:
     require(value.type.rank == 4, f"its bottom must have 4 axes, not shape {value.shape}")
 
 
-Converter = Callable[[Layer], Value | Sequence[Value]]
+Converter = Callable[[CaffeLayer], Value | Sequence[Value]]
 C = TypeVar("C", bound=Converter)
 
 CONVERTERS: dict[str, Converter] = {}

@@ -6,34 +6,34 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from layoutc.building.limits import made
 from layoutc.frontends.caffe.feeds import declared_shapes, for_each_top
-from layoutc.frontends.caffe.layer import Layer, axis_of, converts
+from layoutc.frontends.caffe.layer import CaffeLayer, axis_of, converts
 from layoutc.frontends.caffe.weights import Blob
-from layoutc.frontends.limits import made
 from layoutc.ir import DType, Value, require
 from layoutc.ops import Concat
 from layoutc.protos import Proto
 
 
 @converts("Split")
-def split(layer: Layer) -> Sequence[Value]:
+def split(layer: CaffeLayer) -> Sequence[Value]:
     return [layer.bottom()] * len(layer.proto.top)
 
 
 @converts("Silence")
-def silence(layer: Layer) -> Sequence[Value]:
+def silence(layer: CaffeLayer) -> Sequence[Value]:
     return []
 
 
 @converts("Concat")
-def concat(layer: Layer) -> Value:
+def concat(layer: CaffeLayer) -> Value:
     parts = layer.all_bottoms()
     axis = _axis_or_alias(layer.proto.concat_param, "concat_dim", parts[0])
     return layer.net.add(Concat(axis), *parts) if len(parts) > 1 else parts[0]
 
 
 @converts("Slice")
-def slice_(layer: Layer) -> Sequence[Value]:
+def slice_(layer: CaffeLayer) -> Sequence[Value]:
     data, param, count = layer.bottom(), layer.proto.slice_param, len(layer.proto.top)
     axis = _axis_or_alias(param, "slice_dim", data)
     extent, points = data.shape[axis], list(param.slice_point)
@@ -46,7 +46,7 @@ def slice_(layer: Layer) -> Sequence[Value]:
 
 
 @converts("Crop")
-def crop(layer: Layer) -> Value:
+def crop(layer: CaffeLayer) -> Value:
     (data, like), param = layer.take(2), layer.proto.crop_param
     problem = f"{data.shape} cannot be cropped to {like.shape} at offset {param.offset or 0}"
     axes = range(axis_of(param.axis, data), data.type.rank)
@@ -59,7 +59,7 @@ def crop(layer: Layer) -> Value:
 
 
 @converts("Flatten")
-def flatten(layer: Layer) -> Value:
+def flatten(layer: CaffeLayer) -> Value:
     data, param = layer.bottom(), layer.proto.flatten_param
     first, end = axis_of(param.axis, data), axis_of(param.end_axis, data) + 1
     require(first < end, "its end_axis lies before its axis")
@@ -68,7 +68,7 @@ def flatten(layer: Layer) -> Value:
 
 
 @converts("Reshape")
-def reshape(layer: Layer) -> Value:
+def reshape(layer: CaffeLayer) -> Value:
     data, param = layer.bottom(), layer.proto.reshape_param
     rank, dims = data.type.rank, list(param.shape.dim)
     problem = f"{data.shape} cannot be reshaped to {tuple(dims)} from axis {param.axis} on"
@@ -86,14 +86,14 @@ def reshape(layer: Layer) -> Value:
 
 
 @converts("Permute")
-def permute(layer: Layer) -> Value:
+def permute(layer: CaffeLayer) -> Value:
     data, order = layer.bottom(), list(layer.proto.permute_param.order)
     rest = [axis for axis in range(data.type.rank) if axis not in order]
     return layer.net.transpose(data, order + rest)
 
 
 @converts("ShuffleChannel")
-def shuffle_channel(layer: Layer) -> Value:
+def shuffle_channel(layer: CaffeLayer) -> Value:
     net, data, groups = layer.net, layer.bottom(), layer.proto.shuffle_channel_param.group
     channels = data.shape[axis_of(1, data)]
     require(groups and channels % groups == 0, f"{channels} channels do not make {groups} groups")
@@ -102,7 +102,7 @@ def shuffle_channel(layer: Layer) -> Value:
 
 
 @converts("Tile")
-def tile(layer: Layer) -> Value:
+def tile(layer: CaffeLayer) -> Value:
     data, param = layer.bottom(), layer.proto.tile_param
     require(param.tiles > 0, "it needs a positive number of tiles")
     axis = axis_of(param.axis, data)
@@ -111,21 +111,21 @@ def tile(layer: Layer) -> Value:
 
 
 @converts("BatchReindex")
-def batch_reindex(layer: Layer) -> Value:
+def batch_reindex(layer: CaffeLayer) -> Value:
     data, indices = layer.take(2)
     require(indices.type.rank == 1, f"its indices must have one axis, not shape {indices.shape}")
     return layer.net.take(data, axis_of(0, data), indices)
 
 
 @converts("Parameter")
-def parameter(layer: Layer) -> Sequence[Value]:
+def parameter(layer: CaffeLayer) -> Sequence[Value]:
     shape = tuple(layer.proto.parameter_param.shape.dim)
     require(min(shape, default=1) > 0, f"its shape must be positive, not {shape}")
     return layer.weights(Blob.factors(shape))
 
 
 @converts("DummyData")
-def constant_data(layer: Layer) -> Sequence[Value]:
+def constant_data(layer: CaffeLayer) -> Sequence[Value]:
     proto = layer.proto
     fillers = proto.dummy_data_param.data_filler
     require(all(x.type == "constant" for x in fillers), "only its constant filler is supported")

@@ -2,7 +2,7 @@
 
 import operator
 
-from layoutc.frontends.caffe.layer import Layer, axis_of, converts, require_images
+from layoutc.frontends.caffe.layer import CaffeLayer, axis_of, converts, require_images
 from layoutc.frontends.caffe.weights import Blob
 from layoutc.ir import DType, Value, call, require
 from layoutc.ops import LRN, Moments, Reduce, Softmax
@@ -10,7 +10,7 @@ from layoutc.protos import enum_name
 
 
 @converts("BatchNorm")
-def batchnorm(layer: Layer) -> Value:
+def batchnorm(layer: CaffeLayer) -> Value:
     net, bottom, param = layer.net, layer.bottom(), layer.proto.batch_norm_param
     data = bottom if bottom.type.rank > 1 else net.reshape(bottom, (bottom.type.size, 1))
     vector = data.shape[1:2]
@@ -28,7 +28,7 @@ def batchnorm(layer: Layer) -> Value:
 
 
 @converts("LRN")
-def lrn(layer: Layer) -> Value:
+def lrn(layer: CaffeLayer) -> Value:
     data, param = layer.bottom(), layer.proto.lrn_param
     require_images(data)
     size = param.local_size
@@ -41,7 +41,7 @@ def lrn(layer: Layer) -> Value:
 
 
 @converts("MVN")
-def mean_variance(layer: Layer) -> Value:
+def mean_variance(layer: CaffeLayer) -> Value:
     net, data, param = layer.net, layer.bottom(), layer.proto.mvn_param
     mean, variance = net.emit(Moments(_axes_from(1 if param.across_channels else 2, data)), data)
     if not param.normalize_variance:
@@ -51,7 +51,7 @@ def mean_variance(layer: Layer) -> Value:
 
 
 @converts("Normalize")
-def normalize(layer: Layer) -> Value:
+def normalize(layer: CaffeLayer) -> Value:
     net, data, param = layer.net, layer.bottom(), layer.proto.norm_param
     axes = _axes_from(1, data)
     (scale,) = layer.weights(Blob.factors(() if param.channel_shared else data.shape[1:2]))
@@ -63,7 +63,7 @@ def normalize(layer: Layer) -> Value:
 
 
 @converts("Softmax")
-def softmax(layer: Layer) -> Value:
+def softmax(layer: CaffeLayer) -> Value:
     data = layer.bottom()
     return layer.net.add(Softmax((axis_of(layer.proto.softmax_param.axis, data),)), data)
 

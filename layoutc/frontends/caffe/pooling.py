@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from layoutc.frontends.caffe.layer import Layer, converts, require_images
+from layoutc.building.limits import made
+from layoutc.building.network import Network
+from layoutc.frontends.caffe.layer import CaffeLayer, converts, require_images
 from layoutc.frontends.caffe.windows import taps_of, windows_of
-from layoutc.frontends.limits import made
-from layoutc.frontends.network import Network
 from layoutc.ir import DType, Formula, Value, call, require
 from layoutc.ops import Concat, Pool, Reduce, Window
 from layoutc.protos import Proto, enum_name
@@ -18,7 +18,7 @@ _LOWEST = float(np.finfo(np.float32).min)
 
 
 @converts("Pooling")
-def pooling(layer: Layer) -> Sequence[Value]:
+def pooling(layer: CaffeLayer) -> Sequence[Value]:
     net, data, param = layer.net, layer.bottom(), layer.proto.pooling_param
     require_images(data)
     method = enum_name(param, "pool")
@@ -31,7 +31,7 @@ def pooling(layer: Layer) -> Sequence[Value]:
 
 
 @converts("SPP")
-def spatial_pyramid(layer: Layer) -> Value:
+def spatial_pyramid(layer: CaffeLayer) -> Value:
     net, data, param = layer.net, layer.bottom(), layer.proto.spp_param
     require_images(data)
     require(param.pyramid_height, "it needs a pyramid_height")

@@ -36,6 +36,8 @@ def parse_prototxt(text: str, filename: str, message: Proto) -> Proto:
 
 
 class _Parser:
+    """A reader of protobuf's text format that notes unknown fields, and where each layer stands."""
+
     def __init__(self, text: str, filename: str) -> None:
         self.tokens = Tokenizer(re.split(r"\r\n?|\n", text))
         self.filename = filename

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from layoutc.frontends.caffe.layer import Layer, converts, require_images
-from layoutc.frontends.limits import made
-from layoutc.frontends.resizing import resize_axis
+from layoutc.building.limits import made
+from layoutc.building.resizing import resize_axis
+from layoutc.frontends.caffe.layer import CaffeLayer, converts, require_images
 from layoutc.ir import Shape, Value, require
 
 
 @converts("Upsample")
-def upsample(layer: Layer) -> Value:
+def upsample(layer: CaffeLayer) -> Value:
     """Darknet's layer, which repeats each pixel."""
     require(len(layer.bottoms) < 2, "SegNet's upsampling by a pooling mask is not supported")
     data, scale = layer.bottom(), layer.proto.upsample_param.scale
@@ -24,7 +24,7 @@ def upsample(layer: Layer) -> Value:
 
 
 @converts("Interp")
-def interp(layer: Layer) -> Value:
+def interp(layer: CaffeLayer) -> Value:
     """DeepLab's and PSPNet's layer: bilinear, with the corners aligned."""
     net, param = layer.net, layer.proto.interp_param
     for bottom in layer.take(1, 2):
@@ -43,7 +43,7 @@ def interp(layer: Layer) -> Value:
     return data
 
 
-def _interpolated_size(layer: Layer, extents: Shape) -> Shape:
+def _interpolated_size(layer: CaffeLayer, extents: Shape) -> Shape:
     param = layer.proto.interp_param
     has_factor = param.HasField("zoom_factor") or param.HasField("shrink_factor")
     has_size = param.HasField("height") or param.HasField("width")

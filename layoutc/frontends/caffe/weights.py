@@ -9,9 +9,9 @@ from typing import Protocol
 
 import numpy as np
 
+from layoutc.building.limits import made
 from layoutc.errors import UsageError
 from layoutc.frontends.caffe.weight_files import Trained
-from layoutc.frontends.limits import made
 from layoutc.ir import Array, InvalidIR, Shape, require
 from layoutc.protos import Proto, enum_name
 
@@ -40,11 +40,13 @@ class Blob:
 
 
 class Weights(Protocol):
+    """A source of the arrays for each layer's blobs."""
+
     def arrays(self, layer: Proto, blobs: Sequence[Blob]) -> list[Array]: ...
 
 
 class RandomWeights:
-    """The same on every run."""
+    """Seeded weights for timing, which are the same on every run."""
 
     def __init__(self) -> None:
         self._generator = np.random.default_rng(0)
@@ -63,7 +65,10 @@ class RandomWeights:
 
 
 class TrainedWeights:
-    """`filename` is None where no file of weights was given, and the net's own blobs are all."""
+    """Weights from a file, matched to layers by name.
+
+    `filename` is None where no file of weights was given, and the net's own blobs are all.
+    """
 
     def __init__(self, trained: Trained, layers: Sequence[Proto], filename: str | None) -> None:
         self._trained = defaultdict(dict, trained)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from layoutc.frontends.network import Network
+from layoutc.building.network import Network
 from layoutc.ir import Value, require
 from layoutc.ops import Pad, Window
 from layoutc.protos import Proto, is_repeated

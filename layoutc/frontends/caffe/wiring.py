@@ -11,13 +11,15 @@ from layoutc.protos import Proto
 
 
 class Top(NamedTuple):
+    """One result of a layer: the layer's place in the net, and the top's in the layer."""
+
     layer: int
     position: int
 
 
 @dataclass(frozen=True)
 class Wiring:
-    """Layers are known by their place in `layers`."""
+    """A net's data flow. Layers are known by their place in `layers`."""
 
     layers: Sequence[Proto]
     bottoms: Sequence[Sequence[Top]]

@@ -4,7 +4,7 @@ from typing import Any
 
 import onnx
 
-from layoutc.frontends.onnx.layer import Layer
+from layoutc.frontends.onnx.layer import OnnxLayer
 from layoutc.ir import InvalidIR, Value
 
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -24,7 +24,7 @@ def has_standard_body(op_type: str, opset: int) -> bool:
     return bool(schema.has_function or schema.has_context_dependent_function)
 
 
-def standard_body(layer: Layer) -> onnx.FunctionProto:
+def standard_body(layer: OnnxLayer) -> onnx.FunctionProto:
     """The definition that the specification gives, for this node's attributes and types."""
     schema = _schema(layer.proto.op_type, layer.opset)
     node = onnx.NodeProto(op_type=schema.name, input=layer.proto.input, output=layer.proto.output)

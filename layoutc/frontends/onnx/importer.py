@@ -7,10 +7,10 @@ from typing import Any
 import onnx
 from google.protobuf.message import Message
 
+from layoutc.building.network import Network
 from layoutc.errors import ModelError, UsageError
 from layoutc.frontends.interface import Interface, refuse_unread
 from layoutc.frontends.model_graph import ModelGraph
-from layoutc.frontends.network import Network
 from layoutc.frontends.onnx.functions import opset_of
 from layoutc.frontends.onnx.layer import dtype_of
 from layoutc.frontends.onnx.ordering import cut_at, needed_nodes, reads
@@ -78,7 +78,7 @@ def batch_axes(inputs: Sequence[onnx.ValueInfoProto], interface: Interface) -> d
 
 def require_tensors(model: onnx.ModelProto, names: Sequence[str]) -> None:
     graph = model.graph
-    tensors = {x.name for x in (*graph.initializer, *graph.input)}
+    tensors = {x.name for x in graph.initializer} | {x.name for x in graph.input}
     tensors.update(name for node in graph.node for name in node.output)
     if unknown := [name for name in names if not name or name not in tensors]:
         raise UsageError(f"the model has no tensor named {', '.join(map(repr, unknown))}")

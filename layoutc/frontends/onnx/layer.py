@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import onnx
 
+from layoutc.building.network import Network
 from layoutc.errors import ModelError
-from layoutc.frontends.network import Network
 from layoutc.ir import Array, Axes, DType, Input, InvalidIR, Value, require
 
 _REQUIRED: Any = object()
@@ -22,7 +22,9 @@ class DependsOnData(ModelError):
 
 
 @dataclass(frozen=True)
-class Layer:
+class OnnxLayer:
+    """A node, with its inputs as values and its attributes resolved."""
+
     net: Network
     proto: onnx.NodeProto
     opset: int
@@ -120,7 +122,7 @@ def array_of(tensor: onnx.TensorProto) -> Array:
     return onnx.numpy_helper.to_array(tensor)
 
 
-Converter = Callable[[Layer], Value | Sequence[Value]]
+Converter = Callable[[OnnxLayer], Value | Sequence[Value]]
 C = TypeVar("C", bound=Converter)
 
 CONVERTERS: dict[str, Converter] = {}

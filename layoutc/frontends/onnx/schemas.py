@@ -19,7 +19,7 @@ def check_node(node: onnx.NodeProto, attributes: Attributes, opset: int) -> None
     _check_inputs(node, schema.max_input, owner)
     for name, attribute in attributes.items():
         if name in schema.attributes:
-            wanted, given = int(schema.attributes[name].type), attribute.type
+            wanted, given = schema.attributes[name].type.value, attribute.type
             require(
                 given == wanted,
                 f"attribute {name!r} must be {_spell(wanted)}, not {_spell(given)}",

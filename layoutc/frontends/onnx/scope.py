@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 import onnx
 
+from layoutc.building.limits import MAX_NESTING
+from layoutc.building.network import Network
 from layoutc.errors import ModelError
-from layoutc.frontends.limits import MAX_NESTING
-from layoutc.frontends.network import Network
 from layoutc.frontends.onnx import converters  # noqa: F401
 from layoutc.frontends.onnx.functions import (
     STANDARD_DOMAINS,
@@ -18,7 +18,7 @@ from layoutc.frontends.onnx.functions import (
     opset_of,
     standard_body,
 )
-from layoutc.frontends.onnx.layer import CONVERTERS, DependsOnData, Layer, array_of
+from layoutc.frontends.onnx.layer import CONVERTERS, DependsOnData, OnnxLayer, array_of
 from layoutc.frontends.onnx.ordering import label, needed_nodes
 from layoutc.frontends.onnx.refusals import REASONS, refusal
 from layoutc.frontends.onnx.schemas import check_call, check_node
@@ -29,7 +29,10 @@ FunctionKey = tuple[str, str, str]  # domain, name and overload
 
 @dataclass(frozen=True)
 class Scope:
-    """`tensors` holds values, weights not yet read, or the node whose result is not supported."""
+    """The names that one graph, branch or function body can see, as its nodes are converted.
+
+    `tensors` holds values, weights not yet read, or the node whose result is not supported.
+    """
 
     net: Network
     functions: Mapping[FunctionKey, onnx.FunctionProto]
@@ -78,13 +81,13 @@ class Scope:
             found = self.tensors[name] = self.net.constant(array_of(found))
         return found
 
-    def converted(self, layer: Layer) -> Value | Sequence[Value]:
+    def converted(self, layer: OnnxLayer) -> Value | Sequence[Value]:
         return CONVERTERS[layer.proto.op_type](layer)
 
     def _convert(self, node: onnx.NodeProto) -> Sequence[Value | None]:
         self.net.count_layer()
         inputs = [self.lookup(name) for name in node.input]
-        layer = Layer(self.net, node, self.opset, inputs, dict(self._attributes(node)))
+        layer = OnnxLayer(self.net, node, self.opset, inputs, dict(self._attributes(node)))
         if _key(node) in self.functions:
             check_call(node, self.functions[_key(node)])
             return self._call(self.functions[_key(node)], layer)
@@ -112,7 +115,7 @@ class Scope:
                 bound.name = attribute.name
                 yield attribute.name, bound
 
-    def _call(self, function: onnx.FunctionProto, layer: Layer) -> list[Value | None]:
+    def _call(self, function: onnx.FunctionProto, layer: OnnxLayer) -> list[Value | None]:
         defaults = {attribute.name: attribute for attribute in function.attribute_proto}
         inner = replace(
             self,

@@ -8,12 +8,12 @@ from functools import partial
 
 import onnx
 
+from layoutc.building.trainable import DATA, WEIGHTS, Parameter, Trainable
 from layoutc.errors import ModelError
 from layoutc.frontends.onnx.functions import opset_of
 from layoutc.frontends.onnx.importer import declared_shapes
-from layoutc.frontends.onnx.layer import Layer, array_of, dtype_of, inputs_behind
+from layoutc.frontends.onnx.layer import OnnxLayer, array_of, dtype_of, inputs_behind
 from layoutc.frontends.onnx.scope import Scope
-from layoutc.frontends.trainable import DATA, WEIGHTS, Parameter, Trainable
 from layoutc.ir import DType, Formula, Input, Shape, Value, require
 
 _LEARNED_AT = {
@@ -77,7 +77,10 @@ def leave_training_mode(model: onnx.ModelProto) -> None:
 
 @dataclass(frozen=True)
 class TrainingScope(Scope):
-    """`batches` are the size that the model declares, if it does, and the one that it trains at."""
+    """A scope that reads initializers as parameters, and layers in their training mode.
+
+    `batches` are the size that the model declares, if it does, and the one that it trains at.
+    """
 
     net: Trainable
     batches: tuple[int | str, int] = ("", 1)
@@ -89,7 +92,7 @@ class TrainingScope(Scope):
             self.tensors[name] = self.net.parameter(name, lambda: own)
         return super().lookup(name)
 
-    def converted(self, layer: Layer) -> Value | Sequence[Value]:
+    def converted(self, layer: OnnxLayer) -> Value | Sequence[Value]:
         match layer.proto.op_type:
             case "BatchNormalization":
                 return self._batchnorm(layer)
@@ -100,7 +103,7 @@ class TrainingScope(Scope):
                 return super().converted(self._with_own_batch(layer))
         return super().converted(layer)
 
-    def _batchnorm(self, layer: Layer) -> Value:
+    def _batchnorm(self, layer: OnnxLayer) -> Value:
         net, (data, scale, bias, *running) = self.net, layer.all_inputs()
         epsilon, kept = layer.attribute("epsilon", 1e-5), layer.attribute("momentum", 0.9)
         names = [x.node.op.name for x in running if isinstance(x.node.op, Input)]
@@ -114,7 +117,7 @@ class TrainingScope(Scope):
             net.update(name.removeprefix(WEIGHTS), partial(_averaged, kept, factor), new)
         return net.batchnorm(data, scale, bias, mean, variance, epsilon)
 
-    def _with_own_batch(self, layer: Layer) -> Layer:
+    def _with_own_batch(self, layer: OnnxLayer) -> OnnxLayer:
         """Exporters write a fixed batch into the shapes that they flatten to."""
         (declared, own), data, shape = self.batches, layer.input(), layer.setting("shape", 1)
         is_batched = data.shape[:1] == (own,) and any(

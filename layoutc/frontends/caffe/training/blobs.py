@@ -6,16 +6,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from layoutc.building.trainable import Parameter, Trainable
 from layoutc.frontends.caffe.training.fillers import filled, filler_of
 from layoutc.frontends.caffe.weight_files import Trained, load_weights
 from layoutc.frontends.caffe.weights import Blob, TrainedWeights
-from layoutc.frontends.trainable import Parameter, Trainable
 from layoutc.ir import Shape, Value, require
 from layoutc.protos import Proto, enum_name
 
 
 class Blobs:
-    """A solver's nets share them by layer name. Layers that no file holds get their fillers."""
+    """The parameters behind the layers' blobs, and their initial values.
+
+    A solver's nets share them by layer name. Layers that no file holds get their fillers.
+    """
 
     def __init__(self, layers: Sequence[Proto], files: Sequence[str], seed: int) -> None:
         self.parameters: dict[str, Parameter] = {}

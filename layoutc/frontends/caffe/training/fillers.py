@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from layoutc.building.limits import made
 from layoutc.frontends.caffe.schema import FillerProto
-from layoutc.frontends.limits import made
 from layoutc.ir import Array, InvalidIR, Shape, require
 from layoutc.protos import Proto, enum_name
 

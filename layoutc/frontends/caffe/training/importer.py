@@ -4,8 +4,9 @@ import operator
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 
+from layoutc.building import losses
+from layoutc.building.trainable import DATA, Trainable
 from layoutc.errors import ModelError
-from layoutc.frontends import losses
 from layoutc.frontends.caffe import unknown_fields
 from layoutc.frontends.caffe.importer import converted
 from layoutc.frontends.caffe.layer import CONVERTERS
@@ -14,7 +15,6 @@ from layoutc.frontends.caffe.training.blobs import Blobs
 from layoutc.frontends.caffe.training.layers import TRAINING_CONVERTERS, TrainingLayer
 from layoutc.frontends.caffe.weights import RandomWeights
 from layoutc.frontends.caffe.wiring import Top, Wiring
-from layoutc.frontends.trainable import DATA, Trainable
 from layoutc.ir import Graph, Shape, Value
 from layoutc.ops import Detach
 from layoutc.protos import Proto

@@ -5,18 +5,20 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from layoutc.frontends import losses
-from layoutc.frontends.caffe.layer import CONVERTERS, Layer, axis_of
+from layoutc.building import losses
+from layoutc.building.trainable import Trainable
+from layoutc.frontends.caffe.layer import CONVERTERS, CaffeLayer, axis_of
 from layoutc.frontends.caffe.training.blobs import Blobs
 from layoutc.frontends.caffe.weights import Blob
-from layoutc.frontends.trainable import Trainable
 from layoutc.ir import DType, Formula, Value, call, require
 from layoutc.ops import Reduce, Softmax
 from layoutc.protos import Proto, enum_name
 
 
 @dataclass(frozen=True)
-class TrainingLayer(Layer):
+class TrainingLayer(CaffeLayer):
+    """A layer whose blobs are parameters to learn, and not constants."""
+
     net: Trainable
     blobs: Blobs
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from layoutc.frontends.onnx.activations import ACTIVATIONS, leaky
-from layoutc.frontends.onnx.layer import Layer, converts, dtype_of
+from layoutc.frontends.onnx.layer import OnnxLayer, converts, dtype_of
 from layoutc.ir import DType, Formula, Value, call, require
 
 _NAMED_ALIKE = (
@@ -40,12 +40,12 @@ _VARIADIC = {"Sum": "add", "Mean": "add", "Max": "max", "Min": "min"}
 
 
 @converts(*_FORMULAS)
-def elementwise(layer: Layer) -> Value:
+def elementwise(layer: OnnxLayer) -> Value:
     return layer.net.map(_FORMULAS[layer.proto.op_type], *layer.all_inputs())
 
 
 @converts(*ACTIVATIONS)
-def activation(layer: Layer) -> Value:
+def activation(layer: OnnxLayer) -> Value:
     formula, defaults = ACTIVATIONS[layer.proto.op_type]
     attributes = {name: layer.attribute(name, default) for name, default in defaults.items()}
     net, data = layer.net, layer.input()
@@ -56,7 +56,7 @@ def activation(layer: Layer) -> Value:
 
 
 @converts(*_VARIADIC)
-def variadic(layer: Layer) -> Value:
+def variadic(layer: OnnxLayer) -> Value:
     combine = partial(call, _VARIADIC[layer.proto.op_type])
     inputs = layer.all_inputs()
     total = reduce(partial(layer.net.map, combine), inputs)
@@ -66,7 +66,7 @@ def variadic(layer: Layer) -> Value:
 
 
 @converts("Clip")
-def clip(layer: Layer) -> Value:
+def clip(layer: OnnxLayer) -> Value:
     result = layer.input()
     for position, name, function in ((1, "min", "max"), (2, "max", "min")):
         bound = layer.optional(position)
@@ -78,7 +78,7 @@ def clip(layer: Layer) -> Value:
 
 
 @converts("Sign")
-def sign(layer: Layer) -> Value:
+def sign(layer: OnnxLayer) -> Value:
     is_unsigned = layer.input().type.dtype.numpy.kind == "u"
 
     def formula(x: Formula) -> Formula:
@@ -89,7 +89,7 @@ def sign(layer: Layer) -> Value:
 
 
 @converts("IsInf")
-def is_inf(layer: Layer) -> Value:
+def is_inf(layer: OnnxLayer) -> Value:
     signs = [
         s for s, name in ((1, "positive"), (-1, "negative")) if layer.attribute(f"detect_{name}", 1)
     ]
@@ -102,7 +102,7 @@ def is_inf(layer: Layer) -> Value:
 
 
 @converts("Pow")
-def power(layer: Layer) -> Value:
+def power(layer: OnnxLayer) -> Value:
     net, (base, exponent) = layer.net, layer.all_inputs()
     dtype = base.type.dtype
     if dtype.is_float:
@@ -120,7 +120,7 @@ def power(layer: Layer) -> Value:
 
 
 @converts("Mod")
-def modulo(layer: Layer) -> Value:
+def modulo(layer: OnnxLayer) -> Value:
     def floored(a: Formula, b: Formula) -> Formula:
         rest = call("fmod", a, b)
         signs_differ = call("bit_xor", call("less", rest, 0), call("less", b, 0))
@@ -132,23 +132,23 @@ def modulo(layer: Layer) -> Value:
 
 
 @converts("BitShift")
-def bit_shift(layer: Layer) -> Value:
+def bit_shift(layer: OnnxLayer) -> Value:
     direction = layer.choice("direction", "LEFT", "RIGHT").lower()
     return layer.net.map(partial(call, f"shift_{direction}"), *layer.all_inputs())
 
 
 @converts("Cast")
-def cast(layer: Layer) -> Value:
+def cast(layer: OnnxLayer) -> Value:
     return layer.net.cast(layer.input(), dtype_of(layer.attribute("to")))
 
 
 @converts("CastLike")
-def cast_like(layer: Layer) -> Value:
+def cast_like(layer: OnnxLayer) -> Value:
     return layer.net.cast(layer.input(), layer.input(1).type.dtype)
 
 
 @converts("Dropout")
-def dropout(layer: Layer) -> list[Value]:
+def dropout(layer: OnnxLayer) -> list[Value]:
     is_random = layer.scalar("training_mode", 2, False) and layer.scalar("ratio", 1, 0.5) != 0
     require(not is_random, "dropout in training mode is random; export the model for inference")
     data = layer.input()

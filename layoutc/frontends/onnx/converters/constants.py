@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from layoutc.frontends.limits import made
-from layoutc.frontends.onnx.layer import Layer, array_of, converts, dtype_of
+from layoutc.building.limits import made
+from layoutc.frontends.onnx.layer import OnnxLayer, array_of, converts, dtype_of
 from layoutc.ir import DType, InvalidIR, Value
 
 _CONSTANT_ATTRIBUTES = {
@@ -17,7 +17,7 @@ _CONSTANT_ATTRIBUTES = {
 
 
 @converts("Constant")
-def constant(layer: Layer) -> Value:
+def constant(layer: OnnxLayer) -> Value:
     if (tensor := layer.attribute("value", None)) is not None:
         return layer.net.constant(array_of(tensor))
     for name, dtype in _CONSTANT_ATTRIBUTES.items():
@@ -27,7 +27,7 @@ def constant(layer: Layer) -> Value:
 
 
 @converts("ConstantOfShape")
-def constant_of_shape(layer: Layer) -> Value:
+def constant_of_shape(layer: OnnxLayer) -> Value:
     tensor = layer.attribute("value", None)
     fill = np.float32(0) if tensor is None else array_of(tensor).reshape(())
     made(*(shape := layer.setting("shape", 0)))
@@ -35,18 +35,18 @@ def constant_of_shape(layer: Layer) -> Value:
 
 
 @converts("Shape")
-def shape(layer: Layer) -> Value:
+def shape(layer: OnnxLayer) -> Value:
     sizes = layer.input().shape[layer.attribute("start", 0) : layer.attribute("end", None)]
     return layer.net.constant(sizes, DType.i64)
 
 
 @converts("Size")
-def size(layer: Layer) -> Value:
+def size(layer: OnnxLayer) -> Value:
     return layer.net.constant(layer.input().type.size, DType.i64)
 
 
 @converts("Range")
-def range_(layer: Layer) -> Value:
+def range_(layer: OnnxLayer) -> Value:
     start, limit, delta = (
         layer.scalar(name, at) for at, name in enumerate(("start", "limit", "delta"))
     )
@@ -58,7 +58,7 @@ def range_(layer: Layer) -> Value:
 
 
 @converts("EyeLike")
-def eye_like(layer: Layer) -> Value:
+def eye_like(layer: OnnxLayer) -> Value:
     (rows, columns), code = layer.input().shape, layer.attribute("dtype", None)
     dtype = layer.input().type.dtype if code is None else dtype_of(code)
     made(rows, columns)

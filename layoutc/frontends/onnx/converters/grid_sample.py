@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from layoutc.frontends.onnx.activations import clamp
-from layoutc.frontends.onnx.layer import Layer, converts
+from layoutc.frontends.onnx.layer import OnnxLayer, converts
 from layoutc.ir import DType, Formula, Value, call, require
 from layoutc.ops import Gather
 
@@ -34,7 +34,7 @@ _TAPS: dict[str, dict[int, Callable[[Formula], Formula]]] = {
 
 
 @converts("GridSample")
-def grid_sample(layer: Layer) -> Value:
+def grid_sample(layer: OnnxLayer) -> Value:
     net, (data, grid) = layer.net, layer.all_inputs()
     axes = tuple(range(2, data.type.rank))
     require(
@@ -52,7 +52,7 @@ def grid_sample(layer: Layer) -> Value:
     return net.cast(reduce(lambda a, b: net.map(Formula.__add__, a, b), terms), data.type.dtype)
 
 
-def _axis_taps(layer: Layer, axis: int, dtype: DType) -> list[tuple[Value, Value]]:
+def _axis_taps(layer: OnnxLayer, axis: int, dtype: DType) -> list[tuple[Value, Value]]:
     """The index and the weight of each tap along one axis, as [N, 1, ...]."""
     net, (data, grid) = layer.net, layer.all_inputs()
     mode = layer.choice("mode", "linear", "nearest", "cubic", "bilinear", "bicubic")

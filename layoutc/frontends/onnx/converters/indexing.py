@@ -5,20 +5,20 @@ from functools import partial
 
 import numpy as np
 
-from layoutc.frontends.limits import made
-from layoutc.frontends.network import Network
-from layoutc.frontends.onnx.layer import Layer, axis_of, converts
+from layoutc.building.limits import made
+from layoutc.building.network import Network
+from layoutc.frontends.onnx.layer import OnnxLayer, axis_of, converts
 from layoutc.ir import DType, Formula, Value, call, require
 from layoutc.ops import Concat
 
 
 @converts("Gather")
-def gather(layer: Layer) -> Value:
+def gather(layer: OnnxLayer) -> Value:
     return layer.net.take(layer.input(), layer.axis(0), layer.input(1))
 
 
 @converts("GatherElements")
-def gather_elements(layer: Layer) -> Value:
+def gather_elements(layer: OnnxLayer) -> Value:
     (data, indices), axis = layer.all_inputs(), layer.axis(0)
     for other, size in enumerate(indices.shape):
         data = data if other == axis else layer.net.slice(data, other, range(size))
@@ -26,7 +26,7 @@ def gather_elements(layer: Layer) -> Value:
 
 
 @converts("GatherND")
-def gather_nd(layer: Layer) -> Value:
+def gather_nd(layer: OnnxLayer) -> Value:
     net, (data, indices) = layer.net, layer.all_inputs()
     *places, depth = indices.shape
     shared = layer.attribute("batch_dims", 0)
@@ -39,7 +39,7 @@ def gather_nd(layer: Layer) -> Value:
 
 
 @converts("ScatterND")
-def scatter_nd(layer: Layer) -> Value:
+def scatter_nd(layer: OnnxLayer) -> Value:
     """Exporters write assignment to a slice this way, with indices that fold to constants."""
     net, (data, indices, updates) = layer.net, layer.all_inputs()
     layer.choice("reduction", "none")
@@ -53,7 +53,7 @@ def scatter_nd(layer: Layer) -> Value:
 
 
 @converts("OneHot")
-def one_hot(layer: Layer) -> Value:
+def one_hot(layer: OnnxLayer) -> Value:
     net, indices, depth = layer.net, layer.input(), int(layer.scalar("depth", 1))
     axis = axis_of(layer.attribute("axis", -1), indices.type.rank + 1)
     before, after = indices.shape[:axis], indices.shape[axis:]
@@ -70,7 +70,7 @@ def one_hot(layer: Layer) -> Value:
 
 
 @converts("Trilu")
-def triangle(layer: Layer) -> Value:
+def triangle(layer: OnnxLayer) -> Value:
     net, data, is_upper = layer.net, layer.input(), layer.attribute("upper", 1)
     require(data.type.rank >= 2, f"{data.type} holds no matrices")
 
@@ -83,7 +83,7 @@ def triangle(layer: Layer) -> Value:
 
 
 @converts("ReverseSequence")
-def reverse_sequence(layer: Layer) -> Value:
+def reverse_sequence(layer: OnnxLayer) -> Value:
     net, (data, lengths) = layer.net, layer.all_inputs()
     time, batch = layer.attribute("time_axis", 0), layer.attribute("batch_axis", 1)
     return reversed_within(net, data, net.reshape(lengths, net.positions(data, batch).shape), time)

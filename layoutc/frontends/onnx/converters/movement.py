@@ -6,19 +6,19 @@ from functools import partial
 
 import numpy as np
 
-from layoutc.frontends.limits import made
-from layoutc.frontends.onnx.layer import Layer, axes_of, axis_of, converts
+from layoutc.building.limits import made
+from layoutc.frontends.onnx.layer import OnnxLayer, axes_of, axis_of, converts
 from layoutc.ir import DType, Value, call, require
 from layoutc.ops import Concat, Pad
 
 
 @converts("Identity")
-def identity(layer: Layer) -> Value:
+def identity(layer: OnnxLayer) -> Value:
     return layer.input()
 
 
 @converts("Reshape")
-def reshape(layer: Layer) -> Value:
+def reshape(layer: OnnxLayer) -> Value:
     data = layer.input()
     asked = layer.setting("shape", 1)
     copies = not layer.attribute("allowzero", 0)
@@ -30,14 +30,14 @@ def reshape(layer: Layer) -> Value:
 
 
 @converts("Flatten")
-def flatten(layer: Layer) -> Value:
+def flatten(layer: OnnxLayer) -> Value:
     data, axis = layer.input(), layer.attribute("axis", 1)
     require(abs(axis) <= data.type.rank, f"axis {axis} is out of range for {data.type}")
     return layer.net.reshape(data, (math.prod(data.shape[:axis]), math.prod(data.shape[axis:])))
 
 
 @converts("Squeeze")
-def squeeze(layer: Layer) -> Value:
+def squeeze(layer: OnnxLayer) -> Value:
     data = layer.input()
     ones = [axis for axis, size in enumerate(data.shape) if size == 1]
     axes = axes_of(np.ravel(layer.setting("axes", 1, ones)).tolist() or ones, data.type.rank)
@@ -45,7 +45,7 @@ def squeeze(layer: Layer) -> Value:
 
 
 @converts("Unsqueeze")
-def unsqueeze(layer: Layer) -> Value:
+def unsqueeze(layer: OnnxLayer) -> Value:
     data, axes = layer.input(), np.ravel(layer.setting("axes", 1)).tolist()
     sizes = list(data.shape)
     for axis in axes_of(axes, data.type.rank + len(axes)):
@@ -54,19 +54,19 @@ def unsqueeze(layer: Layer) -> Value:
 
 
 @converts("Transpose")
-def transpose(layer: Layer) -> Value:
+def transpose(layer: OnnxLayer) -> Value:
     data = layer.input()
     return layer.net.transpose(data, layer.attribute("perm", range(data.type.rank)[::-1]))
 
 
 @converts("Concat")
-def concat(layer: Layer) -> Value:
+def concat(layer: OnnxLayer) -> Value:
     parts = [value for value in layer.all_inputs() if value.type.size] or layer.all_inputs()
     return layer.net.add(Concat(axis_of(layer.attribute("axis"), parts[0].type.rank)), *parts)
 
 
 @converts("Split")
-def split(layer: Layer) -> list[Value]:
+def split(layer: OnnxLayer) -> list[Value]:
     data, axis, count = layer.input(), layer.axis(0), len(layer.proto.output)
     extent = data.shape[axis]
     even = [min(-(-extent // count) * (at + 1), extent) for at in range(count)]
@@ -79,7 +79,7 @@ def split(layer: Layer) -> list[Value]:
 
 
 @converts("Slice")
-def slice_(layer: Layer) -> Value:
+def slice_(layer: OnnxLayer) -> Value:
     data, starts, ends = layer.input(), layer.setting("starts", 1), layer.setting("ends", 2)
     axes = layer.setting("axes", 3, ()) or range(len(starts))
     steps = layer.setting("steps", 4, ()) or [1] * len(starts)
@@ -92,7 +92,7 @@ def slice_(layer: Layer) -> Value:
 
 
 @converts("Pad")
-def pad(layer: Layer) -> Value:
+def pad(layer: OnnxLayer) -> Value:
     net, data = layer.net, layer.input()
     rank, mode = data.type.rank, layer.choice("mode", "constant", "reflect", "edge", "wrap")
     axes, amounts = layer.setting("axes", 3, range(rank)), layer.setting("pads", 1)
@@ -122,12 +122,12 @@ def pad(layer: Layer) -> Value:
 
 
 @converts("Expand")
-def expand(layer: Layer) -> Value:
+def expand(layer: OnnxLayer) -> Value:
     return layer.net.expand(layer.input(), layer.setting("shape", 1))
 
 
 @converts("Tile")
-def tile(layer: Layer) -> Value:
+def tile(layer: OnnxLayer) -> Value:
     data = layer.input()
     repeats = layer.setting("repeats", 1)
     require(all(count >= 0 for count in repeats), "its repeats are negative")
@@ -141,7 +141,7 @@ def tile(layer: Layer) -> Value:
 
 
 @converts("DepthToSpace")
-def depth_to_space(layer: Layer) -> Value:
+def depth_to_space(layer: OnnxLayer) -> Value:
     net, data, side = layer.net, layer.input(), layer.attribute("blocksize")
     batch, channels, height, width = data.shape
     depth = channels // side**2
@@ -154,7 +154,7 @@ def depth_to_space(layer: Layer) -> Value:
 
 
 @converts("SpaceToDepth")
-def space_to_depth(layer: Layer) -> Value:
+def space_to_depth(layer: OnnxLayer) -> Value:
     net, data, side = layer.net, layer.input(), layer.attribute("blocksize")
     batch, channels, height, width = data.shape
     down, across = height // side, width // side

@@ -4,24 +4,24 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from layoutc.building.searching import arg_extreme
 from layoutc.frontends.onnx.converters.reductions import REDUCTIONS
-from layoutc.frontends.onnx.layer import Layer, axes_of, converts, dtype_of
-from layoutc.frontends.searching import arg_extreme
+from layoutc.frontends.onnx.layer import OnnxLayer, axes_of, converts, dtype_of
 from layoutc.ir import Axes, Formula, Value, call, require
 from layoutc.ops import LRN, Moments, Reduce, Softmax
 
 
-def _from_axis(layer: Layer, default: int) -> Axes:
+def _from_axis(layer: OnnxLayer, default: int) -> Axes:
     return tuple(range(layer.axis(default), layer.input().type.rank))
 
 
-def _inverse_root(layer: Layer, variance: Value) -> Value:
+def _inverse_root(layer: OnnxLayer, variance: Value) -> Value:
     epsilon = layer.attribute("epsilon", 1e-5)
     return layer.net.map(lambda v: 1.0 / call("sqrt", v + epsilon), variance)
 
 
 @converts("BatchNormalization")
-def batchnorm(layer: Layer) -> Sequence[Value]:
+def batchnorm(layer: OnnxLayer) -> Sequence[Value]:
     net = layer.net
     data, scale, bias, *running = layer.all_inputs()
     require(layer.attribute("spatial", 1), "statistics per element (spatial=0) are not supported")
@@ -43,7 +43,7 @@ def batchnorm(layer: Layer) -> Sequence[Value]:
 
 
 @converts("LayerNormalization")
-def layer_norm(layer: Layer) -> Sequence[Value]:
+def layer_norm(layer: OnnxLayer) -> Sequence[Value]:
     net, data = layer.net, layer.input()
     mean, variance = net.emit(Moments(_from_axis(layer, -1)), data)
     factor = _inverse_root(layer, variance)
@@ -55,7 +55,7 @@ def layer_norm(layer: Layer) -> Sequence[Value]:
 
 
 @converts("RMSNormalization")
-def rms_norm(layer: Layer) -> Value:
+def rms_norm(layer: OnnxLayer) -> Value:
     net, (data, scale) = layer.net, layer.all_inputs()
     power = net.add(Reduce(_from_axis(layer, -1), "mean"), net.map(lambda x: x * x, data))
     normalised = net.map(lambda x, f: x * f, data, _inverse_root(layer, power))
@@ -63,7 +63,7 @@ def rms_norm(layer: Layer) -> Value:
 
 
 @converts("InstanceNormalization", "GroupNormalization")
-def group_norm(layer: Layer) -> Value:
+def group_norm(layer: OnnxLayer) -> Value:
     """Statistics are taken for each channel, which suits any layout, and then pooled by group."""
     net, (data, *vectors) = layer.net, layer.all_inputs()
     batch, channels = data.shape[:2]
@@ -85,7 +85,7 @@ def group_norm(layer: Layer) -> Value:
 
 
 @converts("LpNormalization")
-def lp_norm(layer: Layer) -> Value:
+def lp_norm(layer: OnnxLayer) -> Value:
     data, order = layer.input(), layer.attribute("p", 2)
     require(order in (1, 2), f"p is {order}, not 1 or 2")
     norm = REDUCTIONS[f"ReduceL{order}"](layer.net, data, (layer.axis(-1),))
@@ -93,7 +93,7 @@ def lp_norm(layer: Layer) -> Value:
 
 
 @converts("MeanVarianceNormalization")
-def mean_variance_norm(layer: Layer) -> Value:
+def mean_variance_norm(layer: OnnxLayer) -> Value:
     data, epsilon = layer.input(), layer.attribute("epsilon", 1e-9)
     axes = axes_of(layer.attribute("axes", (0, 2, 3)) or range(data.type.rank), data.type.rank)
     mean, variance = layer.net.emit(Moments(axes), data)
@@ -102,7 +102,7 @@ def mean_variance_norm(layer: Layer) -> Value:
 
 
 @converts("LRN")
-def lrn(layer: Layer) -> Value:
+def lrn(layer: OnnxLayer) -> Value:
     data, size = layer.input(), layer.attribute("size")
     op = LRN(
         sizes=(1, size) + (1,) * (data.type.rank - 2),
@@ -113,18 +113,18 @@ def lrn(layer: Layer) -> Value:
     return layer.net.add(op, data)
 
 
-def _softmax_axes(layer: Layer) -> Axes:
+def _softmax_axes(layer: OnnxLayer) -> Axes:
     """Older opsets flatten all the axes from `axis` on into one."""
     return (layer.axis(-1),) if layer.opset >= 13 else _from_axis(layer, 1)
 
 
 @converts("Softmax")
-def softmax(layer: Layer) -> Value:
+def softmax(layer: OnnxLayer) -> Value:
     return layer.net.add(Softmax(_softmax_axes(layer)), layer.input())
 
 
 @converts("LogSoftmax")
-def log_softmax(layer: Layer) -> Value:
+def log_softmax(layer: OnnxLayer) -> Value:
     net, data, axes = layer.net, layer.input(), _softmax_axes(layer)
     largest = net.add(Reduce(axes, "max"), data)
 
@@ -143,7 +143,7 @@ def log_softmax(layer: Layer) -> Value:
 
 
 @converts("Hardmax")
-def hardmax(layer: Layer) -> Value:
+def hardmax(layer: OnnxLayer) -> Value:
     net, data, axes = layer.net, layer.input(), _softmax_axes(layer)
     before, length = data.shape[: axes[0]], math.prod(data.shape[axis] for axis in axes)
     lines = net.reshape(data, (*before, length, *data.shape[axes[-1] + 1 :]))

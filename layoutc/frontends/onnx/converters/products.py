@@ -1,14 +1,14 @@
 """Converters for matrix products."""
 
-from layoutc.frontends.einsum import einsum
-from layoutc.frontends.network import Network
-from layoutc.frontends.onnx.layer import Layer, converts
+from layoutc.building.einsum import einsum
+from layoutc.building.network import Network
+from layoutc.frontends.onnx.layer import OnnxLayer, converts
 from layoutc.ir import DType, Value
 from layoutc.ops import MatMul
 
 
 @converts("Gemm")
-def gemm(layer: Layer) -> Value:
+def gemm(layer: OnnxLayer) -> Value:
     net = layer.net
     left, right = (
         _transposed(net, layer.input(at)) if layer.attribute(flag, 0) else layer.input(at)
@@ -34,7 +34,7 @@ def _transposed(net: Network, matrices: Value) -> Value:
 
 
 @converts("MatMul")
-def matmul(layer: Layer) -> Value:
+def matmul(layer: OnnxLayer) -> Value:
     return _product(layer.net, layer.input(0), layer.input(1))
 
 
@@ -49,5 +49,5 @@ def _product(net: Network, left: Value, right: Value) -> Value:
 
 
 @converts("Einsum")
-def einsum_(layer: Layer) -> Value:
+def einsum_(layer: OnnxLayer) -> Value:
     return einsum(layer.net, layer.attribute("equation"), layer.all_inputs())

@@ -6,7 +6,7 @@ from functools import partial
 
 from layoutc.frontends.onnx.activations import ACTIVATIONS, clamp
 from layoutc.frontends.onnx.converters.indexing import reversed_within
-from layoutc.frontends.onnx.layer import Layer, converts
+from layoutc.frontends.onnx.layer import OnnxLayer, converts
 from layoutc.ir import Arg, DType, Formula, Value, call, require
 from layoutc.ops import Concat, MatMul, Recurrence
 
@@ -26,7 +26,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Formula], dict[str, float | str]]] =
 class _Cell:
     """Collects the inputs of one direction's `Recurrence`, and hands out their arguments."""
 
-    layer: Layer
+    layer: OnnxLayer
     direction: int
     sequence: Value  # [steps, batch, features], in the order in which this direction reads it
     within: Value | None  # whether each step lies within each sample's length
@@ -140,7 +140,7 @@ _CELLS: dict[str, tuple[Callable[..., Sequence[Value]], list[str]]] = {
 
 
 @converts(*_CELLS)
-def recurrent(layer: Layer) -> list[Value]:
+def recurrent(layer: OnnxLayer) -> list[Value]:
     net, batch_first = layer.net, layer.attribute("layout", 0)
     sequence = net.transpose(layer.input(), (1, 0, 2)) if batch_first else layer.input()
     direction = layer.choice("direction", "forward", "reverse", "bidirectional")
@@ -161,7 +161,7 @@ def recurrent(layer: Layer) -> list[Value]:
 
 
 def _direction(
-    layer: Layer, sequence: Value, at: int, is_backward: bool, activations: Sequence[Activation]
+    layer: OnnxLayer, sequence: Value, at: int, is_backward: bool, activations: Sequence[Activation]
 ) -> list[Value]:
     """The hidden state at every step, and then each state's last value."""
     net, (steps, batch, _) = layer.net, sequence.shape
@@ -186,7 +186,7 @@ def _direction(
     return [ordered(every), *(net.slice(x, 0, range(steps, steps + 1)) for x in histories)]
 
 
-def _activations(layer: Layer, names: Sequence[str]) -> Iterator[Activation]:
+def _activations(layer: OnnxLayer, names: Sequence[str]) -> Iterator[Activation]:
     """Alphas and betas go, in order, to the activations that take them."""
     given = {name: iter(layer.attribute(f"activation_{name}", ())) for name in ("alpha", "beta")}
     limit = layer.attribute("clip", None)

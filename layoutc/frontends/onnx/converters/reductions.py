@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from layoutc.frontends.network import Network
-from layoutc.frontends.onnx.layer import Layer, axes_of, axis_of, converts
-from layoutc.frontends.searching import arg_extreme
+from layoutc.building.network import Network
+from layoutc.building.searching import arg_extreme
+from layoutc.frontends.onnx.layer import OnnxLayer, axes_of, axis_of, converts
 from layoutc.ir import Axes, DType, Formula, Value, call
 from layoutc.ops import Accumulate, Reduce, TopK
 from layoutc.ops.reduce import ReduceKind
@@ -69,14 +69,14 @@ REDUCTIONS: dict[str, Reduction] = {
 }
 
 
-def _as_asked(layer: Layer, result: Value, axes: Axes) -> Value:
+def _as_asked(layer: OnnxLayer, result: Value, axes: Axes) -> Value:
     if layer.attribute("keepdims", 1):
         return result
     return layer.net.reshape(result, [n for axis, n in enumerate(result.shape) if axis not in axes])
 
 
 @converts(*REDUCTIONS)
-def reduction(layer: Layer) -> Value:
+def reduction(layer: OnnxLayer) -> Value:
     data = layer.input()
     axes = axes_of(np.ravel(layer.setting("axes", 1, ())).tolist(), data.type.rank)
     if not axes and not layer.attribute("noop_with_empty_axes", 0):
@@ -85,7 +85,7 @@ def reduction(layer: Layer) -> Value:
 
 
 @converts("ArgMax", "ArgMin")
-def arg_max(layer: Layer) -> Value:
+def arg_max(layer: OnnxLayer) -> Value:
     axis, last = layer.axis(0), bool(layer.attribute("select_last_index", 0))
     is_max = layer.proto.op_type == "ArgMax"
     result = arg_extreme(layer.net, layer.input(), axis, "max" if is_max else "min", last)
@@ -93,13 +93,13 @@ def arg_max(layer: Layer) -> Value:
 
 
 @converts("TopK")
-def top_k(layer: Layer) -> Sequence[Value]:
+def top_k(layer: OnnxLayer) -> Sequence[Value]:
     op = TopK(layer.axis(-1), layer.scalar("k", 1), bool(layer.attribute("largest", 1)))
     return layer.net.emit(op, layer.input())
 
 
 @converts("CumSum", "CumProd")
-def running_total(layer: Layer) -> Value:
+def running_total(layer: OnnxLayer) -> Value:
     net, data, is_sum = layer.net, layer.input(), layer.proto.op_type == "CumSum"
     axis = axis_of(layer.scalar("axis", 1), data.type.rank)
     forward = range(data.shape[axis])

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from layoutc.frontends.limits import made
-from layoutc.frontends.onnx.layer import Layer, axis_of, converts
-from layoutc.frontends.resizing import resize_axis
+from layoutc.building.limits import made
+from layoutc.building.resizing import resize_axis
+from layoutc.frontends.onnx.layer import OnnxLayer, axis_of, converts
 from layoutc.ir import Array, DType, Value, call, require
 from layoutc.ops.axes import replace_at
 
@@ -29,6 +29,8 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 @dataclass(frozen=True)
 class _Axis:
+    """One axis that is resized: its old and new size, its scale, and the part that is read."""
+
     old: int
     new: int
     scale: float
@@ -58,7 +60,7 @@ class _Axis:
 
 
 @converts("Resize", "Upsample")
-def resize(layer: Layer) -> Value:
+def resize(layer: OnnxLayer) -> Value:
     net, data, axes = layer.net, layer.input(), _resized_axes(layer)
     mode = layer.choice("mode", "nearest", "linear", "bilinear", "cubic")
     is_old = layer.opset < 11
@@ -82,7 +84,7 @@ def resize(layer: Layer) -> Value:
     return _extrapolated(layer, result, axes) if placing == "tf_crop_and_resize" else result
 
 
-def _resized_axes(layer: Layer) -> dict[int, _Axis]:
+def _resized_axes(layer: OnnxLayer) -> dict[int, _Axis]:
     shape = layer.input().shape
     axes = [axis_of(axis, len(shape)) for axis in layer.attribute("axes", range(len(shape)))]
     old = np.array([shape[axis] for axis in axes])
@@ -109,7 +111,7 @@ def _resized_axes(layer: Layer) -> dict[int, _Axis]:
     }
 
 
-def _nearest(layer: Layer, axis: _Axis, placing: str) -> Array:
+def _nearest(layer: OnnxLayer, axis: _Axis, placing: str) -> Array:
     """In float32, since that decides which way a position between two pixels falls elsewhere."""
     if layer.opset < 11:
         rounding = "ceil" if axis.scale < 1 else "floor"
@@ -126,7 +128,7 @@ def _cubic_weight(distance: Array, a: float) -> Array:
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
-def _taps(layer: Layer, axis: _Axis, placing: str, mode: str) -> tuple[Array, Array]:
+def _taps(layer: OnnxLayer, axis: _Axis, placing: str, mode: str) -> tuple[Array, Array]:
     squeeze = min(axis.scale, 1) if layer.attribute("antialias", 0) else 1
     reach = math.ceil((2 if mode == "cubic" else 1) / squeeze)
     made(axis.new, 2 * reach)
@@ -143,14 +145,14 @@ def _taps(layer: Layer, axis: _Axis, placing: str, mode: str) -> tuple[Array, Ar
     return indices, weights / np.where(totals == 0, 1, totals)
 
 
-def _rounded(layer: Layer, result: Value, dtype: DType) -> Value:
+def _rounded(layer: OnnxLayer, result: Value, dtype: DType) -> Value:
     if dtype.is_float:
         return result
     low, high = dtype.limits
     return layer.net.map(lambda x: call("min", call("max", call("rint", x), low), high), result)
 
 
-def _extrapolated(layer: Layer, result: Value, axes: dict[int, _Axis]) -> Value:
+def _extrapolated(layer: OnnxLayer, result: Value, axes: dict[int, _Axis]) -> Value:
     net = layer.net
     fill = net.constant(layer.attribute("extrapolation_value", 0.0), result.type.dtype)
     for at, axis in axes.items():

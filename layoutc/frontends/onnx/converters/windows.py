@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from layoutc.frontends.deconvolution import conv_transpose
-from layoutc.frontends.onnx.layer import Layer, converts
+from layoutc.frontends.onnx.layer import OnnxLayer, converts
 from layoutc.ir import DType, Value, call, require
 from layoutc.ops import Conv, Pool, Reduce, Window
 
 
-def _declared_windows(layer: Layer, sizes: Sequence[int]) -> list[Window]:
+def _declared_windows(layer: OnnxLayer, sizes: Sequence[int]) -> list[Window]:
     rank = layer.input().type.rank - 2
     strides = layer.attribute("strides", None) or [1] * rank
     dilations = layer.attribute("dilations", None) or [1] * rank
@@ -22,11 +22,11 @@ def _declared_windows(layer: Layer, sizes: Sequence[int]) -> list[Window]:
     return list(map(Window, sizes, strides, dilations, zip(pads, pads[rank:], strict=False)))
 
 
-def _auto_pad(layer: Layer) -> str:
+def _auto_pad(layer: OnnxLayer) -> str:
     return layer.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
-def _windows(layer: Layer, sizes: Sequence[int]) -> list[Window]:
+def _windows(layer: OnnxLayer, sizes: Sequence[int]) -> list[Window]:
     windows, mode = _declared_windows(layer, sizes), _auto_pad(layer)
     if mode == "NOTSET":
         return windows
@@ -55,7 +55,7 @@ def _rounded_up(window: Window, extent: int) -> Window:
 
 
 @converts("Conv")
-def conv(layer: Layer) -> Value:
+def conv(layer: OnnxLayer) -> Value:
     net, weights = layer.net, layer.input(1)
     windows = _windows(layer, weights.shape[2:])
     op = Conv(
@@ -68,7 +68,7 @@ def conv(layer: Layer) -> Value:
 
 
 @converts("ConvTranspose")
-def transposed_conv(layer: Layer) -> Value:
+def transposed_conv(layer: OnnxLayer) -> Value:
     data, weights, mode = layer.input(), layer.input(1), _auto_pad(layer)
     extents, windows = data.shape[2:], _declared_windows(layer, weights.shape[2:])
     extras = layer.attribute("output_padding", None) or [0] * len(extents)
@@ -84,13 +84,13 @@ def transposed_conv(layer: Layer) -> Value:
     return conv_transpose(layer.net, data, weights, windows, groups, layer.optional(2))
 
 
-def _biased(layer: Layer, result: Value) -> Value:
+def _biased(layer: OnnxLayer, result: Value) -> Value:
     if bias := layer.optional(2):
         return layer.net.map(lambda x, b: x + b, result, layer.net.per_channel(bias, result))
     return result
 
 
-def _pool_windows(layer: Layer) -> tuple[list[Window], list[Window]]:
+def _pool_windows(layer: OnnxLayer) -> tuple[list[Window], list[Window]]:
     """As they are declared, and as `ceil_mode` extends them."""
     declared = _windows(layer, layer.attribute("kernel_shape"))
     if layer.attribute("ceil_mode", 0):
@@ -99,14 +99,14 @@ def _pool_windows(layer: Layer) -> tuple[list[Window], list[Window]]:
 
 
 @converts("MaxPool")
-def max_pool(layer: Layer) -> Value:
+def max_pool(layer: OnnxLayer) -> Value:
     net, data, (_, windows) = layer.net, layer.input(), _pool_windows(layer)
     real = data if data.type.dtype.is_float else net.cast(data, DType.f32)  # only 8 bits are valid
     return net.cast(net.add(Pool.spatial("max", windows), real), data.type.dtype)
 
 
 @converts("AveragePool")
-def average_pool(layer: Layer) -> Value:
+def average_pool(layer: OnnxLayer) -> Value:
     (declared, windows), counted = _pool_windows(layer), None
     if layer.attribute("count_include_pad", 0):
         pairs = list(zip(declared, windows, strict=True))
@@ -120,7 +120,7 @@ def average_pool(layer: Layer) -> Value:
 
 
 @converts("LpPool", "GlobalLpPool")
-def lp_pool(layer: Layer) -> Value:
+def lp_pool(layer: OnnxLayer) -> Value:
     net, data, order = layer.net, layer.input(), layer.attribute("p", 2)
     powers = net.map(lambda x: call("pow", call("abs", x), order), data)
     if layer.proto.op_type == "LpPool":
@@ -133,7 +133,7 @@ def lp_pool(layer: Layer) -> Value:
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
-def global_pool(layer: Layer) -> Value:
+def global_pool(layer: OnnxLayer) -> Value:
     data = layer.input()
     axes = tuple(range(2, data.type.rank))
     is_max = layer.proto.op_type == "GlobalMaxPool"

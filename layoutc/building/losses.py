@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from layoutc.frontends.network import Network
-from layoutc.frontends.trainable import Trainable
+from layoutc.building.network import Network
+from layoutc.building.trainable import Trainable
 from layoutc.ir import DType, Formula, Value, call, require
 from layoutc.ops import Detach, Reduce
 from layoutc.ops.axes import replace_at

@@ -1,4 +1,4 @@
-"""A builder with the conveniences that every frontend needs."""
+"""The builder that layers, gradients and update rules are written with."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from layoutc.frontends import limits
+from layoutc.building import limits
 from layoutc.ir import (
     Arg,
     Builder,
@@ -40,8 +40,9 @@ _TAP_COST = 1 << 14  # a NumPy call, in elements
 
 
 class Network(Builder):
-    """Ops on constants are computed at once, so that shape arithmetic yields numbers.
+    """A graph builder with NumPy-like helpers, which folds constants and keeps to the limits.
 
+    Ops on constants are computed at once, so that shape arithmetic yields numbers.
     Empty tensors are constants too, so no kernel ever meets one.
     """
 

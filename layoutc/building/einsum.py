@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from layoutc.frontends.network import Network
+from layoutc.building.network import Network
 from layoutc.ir import Value, require
 from layoutc.ops import MatMul, Reduce
 

@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from layoutc.frontends.network import Network
+from layoutc.building.network import Network
 from layoutc.ir import Array, DType, Formula, Graph, Value, call, require
 
 # The names of a graph's inputs and outputs start with their role.
@@ -20,7 +20,10 @@ _GOLDEN = 0x9E3779B1  # odd, so that multiplying by it loses nothing
 
 @dataclass(frozen=True)
 class Parameter:
-    """`rate` and `decay` multiply the solver's. A statistic is gathered, and not learned."""
+    """A weight or a running statistic, with its initial value.
+
+    `rate` and `decay` multiply the solver's. A statistic is gathered, and not learned.
+    """
 
     initial: Array
     rate: float = 1
@@ -29,7 +32,10 @@ class Parameter:
 
 
 class Trainable(Network):
-    """Networks that are given the same `parameters` share those that they name alike."""
+    """A graph builder whose weights are inputs, with dropout and running statistics.
+
+    Networks that are given the same `parameters` share those that they name alike.
+    """
 
     def __init__(self, parameters: dict[str, Parameter], is_training: bool) -> None:
         super().__init__()

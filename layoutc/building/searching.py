@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from layoutc.frontends.network import Network
+from layoutc.building.network import Network
 from layoutc.ir import DType, Formula, Value, call
 from layoutc.ops import Reduce
 

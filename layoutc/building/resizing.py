@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from layoutc.frontends.network import Network
+from layoutc.building.network import Network
 from layoutc.ir import Array, DType, Value
 from layoutc.ops import Resample
 

@@ -1,0 +1,1 @@
+"""Building graphs: what frontends, gradients and training all compose from the ops."""
