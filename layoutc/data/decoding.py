@@ -31,7 +31,8 @@ class Decoder:
         image, is_png = self._loaded(file)
         channels = self.channels or ("gray" if image.mode in ("1", "L", "LA") else "bgr")
         if channels == "gray" and self.filter == "opencv" and is_png:
-            image = _pillow().fromarray(opencv.gray_of_png(np.asarray(image.convert("RGB"))))
+            gray = opencv.gray_of_png(np.asarray(image.convert("RGB")), image.info)
+            image = _pillow().fromarray(gray)
         pixels = self._resized(image.convert("L" if channels == "gray" else "RGB"))
         planes = pixels.transpose(2, 0, 1)
         return planes[::-1] if channels == "bgr" else planes

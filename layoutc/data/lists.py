@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 from pathlib import Path
 
 from layoutc.data.images import SUFFIXES, ImageFile
@@ -67,7 +68,7 @@ def _entry(line: str, root: Path) -> _Entry | None:
     is_plain = _has_image_suffix(fields[0]) and not _SPECIAL.search(fields[0])
     if is_plain or _is_file(root, fields[0]):
         return _Entry(fields, " ", 0, root / fields[0])
-    for delimiter, fields in _splits(re.sub(r"\s+#\s.*", "", line)):
+    for delimiter, fields in _splits(line.partition(" # ")[0].rstrip()):
         for column, name in enumerate(fields):
             # A line that starts with # is a comment, unless a file is really so named.
             is_image = _has_image_suffix(name) and not line.startswith(("#", '"#'))
@@ -117,6 +118,7 @@ def _label(entry: _Entry, headings: list[str]) -> int | None:
     return _whole_number(others[entry.column + 1])
 
 
+@lru_cache(maxsize=4096)
 def _whole_number(text: str) -> int:
     if _THOUSANDS.fullmatch(text):
         raise ValueError(f"the label {text} may be in thousands or not. Write only its digits.")
@@ -143,4 +145,5 @@ def _has_image_suffix(name: str) -> bool:
 
 
 def _is_file(root: Path, name: str) -> bool:
-    return os.path.isfile(root / name)  # noqa: PTH113 (Path.is_file raises if the name is long)
+    """Path.is_file is slower, over a million lines, and raises if the name is long."""
+    return os.path.isfile(os.path.join(root, name))  # noqa: PTH113, PTH118

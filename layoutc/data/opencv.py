@@ -1,11 +1,15 @@
 """OpenCV's arithmetic on images, which is Caffe's, so that neither has to be installed."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from layoutc.data.transform import Array
 
 _ONE = 1 << 11  # the weights of a resize are in fixed point
 _PNG_LUMA = np.array([9797, 19234, 3737], np.int32)  # of red, green and blue, in 15 bits
+_SRGB_GAMMA, _NEGLIGIBLE_GAMMA = 0.45455, 0.05
 
 
 def resize_bilinear(pixels: Array, height: int, width: int) -> Array:
@@ -23,9 +27,16 @@ def resize_bilinear(pixels: Array, height: int, width: int) -> Array:
     return (total >> 2).astype(np.uint8)
 
 
-def gray_of_png(rgb: Array) -> Array:
-    """OpenCV leaves this to libpng, which rounds down."""
-    return np.asarray((rgb @ _PNG_LUMA) >> 15, np.uint8)
+def gray_of_png(rgb: Array, info: Mapping[str, Any]) -> Array:
+    """OpenCV leaves this to libpng, which mixes in linear light if `info` states a gamma."""
+    gamma = _SRGB_GAMMA if "srgb" in info else info.get("gamma") or 1
+    if abs(gamma - 1) <= _NEGLIGIBLE_GAMMA:
+        return np.asarray((rgb @ _PNG_LUMA) >> 15, np.uint8)
+    levels = np.arange(256) / 255
+    to_linear, from_linear = (np.rint(255 * levels**x).astype(np.uint8) for x in (1 / gamma, gamma))
+    mixed = from_linear[(to_linear[rgb] @ _PNG_LUMA + (1 << 14)) >> 15]
+    is_gray = rgb.min(-1) == rgb.max(-1)
+    return np.where(is_gray, rgb[..., 0], mixed)
 
 
 def _centres(old: int, new: int) -> Array:

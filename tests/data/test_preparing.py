@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 import layoutc
 from layoutc.data.messages import Datum
@@ -19,6 +20,11 @@ TURNED[0x0112] = 6
 
 def photo(height, width):
     return Image.fromarray(np.moveaxis(pictures(1, height, width)[0], 0, -1))
+
+
+def png_chunk(name, content):
+    (chunks := PngInfo()).add(name, content)
+    return {"pnginfo": chunks}
 
 
 def by_opencv(path, flags, size=None):
@@ -40,6 +46,8 @@ def test_opencvs_filter_gives_opencvs_pixels(tmp_path):
         ("jpg", "RGB", {}),
         ("jpg", "RGB", {"exif": TURNED, "progressive": True}),
         ("jpg", "L", {}),
+        *[("png", mode, png_chunk(b"sRGB", b"\0")) for mode in ("RGB", "P", "L")],
+        *[("png", "RGB", png_chunk(b"gAMA", x.to_bytes(4))) for x in (55556, 100_000)],
         *[("png", mode, {}) for mode in ("RGB", "RGBA", "P", "L", "LA", "1")],
     ],
 )

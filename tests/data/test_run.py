@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import layoutc
 from bench.peers import OnnxRuntime
@@ -129,6 +130,16 @@ def test_names_that_are_not_one_for_each_class(cli, folder, tmp_path):
     (labels := tmp_path / "labels.txt").write_text("background\na\nb\nc\nd\ne\n")
     done = cli("run", "cpu.so", "--input=x.npy", "--labels", labels, cwd=folder)
     assert "names 6 classes, and the model scores 5" in done.stderr
+
+
+def test_a_model_with_a_fixed_batch_names_its_images_too(cli, tmp_path):
+    net = OnnxWriter()
+    mixed = net.Softmax(net.Flatten(net.input("x", [2, 3, 1, 1])), axis=0)
+    layoutc.compile(net.model({"y": mixed}), output=tmp_path / "net.so")
+    for name, pixel in (("a", [9, 0, 0]), ("é", [0, 9, 0])):
+        Image.new("RGB", (1, 1), tuple(pixel)).save(tmp_path / f"{name}.png")
+    done = cli("run", "net.so", "--input=.", "--top=1", cwd=tmp_path)
+    assert done.stdout == "a.png\t0 (0.9999)\né.png\t1 (0.9999)\n"
 
 
 def test_which_scores_are_ranked_and_how():
