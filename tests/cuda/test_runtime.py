@@ -167,6 +167,7 @@ def test_a_forked_child_is_refused_and_does_not_hang(library, driver, no_leaks):
     models.clear()
 
 
+@pytest.mark.sweep
 def test_an_archive_links_and_tells_the_error(driver, tmp_path):
     layoutc.compile(network(), target="cuda:sm_80", output=tmp_path / "net.a")
     (tmp_path / "main.c").write_text("""

@@ -86,6 +86,7 @@ def test_the_next_write_clears_what_a_killed_one_left(built, tmp_path, next_writ
     assert set(names(tmp_path)) <= {"net.h", "net.so"}
 
 
+@pytest.mark.sweep
 def test_a_killed_compile_is_cleared_too(built, tmp_path):
     command = [sys.executable, "-m", "layoutc", "compile", built / "net.onnx"]
     killer = os.environ | {"CC": "sh -c 'kill -KILL $PPID'"}
