@@ -92,9 +92,9 @@ def _refuse_unsupported(wiring: Wiring, computed: Sequence[int], wanted: Sequenc
         listed = ", ".join(names[:_LAYERS_LISTED])
         lines.append(f"  {kind or 'no type'}{_REASONS.get(kind, '')}: {listed}{more}")
     cut = ",".join(map(wiring.name, wiring.cut_before(unsupported, wanted))) or "BLOB,..."
-    after = ",".join(top for at in unsupported for top in wiring.layers[at].top)
     lines.append(f"Replace them, or cut the model before them with --outputs {cut}")
-    lines.append(f"To cut it after them, give --inputs {after} with a --shape for each")
+    if after := ",".join(map(wiring.name, wiring.cut_after(unsupported, wanted))):
+        lines.append(f"To cut it after them, give --inputs {after} with a --shape for each")
     raise ModelError("\n".join(lines))
 
 

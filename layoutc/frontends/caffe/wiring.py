@@ -79,3 +79,11 @@ class Wiring:
         # A blob that leads to another one, as the feature maps under PriorBox do, is not the last.
         inner = {top for at in self.needed_for(kept) for top in self.bottoms[at]}
         return sorted(top for top in kept - inner if self.bottoms[top.layer])
+
+    def cut_after(self, layers: Collection[int], outputs: Sequence[Top]) -> list[Top]:
+        """The inputs that would stand in for these layers, unless one of them gives an output."""
+        if any(top.layer in layers for top in outputs):
+            return []
+        written = [top for bottoms in self.bottoms for top in bottoms if top.layer in layers]
+        needed = self.cut_at([*self.cut, *written]).needed_for(outputs)
+        return sorted({top for at in needed for top in self.bottoms[at] if top.layer in layers})
