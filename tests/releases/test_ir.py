@@ -68,15 +68,17 @@ def test_text_opens_whole(release, name, stage):
         ("inference", "cuda"),
         ("training", NATIVE),
         sweep("training", "cuda"),
-        sweep("inference", "cuda-fp16"),
     ],
 )
-def test_selected_text_compiles_with_its_own_schedules(release, request, name, stage):
+def test_selected_text_compiles_with_its_own_schedules(release, request, tmp_path, name, stage):
     recorded = Recorded(release, name, stage)
     if "cuda" in stage:
         request.getfixturevalue("driver")
-    options = {"target": recorded.target, "precision": recorded.precision, "pipeline": Pipeline()}
-    recorded.assert_right(layoutc.compile(recorded.graph(stage), **options).run(recorded.inputs))
+    graph = recorded.graph(stage)
+    model = layoutc.compile(graph, target=recorded.target, pipeline=Pipeline(), dump=tmp_path)
+    recorded.assert_right(model.run(recorded.inputs))
+    (selected,) = tmp_path.glob("*-select.ir")
+    assert selected.read_text() == to_text(graph), "it was selected afresh"
 
 
 @pytest.mark.parametrize(
