@@ -68,11 +68,18 @@ class Code:
     def let(self, value: Expr) -> Expr:
         """Compute a value once.
 
-        It is held in a local buffer, which ends as a register. TVM's analyser would substitute a
-        bound variable into each use, and take exponential time over a chain of them.
+        TVM's analyser would substitute a bound variable into each use, and take exponential time
+        over a chain of them.
         """
         if isinstance(value, tirx.Var | tirx.FloatImm | tirx.IntImm) or value.ty.dtype == "bool":
             return value
+        return self.opaque(value)
+
+    def opaque(self, value: Expr) -> Expr:
+        """The value, hidden from TVM's analyser in a local buffer that ends as a register."""
+        if value.ty.dtype == "bool":
+            one, zero = tirx.const(1, "int32"), tirx.const(0, "int32")
+            return tirx.NE(self.opaque(tirx.Select(value, one, zero)), zero)
         lane, lanes, scope = self._vector or (index(0), 1, self._scopes[-1])
         holder = _local_buffer([lanes], str(value.ty.dtype))
         scope.append(tirx.AllocBuffer(holder))

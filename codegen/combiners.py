@@ -11,6 +11,9 @@ from layoutc.codegen.formulas import constant, maximum, minimum
 from layoutc.ir import DType
 from layoutc.ops.reduce import ReduceKind, identity
 
+# Over more terms than this, the rounding of float32 can pile up past the tolerance.
+LONGEST_FLOAT32_SUM = 4096
+
 
 @dataclass(frozen=True)
 class Combiner:
@@ -19,6 +22,10 @@ class Combiner:
 
     def identity(self, dtype: DType) -> Expr:
         return constant(identity(self.kind, dtype), dtype)
+
+    def accumulator_dtype(self, dtype: DType, terms: int) -> DType:
+        rounds = dtype is DType.f32 and self.kind in ("sum", "product")
+        return DType.f64 if rounds and terms > LONGEST_FLOAT32_SUM else dtype
 
 
 SUM = Combiner(operator.add, "sum")

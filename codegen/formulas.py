@@ -1,4 +1,9 @@
-"""Formulas as TVM expressions."""
+"""Formulas as TVM expressions.
+
+TVM's analyser treats floats as real numbers: it turns `x - x` and `x * 0` into 0, `x / 3` into a
+product, and `not x < y` into `y <= x`. So it is shown one float operation at a time, on operands
+that it cannot tell anything about. LLVM and nvcc see them all, and keep to IEEE 754.
+"""
 
 import math
 import operator
@@ -12,6 +17,8 @@ from layoutc.codegen.code import Code, Expr
 from layoutc.ir import Call, DType, Formula
 
 _LARGEST_UNROLLED_POWER = 8
+_ARITHMETIC = {"add", "sub", "mul", "div"}
+_COMPARISONS = {"equal", "less", "less_equal", "bool"}
 
 
 def lower_formula(code: Code, formula: Formula, arguments: Sequence[Expr]) -> Expr:
@@ -20,11 +27,20 @@ def lower_formula(code: Code, formula: Formula, arguments: Sequence[Expr]) -> Ex
     def apply(term: Call, dtype: DType, operands: list[Expr]) -> Expr:
         if dtype is DType.f32 and term.function in transcendental.FUNCTIONS:
             return let(transcendental.FUNCTIONS[term.function](operands[0], let))
-        return let(_LOWERINGS.get(term.function, partial(_libm, term.function))(*operands))
+        lowering = _LOWERINGS.get(term.function, partial(_libm, term.function))
+        if dtype.is_float and term.function in _ARITHMETIC | _COMPARISONS:
+            return code.opaque(lowering(*_disguised(code, operands)))
+        return let(lowering(*operands))
 
     dtypes = [dtype_of(argument) for argument in arguments]
     used = [let(x) if at in formula.arguments else x for at, x in enumerate(arguments)]
     return formula.fold(dtypes, used, constant, apply)
+
+
+def _disguised(code: Code, operands: Sequence[Expr]) -> list[Expr]:
+    """Other operands are opaque already: only literals and a repeated one give anything away."""
+    first, *rest = (code.opaque(x) if isinstance(x, tirx.FloatImm) else x for x in operands)
+    return [first, *(code.opaque(x) if x.same_as(first) else x for x in rest)]
 
 
 def inline_formula(formula: Formula, arguments: Sequence[Expr]) -> Expr:
@@ -41,6 +57,10 @@ def dtype_of(value: Expr) -> DType:
     return DType(str(value.ty.dtype))
 
 
+def converted(values: Sequence[Expr], dtype: DType) -> list[Expr]:
+    return [x if dtype_of(x) is dtype else x.astype(dtype.value) for x in values]
+
+
 def maximum(a: Expr, b: Expr) -> Expr:
     """NaN if either is NaN, which TVM's own `max` does not promise."""
     return _extreme(a, b, operator.lt)
@@ -48,6 +68,12 @@ def maximum(a: Expr, b: Expr) -> Expr:
 
 def minimum(a: Expr, b: Expr) -> Expr:
     return _extreme(a, b, operator.gt)
+
+
+def weighted(value: Expr, weight: Expr) -> Expr:
+    """Their product, but 0 for no weight even if the value is not finite."""
+    zero = constant(0, dtype_of(weight))
+    return tirx.Select(tirx.EQ(weight, zero), zero, value * weight)
 
 
 def mean_and_variance(total: Expr, squares: Expr, count: int) -> tuple[Expr, Expr]:
@@ -81,10 +107,7 @@ def _negate(x: Expr) -> Expr:
 def _divide(a: Expr, b: Expr) -> Expr:
     dtype = dtype_of(a)
     if dtype.is_float:
-        # TVM refuses to divide by a constant zero.
-        return (
-            a * constant(math.copysign(math.inf, b.value), dtype) if _is_zero(b) else tirx.Div(a, b)
-        )
+        return tirx.Div(a, b)
     # The processor traps on a divisor of 0, and on -1 when the quotient overflows.
     zero = constant(0, dtype)
     quotient = tirx.Div(a, b) if not _is_zero(b) else zero
@@ -121,7 +144,7 @@ def _differ(a: Expr, b: Expr) -> Expr:
 
 
 def _is_zero(value: Expr) -> bool:
-    return isinstance(value, tirx.IntImm | tirx.FloatImm) and value.value == 0
+    return isinstance(value, tirx.IntImm) and value.value == 0
 
 
 def _power(base: Expr, exponent: Expr) -> Expr:
@@ -129,6 +152,9 @@ def _power(base: Expr, exponent: Expr) -> Expr:
     if isinstance(exponent, tirx.FloatImm) and 0 < abs(exponent.value) <= _LARGEST_UNROLLED_POWER:
         whole, quarters = divmod(abs(exponent.value) * 4, 4)
         if quarters.is_integer():
+            if quarters:  # unlike a square root, a power takes -0 and -inf as positive
+                is_negative = tirx.all(base < 0, base > constant(-math.inf, dtype_of(base)))
+                base = tirx.Select(is_negative, base, tirx.abs(base))
             root = tirx.sqrt(base)
             factors = [base] * int(whole)
             factors += [root] * (int(quarters) // 2) + [tirx.sqrt(root)] * (int(quarters) % 2)
@@ -145,7 +171,8 @@ def _cast(dtype: DType, x: Expr) -> Expr:
     if dtype_of(x) is DType.bool_:  # TVM's analyser fails on a cast of a vector of conditions
         return x if dtype is DType.bool_ else tirx.Select(x, constant(1, dtype), constant(0, dtype))
     if dtype is DType.bool_:
-        return tirx.Not(tirx.EQ(x, constant(0, dtype_of(x))))
+        is_nonzero = tirx.NE(x, constant(0, dtype_of(x)))  # TVM makes this false for NaN
+        return tirx.Or(is_nonzero, tirx.isnan(x)) if dtype_of(x).is_float else is_nonzero
     return x.astype(dtype.value)
 
 

@@ -20,7 +20,8 @@ def write_top_k(
 
     def is_worse(a: Expr, b: Expr) -> Expr:
         x, y = (code.let(data[along(at)]) for at in ((a, b) if op.largest else (b, a)))
-        return tirx.any(_is_below(x, y), tirx.all(tirx.Not(_is_below(y, x)), a > b))
+        is_tie = tirx.any(x == y, tirx.all(tirx.isnan(x), tirx.isnan(y)))
+        return tirx.any(_is_below(x, y), tirx.all(is_tie, a > b))
 
     def sink(element: Expr, start: Expr, size: Expr) -> None:
         """Put an element in the hole at `start`, or as far below it as it belongs."""

@@ -11,13 +11,16 @@ from dataclasses import dataclass
 from functools import partial
 
 from layoutc.codegen.code import Code, Expr, Span, ceil_div
+from layoutc.codegen.combiners import SUM
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.kernel import CpuKernel
 from layoutc.codegen.cpu.machine import CACHE_LINE, Machine
 from layoutc.codegen.cpu.prefetch import Prefetch, fetch_rows, spread_over
 from layoutc.codegen.cpu.register_tile import Tile, reduce_tile
+from layoutc.codegen.formulas import converted, dtype_of
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.view import View
+from layoutc.ir import TensorType
 from layoutc.ops.axes import replace_at
 
 Left = Callable[[Expr, Sequence[Expr]], Expr]  # of a row and a position in the depth
@@ -119,7 +122,8 @@ class Gemm(CpuKernel):
             slabs = depth[axis] // thin_slab(depth[axis])
         own = replace_at(depth, axis, depth[axis] // slabs)
         if panel and slabs > 1:
-            type = panel.type.with_shape((self.block, self.columns))
+            dtype = SUM.accumulator_dtype(panel.type.dtype, slabs)
+            type = TensorType.plain(dtype, (self.block, self.columns))
             waiting = routine.scratch(type, per_thread=True)
         with code.loop(slabs) as slab:
 
@@ -165,8 +169,9 @@ class Gemm(CpuKernel):
         for condition, is_first in ((slab == 0, True), (slab > 0, False)):
             with code.when(condition):
                 for at in code.tile(*shape, self.machine.lanes):
-                    held.store(code, at, sums(*at) if is_first else held[at] + sums(*at))
-        return lambda *at: held[at]
+                    (own,) = converted([sums(*at)], held.type.dtype)
+                    held.store(code, at, own if is_first else held[at] + own)
+        return lambda *at: converted([held[at]], dtype_of(sums(*at)))[0]
 
     def arithmetic(self, rows: int, columns: int, depth: int) -> float:
         """The cycles for a product of these sizes, with its operands in cache."""

@@ -9,6 +9,7 @@ from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.kernel import CpuKernel, CpuMenu
 from layoutc.codegen.cpu.register_tile import Tile, reduce_tile
 from layoutc.codegen.cpu.sweep import Patch, Sweep
+from layoutc.codegen.formulas import weighted
 from layoutc.codegen.menu import following
 from layoutc.codegen.routine import Routine
 from layoutc.ir import Node
@@ -91,6 +92,6 @@ class Resampling(CpuKernel):
         def term(row: Expr, column: Expr, tap: Sequence[Expr]) -> Expr:
             position = patch.index(row, column)
             entry = position[op.axis], *tap
-            return data[replace_at(position, op.axis, indices[entry])] * weights[entry]
+            return weighted(data[replace_at(position, op.axis, indices[entry])], weights[entry])
 
         return reduce_tile(code, patch.shape, self.machine.lanes, indices.type.shape[1:], term)

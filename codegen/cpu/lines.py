@@ -8,8 +8,10 @@ from layoutc.codegen.combiners import COMBINERS
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.kernel import CpuKernel, CpuMenu
 from layoutc.codegen.cpu.sweep import Sweep
+from layoutc.codegen.formulas import converted
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.top_k import write_top_k
+from layoutc.codegen.view import View
 from layoutc.ir import Node, TensorType
 from layoutc.ops import Accumulate, TopK
 from layoutc.ops.axes import replace_at
@@ -42,17 +44,19 @@ class Running(CpuKernel):
         (data,), (result,) = routine.inputs, routine.outputs
         length, combiner = data.type.shape[op.axis], COMBINERS[op.kind]
         sweep = Sweep.over(self.machine, _starts(data.type, op.axis), effort=length)
+        dtype, wide = data.type.dtype, combiner.accumulator_dtype(data.type.dtype, length)
         with routine.launch() as code:
             for patch in sweep.patches(code):
+                totals = View.local(code, TensorType.plain(wide, patch.shape))
                 for element in patch.elements(code):
+                    totals.store(code, element, *converted([data[patch.index(*element)]], wide))
                     result.store(code, patch.index(*element), data[patch.index(*element)])
                 with code.loop(length, start=1) as step:
                     for element in patch.elements(code):
-                        last, here = (
-                            replace_at(patch.index(*element), op.axis, at)
-                            for at in (step - 1, step)
-                        )
-                        result.store(code, here, combiner.combine(result[last], data[here]))
+                        index = replace_at(patch.index(*element), op.axis, step)
+                        (term,) = converted([data[index]], wide)
+                        totals.store(code, element, combiner.combine(totals[element], term))
+                        result.store(code, index, *converted([totals[element]], dtype))
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from layoutc.codegen.formulas import (
 from layoutc.codegen.menu import axes_inward, following
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.view import View
-from layoutc.ir import Arg, Axes, DType, Formula, Node, TensorType, call
+from layoutc.ir import Arg, Axes, Formula, Node, TensorType, call
 from layoutc.ops import Moments, Reduce, Softmax, Sums
 from layoutc.passes.selection import Candidate
 
@@ -28,7 +28,6 @@ AxisOp = Reduce | Moments | Softmax | Sums
 Element = Callable[[Sequence[Expr], Expr, Expr], Expr]  # of an index, and its row and column
 
 _CYCLES_PER_VECTOR = {Reduce: 1.5, Moments: 8, Softmax: 30, Sums: 4}
-_LONGEST_FLOAT32_SUM = 4096  # longer sums run in float64, lest rounding pile up
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,14 @@ class _Lines:
     def length(self) -> int:
         return math.prod(self.data.shape[axis] for axis in self.axes)
 
-    def combine(self, element: Element, combiner: Combiner) -> Tile:
+    def combine(self, element: Element, combiner: Combiner = SUM) -> Tile:
+        dtype = dtype_of(element([0] * self.data.rank, 0, 0))
+        if (wide := combiner.accumulator_dtype(dtype, self.length)) is dtype:
+            return self._combine(element, combiner)
+        totals = self._combine(lambda *where: element(*where).astype(wide.value), combiner)
+        return lambda row, column: totals(row, column).astype(dtype.value)
+
+    def _combine(self, element: Element, combiner: Combiner) -> Tile:
         outer, along = self._split_axes()
         depth = [self.data.shape[axis] for axis in outer]
         lanes = self.patch.sweep.machine.lanes
@@ -117,12 +123,6 @@ class _Lines:
                 shares += [self.code.let(tile(0, lane)) for lane in range(width)]
         total = reduce(lambda a, b: self.code.let(combiner.combine(a, b)), shares)
         return lambda row, column: total
-
-    def sum(self, element: Element) -> Tile:
-        if self.length <= _LONGEST_FLOAT32_SUM or self.data.dtype is not DType.f32:
-            return self.combine(element, SUM)
-        wide = self.combine(lambda *where: element(*where).astype("float64"), SUM)
-        return lambda row, column: wide(row, column).astype(self.data.dtype.value)
 
     def elements(self) -> Iterator[tuple[list[Expr], Expr, Expr]]:
         """Loop over every element: its index, and its row and column in the tile."""
@@ -154,8 +154,7 @@ def _reduce(lines: _Lines, op: Reduce, data: View, result: View) -> None:
     def element(index: Sequence[Expr], *_: Expr) -> Expr:
         return data[index]
 
-    combiner = COMBINERS[op.kind]
-    combined = lines.sum(element) if combiner is SUM else lines.combine(element, combiner)
+    combined = lines.combine(element, COMBINERS[op.kind])
     for row, column in lines.patch.elements(lines.code):
         value = combined(row, column)
         if op.kind == "mean":
@@ -164,7 +163,9 @@ def _reduce(lines: _Lines, op: Reduce, data: View, result: View) -> None:
 
 
 def _sum(lines: _Lines, formula: Formula, inputs: Sequence[View], result: View) -> None:
-    total = lines.sum(lambda index, *_: inline_formula(formula, [view[index] for view in inputs]))
+    total = lines.combine(
+        lambda index, *_: inline_formula(formula, [view[index] for view in inputs])
+    )
     for row, column in lines.patch.elements(lines.code):
         result.store(lines.code, lines.patch.index(row, column), total(row, column))
 
@@ -177,8 +178,8 @@ def _moments(lines: _Lines, data: View, *results: View) -> None:
     def element(index: Sequence[Expr], *_: Expr) -> Expr:
         return data[index].astype("float64")
 
-    total = lines.combine(element, SUM)
-    squares = lines.combine(lambda *where: element(*where) * element(*where), SUM)
+    total = lines.combine(element)
+    squares = lines.combine(lambda *where: element(*where) * element(*where))
     for row, column in lines.patch.elements(lines.code):
         moments = mean_and_variance(total(row, column), squares(row, column), lines.length)
         for result, value in zip(results, moments, strict=True):
@@ -193,7 +194,7 @@ def _softmax(lines: _Lines, data: View, result: View) -> None:
             lines.code, call("exp", Arg(0) - Arg(1)), [data[index], largest(row, column)]
         )
         result.store(lines.code, index, power)
-    total = lines.sum(lambda index, *_: result[index])
+    total = lines.combine(lambda index, *_: result[index])
     for index, row, column in lines.elements():
         inverse = constant(1, result.type.dtype) / total(row, column)
         result.store(lines.code, index, result[index] * inverse)

@@ -3,7 +3,9 @@
 Matrix products, convolutions, pooling and reductions differ only in the term that they plug in.
 """
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import tvm
@@ -11,12 +13,15 @@ from tvm import s_tir, te, tirx
 
 from layoutc.codegen.code import Code, Expr, Stmt, ceil_div, index
 from layoutc.codegen.combiners import SUM, Combiner
-from layoutc.ir import DType
+from layoutc.codegen.formulas import dtype_of
+from layoutc.codegen.view import View
+from layoutc.ir import DType, TensorType
 
 Term = Callable[[Expr, Expr, Sequence[Expr]], Expr]  # of row, column and position in the depth
 Tile = Callable[[Expr, Expr], Expr]  # of row and column
 
 _WHOLE_UNROLL, _PARTIAL_UNROLL = 8, 4
+_CHUNK = 1024
 
 
 def reduce_tile(
@@ -33,6 +38,43 @@ def reduce_tile(
     A last vector that would overhang moves back to end at the last column, so that no term is
     taken outside the tile. `extend` may add to the loops.
     """
+    dtype = dtype_of(term(index(0), index(0), [index(0)] * len(depth)))
+    wide = combiner.accumulator_dtype(dtype, math.prod(depth))
+    if wide is dtype:
+        return _in_registers(code, shape, lanes, depth, term, combiner, extend)
+
+    # A long sum goes by chunks, and only their totals are added in the wider type.
+    totals = View.local(code, TensorType.plain(wide, shape))
+    for at in code.tile(*shape, lanes):
+        totals.store(code, at, combiner.identity(wide))
+    axis = next(at for at in range(len(depth)) if math.prod(depth[at + 1 :]) <= _CHUNK)
+    inner = depth[axis + 1 :]
+    with code.loops(depth[:axis]) as outer:
+        for span in code.spans(depth[axis], _CHUNK // math.prod(inner)):
+            shifted = partial(_shifted, term, outer, span.start)
+            chunk = _in_registers(
+                code, shape, lanes, [span.size, *inner], shifted, combiner, extend
+            )
+            for at in code.tile(*shape, lanes):
+                totals.store(code, at, combiner.combine(totals[at], chunk(*at).astype(wide.value)))
+    return lambda row, column: totals[row, column].astype(dtype.value)
+
+
+def _shifted(
+    term: Term, outer: Sequence[Expr], start: Expr, row: Expr, column: Expr, at: Sequence[Expr]
+) -> Expr:
+    return term(row, column, [*outer, start + at[0], *at[1:]])
+
+
+def _in_registers(
+    code: Code,
+    shape: tuple[int, int],
+    lanes: int,
+    depth: Sequence[int],
+    term: Term,
+    combiner: Combiner,
+    extend: Callable[[Stmt], Stmt] | None,
+) -> Tile:
     rows, columns = shape
     lanes = min(lanes, columns)
     vectors = ceil_div(columns, lanes)

@@ -8,9 +8,9 @@ from layoutc.codegen.combiners import SUM
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.block import Block
 from layoutc.codegen.cuda.gpu import Gpu
-from layoutc.codegen.cuda.packs import Pack, Totals, converted, load, store
+from layoutc.codegen.cuda.packs import Pack, Totals, load, store
 from layoutc.codegen.cuda.reduction import combine_parts
-from layoutc.codegen.formulas import lower_formula, mean_and_variance
+from layoutc.codegen.formulas import converted, lower_formula, mean_and_variance
 from layoutc.codegen.routine import Routine
 from layoutc.ir import DType, Node, TensorType
 from layoutc.ops import Contraction

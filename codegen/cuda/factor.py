@@ -9,9 +9,9 @@ from tvm import tirx
 from layoutc.codegen.code import UNROLLED, Expr
 from layoutc.codegen.cuda.block import Block, address
 from layoutc.codegen.cuda.gpu import PACK_BYTES, Precision
-from layoutc.codegen.cuda.packs import Index, converted
+from layoutc.codegen.cuda.packs import Index
 from layoutc.codegen.cuda.warp_tile import factor_dtype, pack_depth
-from layoutc.codegen.formulas import constant
+from layoutc.codegen.formulas import constant, converted
 from layoutc.codegen.strides import Strides
 from layoutc.codegen.view import View
 from layoutc.ir import TensorType

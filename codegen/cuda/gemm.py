@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from layoutc.codegen.code import Expr, ceil_div
+from layoutc.codegen.combiners import LONGEST_FLOAT32_SUM
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.block import Block, launch
 from layoutc.codegen.cuda.epilogue import Epilogue
 from layoutc.codegen.cuda.factor import Access, Factor
 from layoutc.codegen.cuda.gpu import PACK_BYTES, WARP, CudaKernel, Gpu, Precision
-from layoutc.codegen.cuda.packs import Index, Pack, Totals, load, pack_along, pack_width, store
+from layoutc.codegen.cuda.packs import Index, Pack, load, pack_along, pack_width, reduce_pack, store
 from layoutc.codegen.cuda.warp_tile import WarpTile, factor_dtype, pack_depth
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.view import View
@@ -26,6 +27,7 @@ from layoutc.ops import Contraction
 
 _STAGES, _PACKS_PER_STEP = 3, 4
 _SPLITS = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32
+_LONGEST_SPLIT = 2 * LONGEST_FLOAT32_SUM  # the terms that one accumulator takes
 _REGISTERS = 65536  # of a multiprocessor
 
 # The rows and columns of a block, and its warps down and across.
@@ -86,10 +88,12 @@ class Gemm(CudaKernel):
     @classmethod
     def best(cls, gpu: Gpu, product: Product, *fields: Any, may_split: bool = True) -> Self:
         steps = ceil_div(product.depth, _step_depth(product))
+        fewest = ceil_div(steps, _LONGEST_SPLIT // _step_depth(product))
+        counts = [fewest, *(count for count in _SPLITS if count > fewest)] if may_split else [1]
         kernels = [
             cls(gpu, *tile, splits, *fields)
             for tile in (_SCALAR_TILES if product.precision == "fp32" else _TENSOR_TILES)
-            for splits in (_SPLITS if may_split else [1])
+            for splits in counts
             if (splits - 1) * ceil_div(steps, splits) < steps
             if tile[1] > _NARROWEST or product.columns <= _NARROWEST
         ]
@@ -218,7 +222,7 @@ class Gemm(CudaKernel):
             def terms(split: Index) -> list[Expr]:
                 return load(code, partial, [(split[0] * product.batches + batch, *x) for x in pack])
 
-            sums = Totals(code, DType.f32, width).over([self.splits], terms)
+            sums = reduce_pack(code, DType.f32, width, [self.splits], terms)
             destination.store(code, batch, pack, sums)
 
     def product_cost(self, product: Product, memory: float) -> float:

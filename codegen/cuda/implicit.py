@@ -11,9 +11,9 @@ from layoutc.codegen.cuda.epilogue import Epilogue, epilogue_bytes, statistics_c
 from layoutc.codegen.cuda.factor import Access, Factor
 from layoutc.codegen.cuda.gemm import Destination, Gemm, Product, precision_of
 from layoutc.codegen.cuda.gpu import CudaMenu, Precision
-from layoutc.codegen.cuda.packs import Index, converted, load, pack_along, store
+from layoutc.codegen.cuda.packs import Index, load, pack_along, store
 from layoutc.codegen.cuda.warp_tile import factor_dtype, pack_depth
-from layoutc.codegen.formulas import constant
+from layoutc.codegen.formulas import constant, converted
 from layoutc.codegen.geometry import Geometry
 from layoutc.codegen.menu import epilogue_layouts
 from layoutc.codegen.routine import Routine

@@ -8,7 +8,8 @@ from layoutc.codegen.code import Expr
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.block import Block, launch
 from layoutc.codegen.cuda.gpu import CudaKernel, CudaMenu
-from layoutc.codegen.cuda.packs import Index, Pack, Totals, load, packs, store
+from layoutc.codegen.cuda.packs import Index, Pack, load, packs, reduce_pack, store
+from layoutc.codegen.formulas import weighted
 from layoutc.codegen.menu import following
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.view import View
@@ -86,9 +87,9 @@ def _resampled(
     def terms(tap: Index) -> list[Expr]:
         sources = [replace_at(x, axis, _narrow(indices, (x[axis], *tap))) for x in pack]
         values = load(code, data, sources)
-        return [value * weights[x[axis], *tap] for value, x in zip(values, pack, strict=True)]
+        return [weighted(y, weights[x[axis], *tap]) for y, x in zip(values, pack, strict=True)]
 
-    return Totals(code, data.type.dtype, len(pack)).over(indices.type.shape[1:], terms)
+    return reduce_pack(code, data.type.dtype, len(pack), indices.type.shape[1:], terms)
 
 
 def _narrow(indices: View, position: Index) -> Expr:

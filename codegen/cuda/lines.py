@@ -9,6 +9,7 @@ from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.block import Block, launch
 from layoutc.codegen.cuda.gpu import WARP, CudaKernel, CudaMenu
 from layoutc.codegen.cuda.packs import Totals
+from layoutc.codegen.formulas import converted
 from layoutc.codegen.menu import axes_inward
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.top_k import write_top_k
@@ -36,12 +37,14 @@ class Running(Walking):
 
     def lower(self, op: Accumulate, routine: Routine) -> None:
         (data,), (result,) = routine.inputs, routine.outputs
+        dtype, length, combiner = data.type.dtype, data.type.shape[op.axis], COMBINERS[op.kind]
         with launch(routine, 2 * WARP) as code:
             for line in _lines(code, data.type, op.axis):
-                total = Totals(code, data.type.dtype, 1, COMBINERS[op.kind])
-                with code.loop(data.type.shape[op.axis]) as step:
-                    total.add([data[replace_at(line, op.axis, step)]])
-                    result.store(code, replace_at(line, op.axis, step), *total.values)
+                total = Totals(code, combiner.accumulator_dtype(dtype, length), 1, combiner)
+                with code.loop(length) as step:
+                    index = replace_at(line, op.axis, step)
+                    total.add([data[index]])
+                    result.store(code, index, *converted(total.values, dtype))
 
 
 @dataclass(frozen=True)

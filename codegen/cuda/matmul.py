@@ -6,15 +6,17 @@ from functools import reduce
 from operator import add
 
 from layoutc.codegen.code import Expr, ceil_div, unflatten
+from layoutc.codegen.combiners import SUM
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.block import launch
 from layoutc.codegen.cuda.epilogue import Epilogue, epilogue_bytes
 from layoutc.codegen.cuda.factor import Access, Factor
 from layoutc.codegen.cuda.gemm import Destination, Gemm, Product, precision_of
 from layoutc.codegen.cuda.gpu import CudaKernel, CudaMenu, Precision
-from layoutc.codegen.cuda.packs import converted, load, pack_along, pack_width
+from layoutc.codegen.cuda.packs import load, pack_along, pack_width
 from layoutc.codegen.cuda.teams import Teams
 from layoutc.codegen.cuda.warp_tile import pack_depth
+from layoutc.codegen.formulas import converted
 from layoutc.codegen.matrices import as_matrices, batches_and_rows
 from layoutc.codegen.menu import epilogue_layouts
 from layoutc.codegen.routine import Routine
@@ -92,14 +94,14 @@ class Dot(CudaKernel):
         batches, rows = batches_and_rows(weights.type, result)
         with launch(routine) as code, teams.assembled(code) as team:
             batch, column, row = unflatten(team.line, [batches, result.shape[-1], rows])
-            with team.summing(dtype, 1) as tally:
+            with team.summing(SUM.accumulator_dtype(dtype, teams.share), 1) as tally:
                 k = tally.position * width
                 left = converted(load(code, data, pack_along((batch, row, k), 2, width)), dtype)
                 right = load(code, weights, pack_along((batch, k, column), 1, width))
                 pairs = zip(left, converted(right, dtype), strict=True)
                 tally.add([reduce(add, (a * b for a, b in pairs))])
             with team.leader():
-                epilogue.store(code, [(batch, row, column)], tally.totals)
+                epilogue.store(code, [(batch, row, column)], converted(tally.totals, dtype))
 
 
 def _teams(weights: TensorType, result: TensorType) -> tuple[Teams, int]:

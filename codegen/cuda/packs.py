@@ -9,7 +9,7 @@ from layoutc.codegen.code import SERIAL, UNROLLED, Code, Expr
 from layoutc.codegen.combiners import SUM, Combiner
 from layoutc.codegen.cuda.block import Block, address
 from layoutc.codegen.cuda.gpu import PACK_BYTES
-from layoutc.codegen.formulas import dtype_of
+from layoutc.codegen.formulas import converted
 from layoutc.codegen.menu import axes_inward
 from layoutc.codegen.view import View
 from layoutc.ir import DType, TensorType
@@ -71,10 +71,6 @@ def store(code: Block, view: View, pack: Pack, values: Sequence[Expr]) -> None:
         code.call(_move("store", view, width), address(view, pack[lane]), address(held, [lane]))
 
 
-def converted(values: Sequence[Expr], dtype: DType) -> list[Expr]:
-    return [x if dtype_of(x) is dtype else x.astype(dtype.value) for x in values]
-
-
 def working_dtype(dtype: DType) -> DType:
     """float16 is only for storage."""
     return DType.f32 if dtype is DType.f16 else dtype
@@ -94,12 +90,21 @@ class Totals:
         for at, term in enumerate(converted(terms, self._dtype)):
             self._held.store(self._code, [at], self._combiner.combine(self.values[at], term))
 
-    def over(self, depth: Sequence[int], terms: Callable[[Index], Sequence[Expr]]) -> list[Expr]:
-        """Add the terms at every position. Short loops are unrolled, so that loads overlap."""
-        kind = UNROLLED if math.prod(depth) <= _LONGEST_UNROLLED else SERIAL
-        with self._code.loops(depth, kind) as position:
-            self.add(terms(position))
-        return self.values
+
+def reduce_pack(
+    code: Code,
+    dtype: DType,
+    count: int,
+    extents: Sequence[int],
+    terms: Callable[[Index], Sequence[Expr]],
+    combiner: Combiner = SUM,
+) -> list[Expr]:
+    """Combine `count` terms at every position. Short loops are unrolled, so that loads overlap."""
+    length = math.prod(extents)
+    totals = Totals(code, combiner.accumulator_dtype(dtype, length), count, combiner)
+    with code.loops(extents, UNROLLED if length <= _LONGEST_UNROLLED else SERIAL) as position:
+        totals.add(terms(position))
+    return converted(totals.values, dtype)
 
 
 def _access_width(view: View, pack: Pack) -> int:

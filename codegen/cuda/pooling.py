@@ -9,17 +9,8 @@ from layoutc.codegen.combiners import FIRST, MAX, SUM
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.block import Block, launch
 from layoutc.codegen.cuda.gpu import CudaKernel, CudaMenu
-from layoutc.codegen.cuda.packs import (
-    Index,
-    Pack,
-    Totals,
-    converted,
-    load,
-    packs,
-    store,
-    working_dtype,
-)
-from layoutc.codegen.formulas import lower_formula
+from layoutc.codegen.cuda.packs import Index, Pack, load, packs, reduce_pack, store, working_dtype
+from layoutc.codegen.formulas import converted, lower_formula
 from layoutc.codegen.menu import axes_inward
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.view import View
@@ -63,7 +54,7 @@ def _places(code: Block, op: Pool, data: View, pack: Pack, maxima: Sequence[Expr
         values = load(code, data, seen, MAX.identity(data.type.dtype), checked)
         return [place_if_equal(op, tap, *pair) for pair in zip(values, maxima, strict=True)]
 
-    return Totals(code, DType.i32, len(pack), FIRST).over(op.sizes, terms)
+    return reduce_pack(code, DType.i32, len(pack), op.sizes, terms, FIRST)
 
 
 def _pooled(code: Block, op: Pool | LRN, data: View, pack: Pack) -> list[Expr]:
@@ -76,7 +67,7 @@ def _pooled(code: Block, op: Pool | LRN, data: View, pack: Pack) -> list[Expr]:
         values = load(code, data, seen, combiner.identity(data.type.dtype), checked)
         return [value * value for value in values] if isinstance(op, LRN) else values
 
-    totals = Totals(code, dtype, len(pack), combiner).over(op.sizes, terms)
+    totals = reduce_pack(code, dtype, len(pack), op.sizes, terms, combiner)
     if isinstance(op, LRN):
         pairs = zip(load(code, data, pack), totals, strict=True)
         return [lower_formula(code, normalisation(op), pair) for pair in pairs]

@@ -7,7 +7,7 @@ from layoutc.codegen.code import Expr, ceil_div
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.block import Block, launch
 from layoutc.codegen.cuda.gpu import WARP, CudaKernel, CudaMenu
-from layoutc.codegen.cuda.packs import Index, Totals
+from layoutc.codegen.cuda.packs import Index, reduce_pack
 from layoutc.codegen.formulas import lower_formula
 from layoutc.codegen.routine import Routine
 from layoutc.ir import Node
@@ -62,7 +62,7 @@ def _advance(
 
     arguments = [state[0, 0, unit] for state in latest]
     arguments += [operand[step, sample, unit] for operand in operands]
-    arguments += Totals(code, weights[stage].type.dtype, gates).over([hidden], terms)
+    arguments += reduce_pack(code, weights[stage].type.dtype, gates, [hidden], terms)
     arguments = list(map(code.let, arguments))
     for state in op.changed_in(stage):
         value = lower_formula(code, op.formulas[state], arguments)

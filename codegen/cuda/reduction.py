@@ -9,9 +9,8 @@ from layoutc.codegen.combiners import COMBINERS, MAX, SUM, Combiner
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.block import Block, launch
 from layoutc.codegen.cuda.gpu import CudaKernel, CudaMenu
-from layoutc.codegen.cuda.packs import converted
 from layoutc.codegen.cuda.teams import Teams
-from layoutc.codegen.formulas import constant, dtype_of, lower_formula, mean_and_variance
+from layoutc.codegen.formulas import constant, converted, dtype_of, lower_formula, mean_and_variance
 from layoutc.codegen.menu import axes_inward, following
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.view import View
@@ -23,7 +22,6 @@ AxisOp = Reduce | Moments | Softmax
 Finish = Callable[[Block, Expr, Sequence[Expr]], None]  # of a line and its totals
 
 _LONGEST_SHARE = 32  # beyond this, a line is cut into parts if the chip has room for them
-_LONGEST_FLOAT32_SUM = 4096  # longer sums run in float64, lest rounding pile up
 
 
 @dataclass(frozen=True)
@@ -88,11 +86,10 @@ class Reduction(CudaKernel):
             case Moments():
                 self._combine(routine, lines, DType.f64, 2, SUM, finish)
             case Reduce(kind=kind):
-                wide = _sum_dtype(dtype, lines.teams.share // self.parts)
-                combiner = COMBINERS[kind]
-                self._combine(
-                    routine, lines, wide if combiner is SUM else dtype, 1, combiner, finish
-                )
+                # Each factor's rounding counts in full, however a product is cut up.
+                terms = length if kind == "product" else lines.teams.share // self.parts
+                wide = COMBINERS[kind].accumulator_dtype(dtype, terms)
+                self._combine(routine, lines, wide, 1, COMBINERS[kind], finish)
 
     def _combine(
         self,
@@ -136,10 +133,6 @@ def combine_parts(routine: Routine, partial: View, combiner: Combiner, finish: F
             finish(code, team.line, tally.totals)
 
 
-def _sum_dtype(dtype: DType, terms: int) -> DType:
-    return DType.f64 if dtype is DType.f32 and terms > _LONGEST_FLOAT32_SUM else dtype
-
-
 def _softmax(routine: Routine, lines: _Lines) -> None:
     (data,), (result,), dtype = routine.inputs, routine.outputs, lines.type.dtype
     with launch(routine) as code, lines.teams.assembled(code) as team:
@@ -150,7 +143,7 @@ def _softmax(routine: Routine, lines: _Lines) -> None:
             arguments = [data[lines.index(team.line, at)], *largest.totals]
             return lower_formula(code, call("exp", Arg(0) - Arg(1)), arguments)
 
-        with team.summing(_sum_dtype(dtype, lines.teams.share), 1) as total:
+        with team.summing(SUM.accumulator_dtype(dtype, lines.teams.share), 1) as total:
             total.add([power(total.position)])
         inverse = code.let(constant(1, dtype) / converted(total.totals, dtype)[0])
         with team.positions() as at:

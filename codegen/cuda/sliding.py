@@ -9,17 +9,8 @@ from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.block import THREADS, Block, launch
 from layoutc.codegen.cuda.epilogue import Epilogue, statistics_cost
 from layoutc.codegen.cuda.gpu import CudaKernel, CudaMenu
-from layoutc.codegen.cuda.packs import (
-    Index,
-    Pack,
-    Totals,
-    converted,
-    load,
-    pack_along,
-    pack_width,
-    packs,
-)
-from layoutc.codegen.formulas import constant
+from layoutc.codegen.cuda.packs import Index, Pack, load, pack_along, pack_width, packs, reduce_pack
+from layoutc.codegen.formulas import constant, converted
 from layoutc.codegen.geometry import Geometry
 from layoutc.codegen.menu import epilogue_layouts
 from layoutc.codegen.routine import Routine
@@ -108,4 +99,4 @@ def _sums(code: Block, op: Conv, routine: Routine, pack: Pack) -> list[Expr]:
         factors = converted(load(code, weights, [[index[1], *at] for index in pack]), dtype)
         return [a * b for a, b in zip(seen, factors, strict=True)]
 
-    return Totals(code, dtype, len(pack)).over(weights.type.shape[1:], terms)
+    return reduce_pack(code, dtype, len(pack), weights.type.shape[1:], terms)

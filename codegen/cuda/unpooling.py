@@ -8,7 +8,7 @@ from layoutc.codegen.code import Expr
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.block import launch
 from layoutc.codegen.cuda.gpu import CudaKernel, CudaMenu
-from layoutc.codegen.cuda.packs import Index, Pack, Totals, packs, store
+from layoutc.codegen.cuda.packs import Index, Pack, packs, reduce_pack, store
 from layoutc.codegen.routine import Routine
 from layoutc.codegen.unpooling import overlaps, share
 from layoutc.ir import Node
@@ -36,5 +36,5 @@ class Unpooling(CudaKernel):
                 def terms(number: Index, pack: Pack = pack) -> list[Expr]:
                     return [share(op, routine.inputs, index, number) for index in pack]
 
-                totals = Totals(code, result.type.dtype, len(pack))
-                store(code, result, pack, totals.over(overlaps(op.windows), terms))
+                sums = reduce_pack(code, result.type.dtype, len(pack), overlaps(op.windows), terms)
+                store(code, result, pack, sums)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from layoutc.codegen.code import Expr, unflatten
 from layoutc.codegen.cuda.block import Block
 from layoutc.codegen.cuda.epilogue import Epilogue
-from layoutc.codegen.cuda.packs import converted, load, pack_along
-from layoutc.codegen.formulas import constant
+from layoutc.codegen.cuda.packs import load, pack_along
+from layoutc.codegen.formulas import constant, converted
 from layoutc.codegen.geometry import Geometry
 from layoutc.codegen.view import View
 from layoutc.codegen.winograd_product import product

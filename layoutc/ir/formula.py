@@ -174,11 +174,20 @@ def _result_dtype(term: Call, shared: DType, _: object) -> DType:
     return SCALARS[term.function].result or shared
 
 
+def _literal_dtype(literal: Literal, result: DType | None) -> DType:
+    """For one with no typed operand beside it. `f64(0.1)` must not pass through float32."""
+    if result is DType.f64 or (result is DType.u64 and literal.value >= 2**63):
+        return result
+    return literal.default_dtype
+
+
 def _operand_dtypes(term: Call, types: dict[Formula, DType]) -> list[DType]:
     scalar = SCALARS[term.function]
     values = term.operands[scalar.conditions :]
     typed = [types[value] for value in values if value in types]
-    shared, *_ = typed or [value.default_dtype for value in values if isinstance(value, Literal)]
+    shared, *_ = typed or [
+        _literal_dtype(x, scalar.result) for x in values if isinstance(x, Literal)
+    ]
     wanted = [DType.bool_] * scalar.conditions + [shared] * len(values)
     found = [
         types.get(operand, dtype) for operand, dtype in zip(term.operands, wanted, strict=True)

@@ -70,7 +70,10 @@ class Gather(Op):
 
 @dataclass(frozen=True)
 class Resample(Op):
-    """Along the axis, result i is the sum over taps k of data[indices[i, k]] * weights[i, k]."""
+    """Along the axis, result i is the sum over taps k of data[indices[i, k]] * weights[i, k].
+
+    A tap of weight 0 only fills up the table: an infinity under it has no effect.
+    """
 
     axis: int
 
@@ -88,7 +91,8 @@ class Resample(Op):
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
         data, indices, weights = inputs
         taps = np.moveaxis(widened(data), self.axis, -1)[..., indices]
-        return (np.moveaxis((taps * weights).sum(-1), -1, self.axis),)
+        terms = np.where(weights == 0, 0, taps) * weights
+        return (np.moveaxis(terms.sum(-1), -1, self.axis),)
 
     def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
         return [all_but([self.axis], inputs[0].rank), {}, {}]

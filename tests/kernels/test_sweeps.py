@@ -11,9 +11,11 @@ from layoutc.errors import BuildError
 from layoutc.ir import Arg, Builder, DType, Layout, TensorType, call
 from layoutc.ops import (
     LRN,
+    Accumulate,
     Concat,
     Dimshuffle,
     Elementwise,
+    MatMul,
     Moments,
     Pad,
     Pool,
@@ -82,6 +84,25 @@ def test_broadcasting(target):
 def test_a_long_sum_does_not_drift(target):
     data = np.full((1, 1 << 22), 0.1, np.float32)
     assert check_candidates(target, Reduce((1,), "mean"), data, tolerance=1e-6)
+
+
+LONG = 1 << 16  # in float32, a sum of so many 0.1s is 6e-4 off
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "value"),
+    [
+        (Accumulate(1, "sum"), [(2, LONG)], 0.1),
+        (Accumulate(0, "product"), [(LONG, 3)], 1.0001),
+        (Reduce((0,), "product"), [(LONG, 3)], 1.0001),
+        (Pool.spatial("mean", [Window(257), Window(255)]), [(1, 1, 257, 256)], 0.1),
+        (MatMul(), [(2, LONG + 3), (LONG + 3, 3)], 0.3),
+    ],
+    ids=lambda op: getattr(op, "mnemonic", ""),
+)
+def test_no_other_long_sum_drifts(target, op, shapes, value):
+    operands = [np.full(shape, value, np.float32) for shape in shapes]
+    assert check_candidates(target, op, *operands, each=1, tolerance=3e-5)
 
 
 def test_every_permutation(target):

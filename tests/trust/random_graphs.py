@@ -141,3 +141,35 @@ class RandomGraph:
     def add_resize(self, x, *shape):
         scales = np.float32([1, 1, *self.draws(2, 1, 2)])
         return self.net.Resize(x, "", scales, mode=self.rng.choice(["nearest", "linear"]))
+
+
+class NonFiniteGraph(RandomGraph):
+    """With the idioms that mean something only on NaN, infinities and signed zeros."""
+
+    def add_scrub(self, x, *shape):
+        net, zero = self.net, np.float32(0)
+        conditions = [
+            lambda: net.Equal(x, x),
+            lambda: net.Equal(net.Sub(x, x), zero),
+            lambda: net.Not(net.Less(net.Abs(x), np.float32(np.inf))),
+            lambda: net.Not(net.Cast(net.Mul(x, zero), to=9)),
+        ]
+        return net.Where(self.rng.choice(conditions)(), x, zero)
+
+    add_scrub_again = add_scrub
+
+    def add_sign_of_zero(self, x, *shape):
+        """Only of the input: a sum or a maximum may give either zero."""
+        net, zero = self.net, np.float32(self.rng.choice((0.0, -0.0)))
+        changed = getattr(net, self.rng.choice(["Add", "Sub", "Mul"]))(
+            next(iter(self.shapes)), zero
+        )
+        return net.Tanh(net.Div(np.float32(1), changed))
+
+    def input(self):
+        """Ordinary numbers, and a few of the others."""
+        data = normal(*next(iter(self.shapes.values())))
+        for value in (np.nan, np.inf, -np.inf, 0.0, -0.0):
+            if self.rng.random() < 0.7:
+                data.flat[self.rng.randrange(data.size)] = value
+        return data

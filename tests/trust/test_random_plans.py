@@ -1,4 +1,4 @@
-"""Random graphs under random legal plans, against onnxruntime."""
+"""Random graphs under random legal plans, against onnxruntime and the interpreter."""
 
 import random
 
@@ -7,14 +7,16 @@ import pytest
 
 import layoutc
 from bench.peers import OnnxRuntime
+from bench.tolerance import TOLERANCE
 from layoutc.codegen import Bundle, Destination, plan_program, target_named, write_library
 from layoutc.compiler import Compiler
+from layoutc.ir import interpret
 from layoutc.passes import FoldConstants, Select
 from layoutc.passes.selection import Choices
 from layoutc.runtime.profiler import Profiler
-from tests.kernels.harness import CPUS
+from tests.kernels.harness import CPUS, assert_close
 from tests.support import assert_matches, random_inputs
-from tests.trust.random_graphs import RandomGraph
+from tests.trust.random_graphs import NonFiniteGraph, RandomGraph
 
 
 def seeds(quick, total):
@@ -23,9 +25,9 @@ def seeds(quick, total):
     ]
 
 
-def run_under_a_random_plan(graph, target, inputs, rng, path):
+def run_under_a_random_plan(graph, target, inputs, rng, path, winograd=True):
     graph = Compiler(target).optimised(graph)
-    select, plan = Select(target, Choices(breadth=3)), {}
+    select, plan = Select(target, Choices(winograd=winograd, breadth=3)), {}
     for node, offers in select.problem(graph).offers.items():
         name = rng.choice(sorted({c.algorithm.name for c in offers}))
         plan[node] = rng.choice([c for c in offers if c.algorithm.name == name])
@@ -55,3 +57,24 @@ def test_on_the_cpu(seed, tmp_path):
 @pytest.mark.parametrize("seed", seeds(8, 600))
 def test_on_cuda(seed, cuda, tmp_path):
     check(10_000 + seed, cuda(), tmp_path / "model.so")
+
+
+def check_non_finite(seed, target, path):
+    """onnxruntime's maxima drop NaN, so the reference is the graph as it is read, interpreted."""
+    random_graph = NonFiniteGraph(seed)
+    graph, inputs = layoutc.read(random_graph.model()), {"x": random_graph.input()}
+    rng = random.Random(seed)
+    actual = run_under_a_random_plan(graph, target, inputs, rng, path, winograd=False)
+    with np.errstate(all="ignore"):
+        for name, expected in interpret(graph, inputs).items():
+            assert_close(actual[name], expected, TOLERANCE, name)
+
+
+@pytest.mark.parametrize("seed", seeds(8, 400))
+def test_nan_infinity_and_signed_zeros_on_the_cpu(seed, tmp_path):
+    check_non_finite(seed, CPUS[seed % 3], tmp_path / "model.so")
+
+
+@pytest.mark.parametrize("seed", seeds(2, 100))
+def test_nan_infinity_and_signed_zeros_on_cuda(seed, cuda, tmp_path):
+    check_non_finite(10_000 + seed, cuda(), tmp_path / "model.so")
