@@ -43,6 +43,7 @@ def test_more_than_1024_cpus_are_counted(usable_cpus, tmp_path):
     assert usable_cpus(bytes(tmp_path)) == CPUS
 
 
+@pytest.mark.sweep
 def test_as_many_threads_may_be_asked_for(built):
     inputs = {"x": np.load(built / "x.npy")}
     one, many = (layoutc.load(built / "net.so", threads=n).run(inputs) for n in (1, 1025))

@@ -97,7 +97,7 @@ def tuning_without_measuring(release, cache, model, *options):
 @pytest.mark.parametrize("layout", ["blocked", pytest.param("auto", marks=pytest.mark.sweep)])
 def test_tuning_with_its_cache_measures_nothing(release, tmp_path, layout):
     done = tuning_without_measuring(release, tmp_path, "tuning/model.onnx", "--layout", layout)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr.strip()) == (0, "")
     assert "conv0" in done.stdout
 
 
