@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Collection, Mapping
 from functools import cache
+from typing import Any
 
 import onnx
 
@@ -19,7 +20,7 @@ def check_node(node: onnx.NodeProto, attributes: Attributes, opset: int) -> None
     _check_inputs(node, schema.max_input, owner)
     for name, attribute in attributes.items():
         if name in schema.attributes:
-            wanted, given = schema.attributes[name].type.value, attribute.type
+            wanted, given = int(schema.attributes[name].type), attribute.type
             require(
                 given == wanted,
                 f"attribute {name!r} must be {_spell(wanted)}, not {_spell(given)}",
@@ -53,8 +54,11 @@ def _check_inputs(node: onnx.NodeProto, most: int, owner: str) -> None:
 
 
 @cache
-def _schema(op_type: str, opset: int) -> onnx.defs.OpSchema:
-    """Exporters write some ops before the standard had them. Those get their first schema."""
+def _schema(op_type: str, opset: int) -> Any:
+    """Exporters write some ops before the standard had them. Those get their first schema.
+
+    Untyped, because onnx's stubs do not know that an attribute's type is a number.
+    """
     for version in range(opset, onnx.defs.onnx_opset_version() + 1):
         if onnx.defs.has(op_type, version):
             return onnx.defs.get_schema(op_type, version)
