@@ -15,6 +15,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from layoutc.data.decoding import Decoder
+from layoutc.data.free_pages import lacks_only_free_pages, starts_as_lmdb
 from layoutc.data.messages import Datum
 from layoutc.data.source import Record, Records
 from layoutc.data.transform import Array
@@ -32,17 +33,26 @@ class _Environment:
     def __init__(self, file: Path) -> None:
         lmdb = needing("lmdb", "Reading LMDB")
         self.error = lmdb.Error
+        cut_short = f"{file} is cut short. Copy or make it again."
         try:
             self.handle = lmdb.open(str(file), subdir=False, readonly=True, lock=False)
         except lmdb.Error:
+            # LMDB refuses some cut files itself, but does not say why.
+            if starts_as_lmdb(file) and not lacks_only_free_pages(file):
+                raise DataError(cut_short) from None
             raise DataError(f"{file} is not an LMDB database, or cannot be read") from None
         weakref.finalize(self, self.handle.close).atexit = False
-        # Reading a mapped page beyond the end of the file would kill the process.
-        if (
-            file.stat().st_size
-            < (self.handle.info()["last_pgno"] + 1) * self.handle.stat()["psize"]
-        ):
-            raise DataError(f"{file} is cut short. Copy or make it again.")
+        if self._is_cut_short(file):
+            self.handle.close()  # or the error, while it is kept, would bar opening the file again
+            raise DataError(cut_short)
+
+    def _is_cut_short(self, file: Path) -> bool:
+        """Reading a mapped page beyond the end of the file would kill the process."""
+        page_size, pages = self.handle.stat()["psize"], self.handle.info()["last_pgno"] + 1
+        if file.stat().st_size >= pages * page_size:
+            return False
+        # LMDB need not write the pages that a transaction both took and freed.
+        return not lacks_only_free_pages(file)
 
     @classmethod
     def of(cls, file: Path) -> "_Environment":
