@@ -88,11 +88,11 @@ def test_only_a_tie_may_go_either_way(verdict_on, tmp_path, body, result, right,
 def test_caffes_indices_are_floats_and_must_be_equal_too(
     verdict_on, tmp_path, kind, settings, tops
 ):
-    x = np.zeros((1, 1, 200, 200), np.float32)
+    x = np.zeros((1, 1, 110, 110), np.float32)
     x[0, 0, -1, -2:] = 1, 1 - 1e-7
     graph = nets.read(tmp_path, nets.one_layer(kind, settings, [x], tops), outputs=[f"y{tops - 1}"])
     (answer,) = (np.array(y) for y in interpret(graph, {"x0": x}).values())
-    for place, is_right in ((39998, True), (39999, True), (39997, False)):
+    for place, is_right in ((12098, True), (12099, True), (12097, False)):
         answer.flat[-1] = place
         assert verdict_on(graph, {"x0": x}, answer).is_right == is_right, place
 

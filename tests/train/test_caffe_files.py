@@ -70,8 +70,8 @@ def with_snapshots(folder, kind):
 
 @pytest.mark.parametrize(
     "kind",
-    ["SGD", "AdaDelta", "Adam"]
-    + [pytest.param(x, marks=pytest.mark.sweep) for x in ("Nesterov", "AdaGrad", "RMSProp")],
+    ["AdaDelta", "Adam"]
+    + [pytest.param(x, marks=pytest.mark.sweep) for x in ("SGD", "Nesterov", "AdaGrad", "RMSProp")],
 )
 def test_a_run_goes_on_as_caffes_did_and_leaves_its_files(cli, tmp_path, kind):
     suffix = ".h5" * (kind in IN_HDF5)
