@@ -22,7 +22,7 @@ from bench.networks import NAMES, network
 from bench.peers import PEERS, Arrays, OnnxRuntime
 from bench.side_by_side import Engine, median_times
 from bench.tolerance import TOLERANCE, relative_error
-from layoutc.codegen.cpu.limits import measure_limits
+from layoutc.codegen.cpu.roofline import measure_limits
 from layoutc.runtime.manifest import read_manifest
 from layoutc.runtime.timing import sample_inputs
 

@@ -8,19 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
-from layoutc.codegen.alias import Alias, views_of
-from layoutc.codegen.hardware import H
-from layoutc.codegen.kernel import Kernel
-from layoutc.codegen.menu import Menu
-from layoutc.codegen.routine import Launch, Routine
-from layoutc.codegen.strides import same_memory
+from layoutc.codegen.kernel.alias import Alias, views_of
+from layoutc.codegen.kernel.base import Kernel
+from layoutc.codegen.kernel.hardware import H
+from layoutc.codegen.kernel.layout_options import Menu
+from layoutc.codegen.kernel.routine import Launch, Routine
+from layoutc.codegen.tir.strides import same_memory
 from layoutc.errors import UsageError
 from layoutc.ir import Layout, Node, TensorType, Value
 from layoutc.passes import Pass
 from layoutc.passes.selection import Candidate, Choices
 
 if TYPE_CHECKING:
-    from layoutc.codegen.bundle import Bundle
+    from layoutc.codegen.plan.bundle import Bundle
 
 WeightOffset = Callable[[Value], int]  # where a constant lies in the blob
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from layoutc.codegen.cpu import MACHINES, CpuTarget, machine_named
 from layoutc.codegen.cuda import CudaTarget, Precision, find_nvcc, gpu_named
+from layoutc.codegen.emit.toolchain import find_compiler
 from layoutc.codegen.target import Target
-from layoutc.codegen.toolchain import find_compiler
 from layoutc.errors import UsageError
 
 __all__ = ["AnyTarget", "Precision", "target_named"]

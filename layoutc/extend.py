@@ -1,11 +1,11 @@
 """All that a custom pass, op or kernel is written with. See docs/passes.md."""
 
-from layoutc.codegen.code import Code
 from layoutc.codegen.cpu.kernel import CpuKernel, CpuMenu
-from layoutc.codegen.cuda.block import launch as launch_blocks
 from layoutc.codegen.cuda.gpu import CudaKernel, CudaMenu
-from layoutc.codegen.formulas import lower_formula
-from layoutc.codegen.routine import Routine
+from layoutc.codegen.cuda.loops.block import launch as launch_blocks
+from layoutc.codegen.kernel.routine import Routine
+from layoutc.codegen.tir.builder import Code
+from layoutc.codegen.tir.formulas import lower_formula
 from layoutc.ir import (
     Arg,
     Array,

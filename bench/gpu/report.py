@@ -21,7 +21,7 @@ from bench.light import light_network
 from bench.peers import OnnxRuntime
 from bench.tolerance import TOLERANCES, relative_error
 from layoutc.codegen import Destination, Precision, target_named
-from layoutc.codegen.cuda.nvcc import packaged_tool
+from layoutc.codegen.cuda.emit.nvcc import packaged_tool
 from layoutc.compiler import Compiler
 from layoutc.ir import Node
 from layoutc.runtime.timing import sample_inputs

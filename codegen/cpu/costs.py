@@ -1,7 +1,7 @@
 """The parts of the analytic cost model that kernels share. Costs are cycles of one core."""
 
 from layoutc.codegen.cpu.machine import CACHE_LINE, Machine
-from layoutc.codegen.menu import axes_inward
+from layoutc.codegen.kernel.layout_options import axes_inward
 from layoutc.ir import TensorType
 
 LAUNCH = 400  # a call and a barrier

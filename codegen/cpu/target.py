@@ -4,27 +4,27 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
-from layoutc.codegen.bundle import Bundle
 from layoutc.codegen.cache import Cache
-from layoutc.codegen.cpu.c_source import program_source
-from layoutc.codegen.cpu.direct import Direct, Lowered
-from layoutc.codegen.cpu.elementwise import Map
-from layoutc.codegen.cpu.filter_gradient import DirectGradient
-from layoutc.codegen.cpu.indexing import Checking, Gathering, Resampling
-from layoutc.codegen.cpu.lines import Heap, Running
-from layoutc.codegen.cpu.llvm import fingerprint, object_code
+from layoutc.codegen.cpu.conv.depthwise import Sliding
+from layoutc.codegen.cpu.conv.direct import Direct, Lowered
+from layoutc.codegen.cpu.conv.direct_gradient import DirectGradient
+from layoutc.codegen.cpu.conv.weight_transform import WeightTransform
+from layoutc.codegen.cpu.conv.winograd import FusedWinograd, PanelWinograd, StagedWinograd
+from layoutc.codegen.cpu.conv.winograd_gradient import WinogradGradient
+from layoutc.codegen.cpu.emit.c_source import program_source
+from layoutc.codegen.cpu.emit.llvm import fingerprint, object_code
+from layoutc.codegen.cpu.gemm.dense import Dense
+from layoutc.codegen.cpu.kernels.copy import Copy, Shuffle
+from layoutc.codegen.cpu.kernels.elementwise import Map
+from layoutc.codegen.cpu.kernels.indexing import Checking, Gathering, Resampling
+from layoutc.codegen.cpu.kernels.pooling import Pooling
+from layoutc.codegen.cpu.kernels.reduction import Reduction
+from layoutc.codegen.cpu.kernels.rnn import Stepping
+from layoutc.codegen.cpu.kernels.scan import Heap, Running
+from layoutc.codegen.cpu.kernels.unpooling import Unpooling
 from layoutc.codegen.cpu.machine import Machine
-from layoutc.codegen.cpu.matmul import Dense
-from layoutc.codegen.cpu.movement import Copy, Shuffle
-from layoutc.codegen.cpu.pooling import Pooling
-from layoutc.codegen.cpu.recurrence import Stepping
-from layoutc.codegen.cpu.reduction import Reduction
-from layoutc.codegen.cpu.sliding import Sliding
-from layoutc.codegen.cpu.unpooling import Unpooling
-from layoutc.codegen.cpu.weight_transform import WeightTransform
-from layoutc.codegen.cpu.winograd import FusedWinograd, PanelWinograd, StagedWinograd
-from layoutc.codegen.cpu.winograd_gradient import WinogradGradient
-from layoutc.codegen.routine import Launch
+from layoutc.codegen.kernel.routine import Launch
+from layoutc.codegen.plan.bundle import Bundle
 from layoutc.codegen.target import Target, WeightOffset
 from layoutc.ir import Layout, TensorType
 from layoutc.passes.selection import Candidate

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from layoutc.codegen.kernel import Kernel
-from layoutc.codegen.menu import Menu
+from layoutc.codegen.kernel.base import Kernel
+from layoutc.codegen.kernel.layout_options import Menu
 from layoutc.errors import UsageError
 
 Precision = Literal["fp32", "tf32", "fp16"]

@@ -4,26 +4,26 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from layoutc.codegen.bundle import Bundle
-from layoutc.codegen.cuda.c_source import program_source
-from layoutc.codegen.cuda.elementwise import Map
-from layoutc.codegen.cuda.fused_winograd import FusedWinograd
+from layoutc.codegen.cuda.conv.depthwise import Sliding
+from layoutc.codegen.cuda.conv.fused_winograd import FusedWinograd
+from layoutc.codegen.cuda.conv.implicit_gemm import Implicit
+from layoutc.codegen.cuda.conv.weight_transform import WeightTransform
+from layoutc.codegen.cuda.conv.winograd import Winograd
+from layoutc.codegen.cuda.emit.c_source import program_source
+from layoutc.codegen.cuda.emit.nvcc import find_nvcc
+from layoutc.codegen.cuda.emit.source import module_source
+from layoutc.codegen.cuda.gemm.dense import Dense, Dot
 from layoutc.codegen.cuda.gpu import Gpu
-from layoutc.codegen.cuda.implicit import Implicit
-from layoutc.codegen.cuda.indexing import Checking, Gathering, Resampling
-from layoutc.codegen.cuda.lines import Heap, Running
-from layoutc.codegen.cuda.matmul import Dense, Dot
-from layoutc.codegen.cuda.movement import Copy, Shuffle
-from layoutc.codegen.cuda.nvcc import find_nvcc
-from layoutc.codegen.cuda.pooling import Pooling
-from layoutc.codegen.cuda.recurrence import Stepping
-from layoutc.codegen.cuda.reduction import Reduction
-from layoutc.codegen.cuda.sliding import Sliding
-from layoutc.codegen.cuda.source import module_source
-from layoutc.codegen.cuda.unpooling import Unpooling
-from layoutc.codegen.cuda.weight_transform import WeightTransform
-from layoutc.codegen.cuda.winograd import Winograd
-from layoutc.codegen.routine import Launch, Routine
+from layoutc.codegen.cuda.kernels.copy import Copy, Shuffle
+from layoutc.codegen.cuda.kernels.elementwise import Map
+from layoutc.codegen.cuda.kernels.indexing import Checking, Gathering, Resampling
+from layoutc.codegen.cuda.kernels.pooling import Pooling
+from layoutc.codegen.cuda.kernels.reduction import Reduction
+from layoutc.codegen.cuda.kernels.rnn import Stepping
+from layoutc.codegen.cuda.kernels.scan import Heap, Running
+from layoutc.codegen.cuda.kernels.unpooling import Unpooling
+from layoutc.codegen.kernel.routine import Launch, Routine
+from layoutc.codegen.plan.bundle import Bundle
 from layoutc.codegen.target import Target, WeightOffset
 from layoutc.errors import ModelError
 from layoutc.ir import Layout, Node, TensorType

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from layoutc.codegen.cpu.limits import Limits, measure_limits
+from layoutc.codegen.cpu.roofline import Limits, measure_limits
 from layoutc.ir import Layout
 from layoutc.runtime.profiler import Profiler
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from layoutc.building.trainable import PROBLEM, SEED, WEIGHTS, Parameter
 from layoutc.codegen import BatchAxes, Bundle, Destination, Entry, write_library
-from layoutc.codegen.arena import end_to_end
+from layoutc.codegen.plan.arena import end_to_end
 from layoutc.errors import DataError
 from layoutc.ir import Array, DType, Graph, TensorType
 from layoutc.ops.axes import invert, permute

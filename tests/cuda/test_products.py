@@ -7,7 +7,7 @@ import pytest
 
 from bench.candidates import Fixed
 from bench.tolerance import TOLERANCES
-from layoutc.codegen.cuda import gemm
+from layoutc.codegen.cuda.gemm import main_loop as gemm
 from layoutc.ir import Arg, Layout, call
 from layoutc.ops import MatMul
 from tests.kernels.harness import check_candidates, names

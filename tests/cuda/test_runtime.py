@@ -15,7 +15,7 @@ import pytest
 import layoutc
 from bench.peers import OnnxRuntime
 from bench.writer import OnnxWriter
-from layoutc.codegen.cuda import nvcc
+from layoutc.codegen.cuda.emit import nvcc
 from tests.cuda.arrays import application
 from tests.forking import assert_passes_in_child, repeating
 from tests.networks.small import filters

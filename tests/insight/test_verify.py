@@ -9,7 +9,7 @@ import layoutc
 from bench.corpus import MODELS
 from bench.writer import OnnxWriter
 from layoutc.codegen import target_named
-from layoutc.codegen.cpu import pooling
+from layoutc.codegen.cpu.kernels import pooling
 from layoutc.compiler import Compiler
 from layoutc.insight.verification import verify_model
 from tests.corpus import corpus_path

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from layoutc.codegen.strides import Strides, same_memory
+from layoutc.codegen.tir.strides import Strides, same_memory
 from layoutc.ir import DType, Layout, TensorType
 
 NAMES = ["NCHW", "NHWC", "CHWN", "NCHW8c", "NHWC4c2n"]

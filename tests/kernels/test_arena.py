@@ -1,7 +1,7 @@
 import itertools
 import random
 
-from layoutc.codegen.arena import ALIGNMENT, Lifetime, pack
+from layoutc.codegen.plan.arena import ALIGNMENT, Lifetime, pack
 
 
 def test_buffers_that_live_together_never_overlap():

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from layoutc.codegen.cpu.llvm import object_code
-from layoutc.codegen.routine import Routine
+from layoutc.codegen.cpu.emit.llvm import object_code
+from layoutc.codegen.kernel.routine import Routine
 from layoutc.errors import BuildError
 from layoutc.ir import Arg, Builder, DType, Layout, TensorType, call
 from layoutc.ops import (

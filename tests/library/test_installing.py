@@ -52,7 +52,7 @@ def test_it_installs_and_compiles_outside_the_checkout(tmp_path, venv):
     onnx.save(twin(channels_last=False), tmp_path / "net.onnx")
     for command in ("verify net.onnx", "compile net.onnx", "bench net.so --seconds 0"):
         run(venv / "bin/layoutc", *command.split(), cwd=tmp_path)
-    assert list(venv.rglob("layoutc/codegen/cuda/intrinsics.cuh"))
+    assert list(venv.rglob("layoutc/codegen/cuda/emit/intrinsics.cuh"))
     assert list(venv.rglob("layoutc/runtime/c/cuda/driver.c"))
 
 

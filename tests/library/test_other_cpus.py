@@ -9,7 +9,7 @@ import pytest
 
 import layoutc
 from bench.peers import OnnxRuntime
-from layoutc.codegen.toolchain import find_compiler
+from layoutc.codegen.emit.toolchain import find_compiler
 from tests.networks.small import odd_network
 from tests.support import assert_matches, normal
 

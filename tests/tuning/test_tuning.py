@@ -7,8 +7,8 @@ import pytest
 import layoutc
 from bench.peers import OnnxRuntime
 from bench.writer import OnnxWriter
-from layoutc.codegen import tuning
-from layoutc.codegen.cpu.limits import Limits
+from layoutc.codegen.cpu.roofline import Limits
+from layoutc.codegen.tuning import tune as tuning
 from layoutc.extend import STANDARD
 from layoutc.runtime.manifest import read_manifest
 from layoutc.runtime.profiler import Profiler

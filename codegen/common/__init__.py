@@ -1,0 +1,1 @@
+"""Kernel logic that both targets share."""

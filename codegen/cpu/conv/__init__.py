@@ -1,0 +1,1 @@
+"""Convolution and its filter gradient on the CPU, one algorithm to a file."""

@@ -1,0 +1,56 @@
+"""Winograd's input and output transforms, as vector arithmetic across channels."""
+
+from collections.abc import Callable, Sequence
+
+from layoutc.codegen.common.winograd import product
+from layoutc.codegen.tir.builder import VECTORIZED, Code, Expr
+from layoutc.codegen.tir.formulas import constant
+from layoutc.codegen.tir.view import View
+from layoutc.ir import DType
+from layoutc.ops.winograd import Matrix
+
+Load = Callable[[Expr, Expr, Expr], Expr]  # of row, column and lane
+Store = Callable[[Expr, int, Expr, Expr], None]  # of row, column, lane and value
+
+
+def transform(
+    code: Code, matrix: Matrix, lanes: int, load: Load, store: Store, rows: Expr | None = None
+) -> None:
+    """Store the first `rows` rows of `matrix @ tile @ matrix.T`: down columns, then along rows."""
+    size, side = len(matrix), len(matrix[0])
+    half = code.local((size, side, lanes), "float32")
+    with code.loop(side) as column, code.loop(lanes, kind=VECTORIZED) as lane:
+        values = [code.let(load(row, column, lane)) for row in range(side)]
+        for row, value in enumerate(product(code, matrix, values)):
+            code.store(half, (row, column, lane), value)
+    with (
+        code.loop(size if rows is None else rows) as row,
+        code.loop(lanes, kind=VECTORIZED) as lane,
+    ):
+        values = [code.let(half[row, column, lane]) for column in range(side)]
+        for column, value in enumerate(product(code, matrix, values)):
+            store(row, column, lane, value)
+
+
+def tile_at(images: View, origin: Sequence[Expr], checked: Sequence[int] = ()) -> Load:
+    """Lanes are channels. Outside the images along the `checked` axes there are zeros."""
+    (sample, channel, top, left), zero = origin, constant(0, DType.f32)
+    return lambda row, column, lane: images.load_or(
+        zero, (sample, channel + lane, top + row, left + column), checked
+    )
+
+
+def tile_in(view: View) -> Load:
+    """The tile lies along the last two of four axes, with the lanes side by side."""
+    return lambda row, column, lane: view.shifted(lane)[0, 0, row, column]
+
+
+def tile_into(code: Code, view: View) -> Store:
+    return lambda row, column, lane, x: view.shifted(lane).store(code, (0, 0, row, column), x)
+
+
+def transform_cycles(matrix: Matrix) -> float:
+    """For one vector of channels: bound by loads and stores more than by arithmetic."""
+    size, side = len(matrix), len(matrix[0])
+    terms = sum(coefficient != 0 for row in matrix for coefficient in row)
+    return (size + side) * (0.3 * terms + 0.6 * (size + side))

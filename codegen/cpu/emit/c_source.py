@@ -1,0 +1,58 @@
+"""A program's steps, as C for the CPU runtime."""
+
+from collections.abc import Mapping
+
+from layoutc.codegen.cpu.machine import Machine
+from layoutc.codegen.kernel.routine import Launch
+from layoutc.codegen.plan.buffer_assignment import Address
+from layoutc.codegen.plan.bundle import Bundle
+from layoutc.codegen.plan.program import Step
+from layoutc.codegen.target import WeightOffset
+from layoutc.ir import Value
+
+
+def program_source(
+    bundle: Bundle, machine: Machine, symbols: Mapping[Launch, str], weight: WeightOffset
+) -> str:
+    prototypes = "\n".join(
+        f"void {symbol}({'void *, ' * len(launch.operands)}int64_t);"
+        for launch, symbol in symbols.items()
+    )
+    functions = "\n".join(
+        f"static void step{at}(const lc_memory *m, int64_t begin, int64_t end) "
+        f"{{ while (begin < end) {symbols[step.launch]}({_arguments(step, weight)}, begin++); }}"
+        for at, (_, step) in enumerate(bundle.steps)
+    )
+    steps = "".join(
+        f"{{step{at}, {step.launch.tasks}, {step.launch.rounds}}}, "
+        for at, (_, step) in enumerate(bundle.steps)
+    )
+    supported = " && ".join(f'__builtin_cpu_supports("{x}")' for x in machine.features) or "1"
+    return f"""\
+{prototypes}
+
+{functions}
+
+static const lc_step steps[] = {{{steps}{{0}}}};
+
+static int cpu_is_supported(void) {{ return {supported}; }}
+
+const lc_program lc_model = {{
+    .thread_bytes = {max(entry.program.thread_bytes for entry in bundle.entries)},
+    .weights = lc_weights,
+    .weights_end = lc_weights_end,
+    .steps = steps,
+    .cpu_is_supported = cpu_is_supported,
+}};
+"""
+
+
+def _arguments(step: Step, weight: WeightOffset) -> str:
+    def pointer(argument: Address | Value) -> str:
+        if isinstance(argument, Value):
+            return f"(char *)m->weights + {weight(argument)}"
+        if argument.space in ("input", "output"):
+            return f"(void *)m->{argument.space}s[{argument.offset}]"
+        return f"m->{argument.space} + {argument.offset}"
+
+    return ", ".join(map(pointer, step.arguments))

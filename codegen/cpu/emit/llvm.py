@@ -1,0 +1,67 @@
+"""From a launch's TIR to an object file that holds one plain C function."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from layoutc.codegen.cache import key_of
+from layoutc.codegen.cpu.machine import Machine
+from layoutc.codegen.kernel.routine import taking_pointers
+from layoutc.errors import BuildError
+
+_TOOLS = key_of(tvm.__version__, Path(__file__).read_text())
+
+
+def fingerprint(function: Any, machine: Machine) -> str:
+    """Equal for functions that give equal code."""
+    return key_of(_TOOLS, machine.architecture, machine.llvm_cpu, tvm.ir.save_json(function))
+
+
+def object_code(function: Any, symbol: str, machine: Machine) -> bytes:
+    """MakePackedAPI and LowerTVMBuiltin are left out: they tie code to TVM's runtime."""
+    target, transform = machine.llvm_target, tirx.transform
+    attributes = {"global_symbol": symbol, "tirx.noalias": True, "s_tir": True}
+    module = tvm.IRModule({symbol: function.with_attr(attributes)})
+    for lower in (
+        transform.BindTarget(target),
+        transform.ConvertSSA(),
+        _flattened,
+        transform.StmtSimplify(),
+        transform.ConvertSSA(),
+        transform.VectorizeLoop(),
+        transform.UnrollLoop(),
+        transform.StmtSimplify(),
+        transform.RemoveNoOp(),
+        transform.LowerIntrin(),
+        transform.ConvertSSA(),
+    ):
+        module = lower(module)
+    module = tvm.IRModule({symbol: taking_pointers(module[symbol], scalars=1)})
+    with tempfile.NamedTemporaryFile(suffix=".o") as file:
+        tvm.get_global_func("target.build.llvm")(module, target).write_to_file(file.name, "o")
+        return Path(file.name).read_bytes()
+
+
+def _flattened(module: Any) -> Any:
+    """FlattenBuffer gets an index wrong if it divides a falling one, such as `(3 - i) // 4`.
+
+    It then leaves a negative divisor behind, which no kernel writes.
+    """
+    module = tirx.transform.FlattenBuffer()(module)
+    indices: list[Any] = []
+    for function in module.functions.values():
+        for access in (tvm.ir.TensorLoad, tirx.BufferStore):
+            tvm_ffi.structural_walk(function.body, (access, lambda x: indices.append(x.indices)))
+    divisions: list[Any] = []
+    for division in (tirx.FloorDiv, tirx.FloorMod):
+        tvm_ffi.structural_walk(tvm_ffi.Array(indices), (division, divisions.append))
+    if any(isinstance(x.b, tirx.IntImm) and x.b.value < 0 for x in divisions):
+        raise BuildError(
+            "a kernel reads a blocked axis backward, which TVM would compile wrongly. "
+            "Pass that index through `code.let`."
+        )
+    return module

@@ -1,0 +1,1 @@
+"""The CPU's kernels that are no product, one family to a file."""

@@ -1,0 +1,128 @@
+"""The one schedule behind every reduction: a tile of accumulators that stays in registers.
+
+Matrix products, convolutions, pooling and reductions differ only in the term that they plug in.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import tvm
+from tvm import s_tir, te, tirx
+
+from layoutc.codegen.common.combiners import SUM, Combiner
+from layoutc.codegen.tir.builder import Code, Expr, Stmt, ceil_div, index
+from layoutc.codegen.tir.formulas import dtype_of
+from layoutc.codegen.tir.view import View
+from layoutc.ir import DType, TensorType
+
+Term = Callable[[Expr, Expr, Sequence[Expr]], Expr]  # of row, column and position in the depth
+Tile = Callable[[Expr, Expr], Expr]  # of row and column
+
+_WHOLE_UNROLL, _PARTIAL_UNROLL = 8, 4
+_CHUNK = 1024
+
+
+def reduce_tile(
+    code: Code,
+    shape: tuple[int, int],
+    lanes: int,
+    depth: Sequence[int],
+    term: Term,
+    combiner: Combiner = SUM,
+    extend: Callable[[Stmt], Stmt] | None = None,
+) -> Tile:
+    """Combine `term` over the `depth`, in order, for each row and column of a tile.
+
+    A last vector that would overhang moves back to end at the last column, so that no term is
+    taken outside the tile. `extend` may add to the loops.
+    """
+    dtype = dtype_of(term(index(0), index(0), [index(0)] * len(depth)))
+    wide = combiner.accumulator_dtype(dtype, math.prod(depth))
+    if wide is dtype:
+        return _in_registers(code, shape, lanes, depth, term, combiner, extend)
+
+    # A long sum goes by chunks, and only their totals are added in the wider type.
+    totals = View.local(code, TensorType.plain(wide, shape))
+    for at in code.tile(*shape, lanes):
+        totals.store(code, at, combiner.identity(wide))
+    axis = next(at for at in range(len(depth)) if math.prod(depth[at + 1 :]) <= _CHUNK)
+    inner = depth[axis + 1 :]
+    with code.loops(depth[:axis]) as outer:
+        for span in code.spans(depth[axis], _CHUNK // math.prod(inner)):
+            shifted = partial(_shifted, term, outer, span.start)
+            chunk = _in_registers(
+                code, shape, lanes, [span.size, *inner], shifted, combiner, extend
+            )
+            for at in code.tile(*shape, lanes):
+                totals.store(code, at, combiner.combine(totals[at], chunk(*at).astype(wide.value)))
+    return lambda row, column: totals[row, column].astype(dtype.value)
+
+
+def _shifted(
+    term: Term, outer: Sequence[Expr], start: Expr, row: Expr, column: Expr, at: Sequence[Expr]
+) -> Expr:
+    return term(row, column, [*outer, start + at[0], *at[1:]])
+
+
+def _in_registers(
+    code: Code,
+    shape: tuple[int, int],
+    lanes: int,
+    depth: Sequence[int],
+    term: Term,
+    combiner: Combiner,
+    extend: Callable[[Stmt], Stmt] | None,
+) -> Tile:
+    rows, columns = shape
+    lanes = min(lanes, columns)
+    vectors = ceil_div(columns, lanes)
+    axes = {at: te.reduce_axis((index(0), index(n))) for at, n in enumerate(depth) if n > 1}
+    position = [axes[at].var if at in axes else index(0) for at in range(len(depth))]
+    reducer = te.comm_reducer(
+        lambda a, b: combiner.combine(a, b), lambda dtype: combiner.identity(DType(str(dtype)))
+    )
+
+    def element(row: Expr, vector: Expr, lane: Expr) -> Expr:
+        first = tirx.min(vector * lanes, columns - lanes) if columns % lanes else vector * lanes
+        over = list(axes.values()) or te.reduce_axis((index(0), index(1)))
+        return reducer(term(row, first + lane, position), over)
+
+    tile = te.compute([index(n) for n in (rows, vectors, lanes)], element, name="tile")
+    function = _scheduled(tile)
+    accumulators, body = function.params[0], function.body
+    code.emit(tirx.AllocBuffer(accumulators))
+    code.emit(extend(body) if extend else body)
+
+    def read(row: Expr, column: Expr) -> Expr:
+        moved = tirx.Select(
+            index(column) >= columns // lanes * lanes, index(-columns % lanes), index(0)
+        )
+        return accumulators[index(row), index(column) // lanes, index(column) % lanes + moved]
+
+    return read
+
+
+def _scheduled(tile: Any) -> Any:
+    """The reduction outermost, over unrolled rows of vectors."""
+    function = te.create_prim_func([tile])
+    own = [axis.var for axis in (*tile.op.axis, *tile.op.reduce_axis)]
+    outer = tirx.analysis.undefined_vars(tile.op.body[0].source[0], own)
+    function = tirx.PrimFunc([*function.params, *outer], function.body, attrs=function.attrs)
+
+    schedule = s_tir.Schedule(function, enable_check=False)
+    block = schedule.get_sblock("tile")
+    row, vector, lane, *depth = schedule.get_loops(block)
+    innermost = int(schedule.get(depth[-1]).extent)
+    if innermost > _WHOLE_UNROLL:
+        factor = max(n for n in range(1, _PARTIAL_UNROLL + 1) if innermost % n == 0)
+        depth[-1:] = schedule.split(depth[-1], [None, factor])
+    schedule.reorder(*depth, row, vector, lane)
+    for loop in (depth[-1], row, vector):
+        schedule.unroll(loop)
+    schedule.vectorize(lane)
+    schedule.decompose_reduction(block, depth[0])
+
+    lower = [s_tir.transform.ConvertBlocksToOpaque(), s_tir.transform.LowerOpaqueBlock()]
+    return tvm.ir.transform.Sequential(lower)(schedule.mod)["main"]

@@ -1,0 +1,1 @@
+"""Convolution on CUDA, one algorithm to a file."""

@@ -1,0 +1,1 @@
+"""From launches to fatbins, and the C that the CUDA runtime launches them by."""

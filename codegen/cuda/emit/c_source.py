@@ -1,0 +1,74 @@
+"""A program's modules and steps, as C for the CUDA runtime."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+from layoutc.codegen.cuda.gpu import Gpu
+from layoutc.codegen.cuda.loops.block import GridLaunch
+from layoutc.codegen.emit.c_source import embedded
+from layoutc.codegen.kernel.routine import Launch
+from layoutc.codegen.plan.arena import end_to_end
+from layoutc.codegen.plan.buffer_assignment import Address
+from layoutc.codegen.plan.bundle import Bundle, Entry
+from layoutc.codegen.plan.program import Step
+from layoutc.codegen.target import WeightOffset
+from layoutc.ir import Value
+
+_FAULT = Address("fault", 0)
+
+
+def program_source(
+    bundle: Bundle,
+    gpu: Gpu,
+    toolkit_major: int,
+    modules: Sequence[Mapping[Launch, str]],
+    weight: WeightOffset,
+) -> str:
+    sizes = {"arena": bundle.arena_bytes, "staging": bundle.staging_bytes}
+    starts = end_to_end(sizes | {"state": bundle.state_bytes, "fault": 4, "end": 0})
+    kernels = {
+        launch: _kernel(at, symbol, launch)
+        for at, module in enumerate(modules)
+        for launch, symbol in module.items()
+    }
+    numbers = {launch: at for at, launch in enumerate(kernels)}
+
+    def argument(entry: Entry, place: Address | Value) -> str:
+        if isinstance(place, Value):
+            return f"{{LC_WEIGHTS, {weight(place)}}}"
+        if place.space in starts:
+            return f"{{LC_ARENA, {starts[place.space] + place.offset}}}"
+        return f"{{LC_ARENA, {starts['staging'] + entry.staging[place]}}}"
+
+    def step(entry: Entry, step: Step) -> str:
+        listed = ", ".join(argument(entry, place) for place in step.arguments)
+        arguments = f"(const lc_argument[]){{{listed}}}"
+        return f"{{{numbers[step.launch]}, {len(step.arguments)}, {arguments}}}"
+
+    names = [f"module{at}" for at in range(len(modules))]
+    images = "\n".join(embedded(name, f"{name}.fatbin", gpu.architecture) for name in names)
+    can_fault = any(_FAULT in step.arguments for _, step in bundle.steps)
+    return f"""\
+{images}
+
+const lc_program lc_model = {{
+    .toolkit_major = {toolkit_major},
+    .oldest_capability = {gpu.capabilities[0]},
+    .weights = lc_weights,
+    .weights_end = lc_weights_end,
+    .modules = (const char *const[]){{{", ".join([*names, "0"])}}},
+    .kernels = (const lc_kernel[]){{{", ".join([*kernels.values(), "{0}"])}}},
+    .steps = (const lc_step[]){{{", ".join([*itertools.starmap(step, bundle.steps), "{0}"])}}},
+    .module_count = {len(modules)},
+    .kernel_count = {len(kernels)},
+    .staging_offset = {starts["staging"]},
+    .state_offset = {starts["state"]},
+    .fault_offset = {starts["fault"] if can_fault else -1},
+    .arena_bytes = {starts["end"]},
+}};
+"""
+
+
+def _kernel(module: int, symbol: str, launch: Launch) -> str:
+    assert isinstance(launch, GridLaunch)
+    return f'{{{module}, "{symbol}", {launch.tasks}, {launch.threads}, {launch.shared_bytes}}}'

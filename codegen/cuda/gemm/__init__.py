@@ -1,0 +1,1 @@
+"""The GPU's GEMM: problem, operands, warp tile, main loop and epilogue; and dense layers."""

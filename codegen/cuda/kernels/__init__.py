@@ -1,0 +1,1 @@
+"""The CUDA kernels that are no product, one family to a file."""

@@ -1,0 +1,112 @@
+"""Writing the code of one thread block."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tvm import ir, tirx
+
+from layoutc.codegen.cuda.gpu import MAX_SHARED_BYTES
+from layoutc.codegen.kernel.routine import Launch, Routine
+from layoutc.codegen.plan.arena import aligned
+from layoutc.codegen.tir.builder import SERIAL, Code, Expr, Stmt, ceil_div, unflatten
+from layoutc.codegen.tir.strides import Digit, Strides
+from layoutc.codegen.tir.view import View
+from layoutc.ir import DType, TensorType
+
+THREADS = 256
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GridLaunch(Launch):
+    threads: int
+    shared_bytes: int
+
+
+class Block(Code):
+    """A task is a block of `threads`. Indices have 32 bits, since wider ones take twice as long."""
+
+    index_type = "int32"
+
+    def __init__(self, threads: int) -> None:
+        super().__init__()
+        self.threads, self.shared_bytes = threads, 0
+        self.thread = tirx.Var("thread", self.index_type)
+        self.resident = 0  # if set, the blocks that a multiprocessor must have registers for
+        self._next_shared = 0
+
+    @contextmanager
+    def items(self, extents: Sequence[int]) -> Iterator[list[Expr]]:
+        """A grid of independent items, one to a thread. Threads past its end do nothing."""
+        count = math.prod(extents)
+        with self.tasks(ceil_div(count, self.threads)) as (block,):
+            item = block * self.threads + self.thread
+            with self.when(item < count):
+                yield unflatten(item, extents)
+
+    @contextmanager
+    def shared_out(
+        self, extents: Sequence[int], kind: Any = SERIAL, team: int | None = None
+    ) -> Iterator[list[Expr]]:
+        """A loop whose steps the threads take in turn: those of the block, or of each `team`."""
+        count, team = math.prod(extents), team or self.threads
+        with self.loop(ceil_div(count, team), kind=kind) as turn:
+            item = turn * team + self.thread % team
+            with self.when(item < count):
+                yield unflatten(item, extents)
+
+    def shared(self, dtype: DType, shape: Sequence[int], padding: int = 0) -> View:
+        """An array in shared memory, with `padding` after each row to spread rows over banks."""
+        padded = TensorType.plain(dtype, (*shape[:-1], shape[-1] + padding))
+        view = View.declare("shared", padded)
+        start = tirx.call_pure_extern("handle", "lc_shared", self._next_shared)
+        pointer = tirx.reinterpret(tirx.buffer_data_pointer_type(view.buffer), start)
+        self.emit(tirx.DeclBuffer(view.buffer, data=pointer))
+        self._next_shared += aligned(padded.nbytes)
+        self.shared_bytes = max(self.shared_bytes, self._next_shared)
+        strides = Strides((*view.strides.axes[:-1], (Digit(shape[-1], 1),)))
+        return replace(view, type=padded.with_shape(tuple(shape)), strides=strides)
+
+    def recycle_shared(self) -> None:
+        """Let the next arrays take the place of all so far, once every thread is done with them."""
+        self.barrier()
+        self._next_shared = 0
+
+    def barrier(self) -> None:
+        self.call("__syncthreads")
+
+    def call(self, function: str, *arguments: Expr) -> None:
+        """One of CUDA's functions, or of `intrinsics.cuh`."""
+        self.emit(tirx.Evaluate(tirx.call_extern("void", function, *arguments)))
+
+    def bound(self) -> Stmt:
+        """The body, with its thread and block bound to the hardware's."""
+        body = self.body
+        if self.resident:
+            body = tirx.AttrStmt(0, "tirx.launch_bounds_min_blocks_per_sm", self.resident, body)
+        for variable, tag, extent in (
+            (self.thread, "threadIdx.x", self.threads),
+            (self.task, "blockIdx.x", self.task_count),
+        ):
+            axis = tirx.IterVar(ir.Range(0, extent), variable, tirx.IterVar.ThreadIndex, tag)
+            body = tirx.AttrStmt(axis, "thread_extent", extent, body)
+        return body
+
+
+@contextmanager
+def launch(routine: Routine, threads: int = THREADS) -> Iterator[Block]:
+    code = Block(threads)
+    yield code
+    assert code.shared_bytes <= MAX_SHARED_BYTES
+    function, operands = routine.function(code.bound())
+    routine.launches.append(
+        GridLaunch(
+            function, operands, code.task_count, threads=threads, shared_bytes=code.shared_bytes
+        )
+    )
+
+
+def address(view: View, position: Sequence[Expr]) -> Expr:
+    return tirx.address_of(view.buffer[view.offset(position)])

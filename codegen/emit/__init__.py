@@ -1,0 +1,1 @@
+"""From a planned program to a shared library and its header."""

@@ -1,0 +1,136 @@
+"""Building a program into a shared library and a header."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import os
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from layoutc.atomic import drafts_for
+from layoutc.codegen.emit.c_source import HEADER_MARK, WEIGHTS_FILE, header, model_source
+from layoutc.codegen.emit.linking import link
+from layoutc.codegen.emit.toolchain import find_compiler
+from layoutc.codegen.kernel.routine import Launch
+from layoutc.codegen.plan.bundle import Bundle
+from layoutc.codegen.plan.weights import WeightBlob
+from layoutc.errors import UsageError
+from layoutc.ir import Value
+
+# A stage, and how many of its items are done, of how many.
+Progress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a library goes, and the prefix of its symbols."""
+
+    library: Path
+    name: str
+
+    @classmethod
+    def checked(cls, library: Path, name: str | None, model: Path | None = None) -> Destination:
+        """Find now what would otherwise fail only once all the work is done."""
+        if name is None:
+            name = re.sub(r"[^A-Za-z0-9]+", "_", library.stem).strip("_")
+            name = name if name[:1].isalpha() else f"model_{name}".rstrip("_")
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+            raise UsageError(f"the name {name!r} must be a C identifier that starts with a letter")
+        if hasattr(ctypes.CDLL("libc.so.6"), f"{name}_create"):
+            raise UsageError(f"libc already has {name}_create. Choose another prefix with --name.")
+        if library.is_dir() or library.suffix == ".h":
+            raise UsageError(
+                f"cannot write the library to {library}. Name a file such as model.so."
+            )
+        if model and model.resolve() == library.resolve():
+            raise UsageError(f"the library would overwrite the model {model}. Name another file.")
+        if not library.parent.is_dir():
+            raise UsageError(f"cannot write {library}: the folder {library.parent} does not exist")
+        if not os.access(library.parent, os.W_OK):
+            raise UsageError(f"cannot write {library}: the folder {library.parent} is read-only")
+        destination = cls(library, name)
+        _require_replaceable(destination.header)
+        return destination
+
+    @property
+    def is_archive(self) -> bool:
+        return self.library.suffix == ".a"
+
+    @property
+    def header(self) -> Path:
+        return self.library.with_suffix(".h")
+
+
+def write_library(
+    bundle: Bundle, destination: Destination, progress: Progress, *, blank: bool = False
+) -> int:
+    """Both files are built apart and then renamed, so a failure leaves the old ones whole.
+
+    Gives the size of the weights. A `blank` library leaves them out, for a profiler to bring.
+    """
+    name, library = destination.name, destination.library
+    with drafts_for(library) as folder:
+        symbols = _write_kernels(bundle, folder, progress)
+        progress("Packing weights", 0, 1)
+        weight_bytes = _write_sources(bundle, name, symbols, folder, blank)
+        progress("Linking", 0, 1)
+        compiler = find_compiler(bundle.target.machine.architecture)
+        linked = link(compiler, bundle, name, library.name, folder)
+        (folder / "header").write_text(header(bundle, name))
+        _require_replaceable(destination.header)  # again, since a compile can take minutes
+        (folder / "header").replace(destination.header)
+        linked.replace(library)
+    return weight_bytes
+
+
+def _require_replaceable(header: Path) -> None:
+    """The user named only the library, and may not expect a header beside it."""
+    if not os.path.lexists(header):
+        return
+    with suppress(OSError), header.open(encoding="utf-8-sig", errors="replace") as file:
+        if file.read(len(HEADER_MARK)) == HEADER_MARK:
+            return
+    raise UsageError(
+        f"the library's header would replace {header}, which layoutc did not write. "
+        "Give the library another name, or move that file."
+    )
+
+
+def _write_kernels(bundle: Bundle, folder: Path, progress: Progress) -> dict[Launch, str]:
+    launches = dict.fromkeys(step.launch for _, step in bundle.steps)
+    symbols = {launch: bundle.target.symbol(launch, at) for at, launch in enumerate(launches)}
+
+    jobs = bundle.target.kernel_jobs(symbols, folder)
+    progress("Building kernels", 0, len(jobs))
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    try:
+        for done, _ in enumerate(pool.map(operator.call, jobs), 1):
+            progress("Building kernels", done, len(jobs))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return symbols
+
+
+def _write_sources(
+    bundle: Bundle, name: str, symbols: dict[Launch, str], folder: Path, blank: bool
+) -> int:
+    with (folder / WEIGHTS_FILE).open("wb") as file:
+        blob = WeightBlob(file)
+
+        @cache
+        def weight(value: Value) -> int:
+            assert value.constant is not None
+            return (
+                blob.reserve(value.type.nbytes)
+                if blank
+                else blob.add(value.constant, value.type.layout)
+            )
+
+        (folder / "model.c").write_text(model_source(bundle, name, symbols, weight))
+    return blob.size

@@ -1,0 +1,1 @@
+"""What a kernel is: the nodes that it matches, its candidates, launches and arguments."""

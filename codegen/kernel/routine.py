@@ -1,0 +1,96 @@
+"""What a node lowers to: launches that run in order, and their scratch space."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from tvm import tirx
+
+from layoutc.codegen.tir.builder import Code, Expr, Stmt
+from layoutc.codegen.tir.view import View
+from layoutc.ir import DType, TensorType
+
+
+class Role(Enum):
+    INPUT = auto()
+    OUTPUT = auto()
+    SHARED_SCRATCH = auto()
+    THREAD_SCRATCH = auto()
+    FAULT = auto()
+
+
+@dataclass(frozen=True)
+class Operand:
+    role: Role
+    position: int  # among the operands of its role
+    nbytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """A function of the operands. On a CPU it takes a task's number; on a GPU a task is a block.
+
+    The tasks fall into equal `rounds`, which run in order. Those of a round are independent.
+    """
+
+    function: Any
+    operands: tuple[Operand, ...]
+    tasks: int
+    rounds: int = 1
+
+
+class Routine:
+    """A kernel writes its launches into one of these. With none, its result is a mere view."""
+
+    def __init__(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> None:
+        self.launches: list[Launch] = []
+        # For inputs that could lie within the result: the offset, and the launch that is then idle.
+        self.parts: dict[int, tuple[int, Launch]] = {}
+        self._views: dict[Operand, View] = {}
+        self.inputs = [self._declare(Role.INPUT, type) for type in inputs]
+        self.outputs = [self._declare(Role.OUTPUT, type) for type in outputs]
+
+    @property
+    def types(self) -> list[TensorType]:
+        """Of all its operands, scratch space included."""
+        return [view.type for view in self._views.values()]
+
+    def operands(self, role: Role) -> list[Operand]:
+        return [operand for operand in self._views if operand.role is role]
+
+    def scratch(self, type: TensorType, *, per_thread: bool = False) -> View:
+        return self._declare(Role.THREAD_SCRATCH if per_thread else Role.SHARED_SCRATCH, type)
+
+    def fault(self) -> View:
+        """A flag that fails the run with "bad index" if a kernel sets it."""
+        return self._declare(Role.FAULT, TensorType.plain(DType.i32, ()))
+
+    @contextmanager
+    def launch(self, rounds: int = 1) -> Iterator[Code]:
+        code = Code()
+        yield code
+        function, operands = self.function(code.body, code.task)
+        self.launches.append(Launch(function, operands, code.task_count, rounds))
+
+    def function(self, body: Stmt, *scalars: Expr) -> tuple[Any, tuple[Operand, ...]]:
+        """The function of the operands that a body uses, and then of the scalars."""
+        used = set(tirx.analysis.undefined_vars(body, list(scalars)))
+        buffers = {key: view.buffer for key, view in self._views.items() if view.buffer in used}
+        return tirx.PrimFunc([*buffers.values(), *scalars], body), tuple(buffers)
+
+    def _declare(self, role: Role, type: TensorType) -> View:
+        operand = Operand(role, len(self.operands(role)), type.nbytes)
+        self._views[operand] = View.declare(f"{role.name.lower()}{operand.position}", type)
+        return self._views[operand]
+
+
+def taking_pointers(function: Any, scalars: int = 0) -> Any:
+    """The function with plain pointers in place of its buffers, which come before its scalars."""
+    parameters = list(function.params)
+    buffers, rest = parameters[: len(parameters) - scalars], parameters[len(parameters) - scalars :]
+    pointers = [tirx.Var(b.name, tirx.buffer_data_pointer_type(b)) for b in buffers]
+    views = [tirx.DeclBuffer(b, data=pointer) for b, pointer in zip(buffers, pointers, strict=True)]
+    body = tirx.stmt_seq(*views, function.body)
+    return tirx.PrimFunc([*pointers, *rest], body, function.ret_type, function.attrs)

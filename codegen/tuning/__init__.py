@@ -1,0 +1,1 @@
+"""Choosing candidates by measuring them."""
