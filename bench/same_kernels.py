@@ -23,10 +23,11 @@ from bench.networks import NAMES, network
 _ROOT = Path(__file__).parents[1]
 _BUILDS = ("cpu", "fp32"), ("cuda:sm_80", "fp32"), ("cuda:sm_80", "tf32"), ("cuda:sm_80", "fp16")
 _GENERATORS = {"target.build.llvm": "ll", "target.build.cuda": "cuda"}
-_SYMBOL = re.compile(r"lc_(kernel\d+|[0-9a-f]{32})")
+# Kernels' names, and the addresses that TVM names buffers by in LLVM's metadata.
+_INCIDENTAL = re.compile(r'lc_(kernel\d+|[0-9a-f]{32})|"0x[0-9a-f]+')
 
 
-def record_kernels(folder: Path) -> None:
+def _record_kernels(folder: Path) -> None:
     """From now on, write each module that TVM generates to the folder, named by its content."""
     import tvm
 
@@ -35,7 +36,7 @@ def record_kernels(folder: Path) -> None:
     def recording(generate: Callable[..., Any], language: str) -> Callable[..., Any]:
         def run(*arguments: Any) -> Any:
             module = generate(*arguments)
-            text = _SYMBOL.sub("kernel", module.inspect_source(language))
+            text = _INCIDENTAL.sub("_", module.inspect_source(language))
             name = hashlib.sha256(text.encode()).hexdigest()[:16]
             (folder / f"{name}.{language}").write_text(text)
             return module
@@ -49,10 +50,24 @@ def record_kernels(folder: Path) -> None:
     tvm.get_global_func = find_recording
 
 
+def _skip_nvcc() -> None:
+    """It would take most of the time, and only its input is wanted."""
+    run = subprocess.run
+
+    def run_but_nvcc(command: list[str], **options: Any) -> Any:
+        if "--fatbin" not in command:
+            return run(command, **options)
+        Path(options["cwd"], command[-1]).with_suffix(".fatbin").touch()
+        return subprocess.CompletedProcess(command, 0, "", "")
+
+    subprocess.run = run_but_nvcc  # type: ignore[assignment]
+
+
 def _compile(model: Path, folder: Path) -> None:
     import layoutc
 
-    record_kernels(folder)
+    _record_kernels(folder)
+    _skip_nvcc()
     graph = layoutc.read(model)
     for target, precision in _BUILDS:
         layoutc.compile(graph, target=target, precision=precision)  # type: ignore[arg-type]
