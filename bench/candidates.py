@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from layoutc import Model, load
-from layoutc.codegen import AnyTarget, Bundle, Destination, plan_program, write_library
+from layoutc.codegen import Target
 from layoutc.ir import Array, Builder, DType, Graph, Op, interpret, verify
 from layoutc.passes import FoldConstants, Select
 from layoutc.passes.selection import Candidate, Choices
@@ -34,7 +34,7 @@ class Trial:
 
     @classmethod
     def of(
-        cls, target: AnyTarget, op: Op, operands: Sequence[Array | Fixed], choose: Choose
+        cls, target: Target, op: Op, operands: Sequence[Array | Fixed], choose: Choose
     ) -> "Trial":
         builder = Builder()
         feeds = {f"x{at}": x for at, x in enumerate(operands) if not isinstance(x, Fixed)}
@@ -46,18 +46,19 @@ class Trial:
         ]
         probe = builder.node(op, inputs)
         results = interpret(builder.finish({str(v.index): v for v in probe.outputs}), feeds)
-        chosen = list(choose(target.candidates(probe, Choices())))
+        chosen = list(choose(target.kernels.candidates(probe, Choices())))
         plan = {builder.node(op, inputs): candidate for candidate in chosen}
         outputs = {f"{n} {v.index}": v for n, node in enumerate(plan) for v in node.outputs}
-        graph = FoldConstants()(Select(target).apply(builder.finish(outputs).pruned(), plan))
+        graph = FoldConstants()(
+            Select(target.kernels).apply(builder.finish(outputs).pruned(), plan)
+        )
         verify(graph)
         return cls(graph, chosen, feeds, {x: results[str(v.index)] for x, v in outputs.items()})
 
-    def write(self, target: AnyTarget, path: Path) -> None:
-        program = plan_program(self.graph, target)
-        write_library(Bundle.of(program), Destination.checked(path, "model"), lambda *_: None)
+    def write(self, target: Target, path: Path) -> None:
+        target.write_trial(self.graph, path)
 
-    def load(self, target: AnyTarget) -> Model:
+    def load(self, target: Target) -> Model:
         with tempfile.TemporaryDirectory() as folder:
             self.write(target, Path(folder, "model.so"))
             return load(Path(folder, "model.so"), threads=2)

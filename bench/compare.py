@@ -22,7 +22,7 @@ from bench.networks import NAMES, network
 from bench.peers import PEERS, Arrays, OnnxRuntime
 from bench.side_by_side import Engine, median_times
 from bench.tolerance import TOLERANCE, relative_error
-from layoutc.codegen.cpu.roofline import measure_limits
+from layoutc.codegen.cpu.roofline import measure_roofline
 from layoutc.runtime.manifest import read_manifest
 from layoutc.runtime.timing import sample_inputs
 
@@ -68,7 +68,10 @@ def race(model: Path, libraries: dict[str, Path], threads: int) -> dict[str, Any
     errors = {name: error_of(engine, inputs, expected) for name, engine in engines.items()}
     if wrong := [name for name in ours if not errors[name] <= TOLERANCE]:
         sys.exit(f"{model.name} gives wrong results: {wrong}")
-    limits, kernels = measure_limits(threads), read_manifest(libraries["tuned"]).entries[0].kernels
+    limits, kernels = (
+        measure_roofline(threads),
+        read_manifest(libraries["tuned"]).entries[0].kernels,
+    )
     multiplying = sum(kernel.flops for kernel in kernels) / limits.gflops
     reading = sum(kernel.weight_bytes for kernel in kernels) / limits.gigabytes
     return {

@@ -3,11 +3,11 @@
 from layoutc.codegen.emit.library import Destination, Progress, write_library
 from layoutc.codegen.plan.bundle import BatchAxes, Bundle, Entry
 from layoutc.codegen.plan.program import Program, plan_program
-from layoutc.codegen.targets import AnyTarget, Precision, target_named
-from layoutc.codegen.tuning.tune import Tune, require_tunable
+from layoutc.codegen.target import Target
+from layoutc.codegen.targets import Precision, target_named
+from layoutc.codegen.tuning.tune import Tune
 
 __all__ = [
-    "AnyTarget",
     "BatchAxes",
     "Bundle",
     "Destination",
@@ -15,9 +15,9 @@ __all__ = [
     "Precision",
     "Program",
     "Progress",
+    "Target",
     "Tune",
     "plan_program",
-    "require_tunable",
     "target_named",
     "write_library",
 ]

@@ -1,25 +1,24 @@
 """The targets, by the names that users give them."""
 
-from typing import Any
-
-from layoutc.codegen.cpu import MACHINES, CpuTarget, machine_named
-from layoutc.codegen.cuda import CudaTarget, Precision, find_nvcc, gpu_named
+from layoutc.codegen.cpu.machine import MACHINES, machine_named
+from layoutc.codegen.cpu.target import cpu_target
+from layoutc.codegen.cuda.emit.nvcc import find_nvcc
+from layoutc.codegen.cuda.gpu import Precision, gpu_named
+from layoutc.codegen.cuda.target import cuda_target
 from layoutc.codegen.emit.toolchain import find_compiler
 from layoutc.codegen.target import Target
 from layoutc.errors import UsageError
 
-__all__ = ["AnyTarget", "Precision", "target_named"]
-
-AnyTarget = Target[Any]
+__all__ = ["Precision", "target_named"]
 
 
-def target_named(name: str, precision: Precision = "fp32") -> AnyTarget:
+def target_named(name: str, precision: Precision = "fp32") -> Target:
     """A missing compiler is an error now, and not once all the work is done."""
     if name.partition(":")[0] == "cuda":
         gpu = gpu_named(name, precision)
         find_compiler()
         find_nvcc().require(gpu)
-        return CudaTarget(gpu)
+        return cuda_target(gpu)
     known = ["cpu", *(machine.name for machine in MACHINES)]
     if name not in known:
         raise UsageError(
@@ -30,4 +29,4 @@ def target_named(name: str, precision: Precision = "fp32") -> AnyTarget:
         raise UsageError(f"precision {precision} needs tensor cores. Add --target cuda.")
     machine = machine_named(name)
     find_compiler(machine.architecture)
-    return CpuTarget(machine)
+    return cpu_target(machine)

@@ -12,16 +12,15 @@ from onnx import ModelProto
 from layoutc import passes
 from layoutc.batching import Batching, digest
 from layoutc.codegen import (
-    AnyTarget,
     Bundle,
     Destination,
     Entry,
     Precision,
     Program,
     Progress,
+    Target,
     Tune,
     plan_program,
-    require_tunable,
     target_named,
     write_library,
 )
@@ -31,13 +30,16 @@ from layoutc.frontends.model_graph import ModelGraph
 from layoutc.ir import Graph, to_text, verify
 from layoutc.passes import STANDARD, Pipeline
 from layoutc.passes.checked import run_checked
+from layoutc.passes.pipeline import kernels_of, pins_of, steps_of
 from layoutc.passes.selection import Choices, LayoutChoice
 from layoutc.runtime import Model, load
 
 
 @dataclass(frozen=True)
 class Compiler:
-    target: AnyTarget
+    """A target and the user's options, which take a graph through passes to a library."""
+
+    target: Target
     choices: Choices = field(default_factory=Choices)
     pipeline: Pipeline = STANDARD
     tune: bool = False
@@ -45,14 +47,18 @@ class Compiler:
     progress: Progress = lambda stage, done, total: None
 
     def __post_init__(self) -> None:
-        self.target.adopt(self.pipeline._kernels)
+        self.target.kernels.adopt(kernels_of(self.pipeline))
 
     @property
     def select(self) -> passes.Select:
-        choices = replace(self.choices, pins=self.pipeline._pins)
-        if self.tune:
-            return Tune(require_tunable(self.target), choices, progress=self.progress)
-        return passes.Select(self.target, choices)
+        choices = replace(self.choices, pins=pins_of(self.pipeline))
+        kernels, benchmarker = self.target.kernels, self.target.benchmarker
+        if not self.tune:
+            return passes.Select(kernels, choices)
+        if benchmarker is None:
+            name = self.target.machine.name
+            raise UsageError(f"tuning measures on this machine's CPU, which cannot run {name}")
+        return Tune(kernels, choices, benchmarker=benchmarker, progress=self.progress)
 
     @property
     def before_selection(self) -> Pipeline:
@@ -62,7 +68,7 @@ class Compiler:
         """The graph as it is given, and after each pass."""
         verify(graph)
         yield "read", graph
-        for done, (name, step) in enumerate(pipeline._steps):
+        for done, (name, step) in enumerate(steps_of(pipeline)):
             self.progress("Optimising", done, len(pipeline.names))
             yield name, (graph := run_checked(name, step, graph))
 
@@ -76,7 +82,7 @@ class Compiler:
     def program(self, graph: Graph, state: Mapping[str, int] | None = None) -> Program:
         graph = self.optimised(graph, self.select, passes.FoldConstants())
         self.progress("Scheduling kernels", 0, 1)
-        return plan_program(graph, self.target, state)
+        return plan_program(graph, self.target.kernels, state)
 
     def build(self, graph: Graph, destination: Destination, batch: Sequence[int] = ()) -> Bundle:
         verify(graph)
@@ -86,7 +92,7 @@ class Compiler:
             entries.append(Entry("run", size, replace(self, dump=dump).program(sized)))
         shares = graph.gpu_shares if isinstance(graph, ModelGraph) else {}
         bundle = Bundle(entries, batching.axes, shares, digest(graph))
-        write_library(bundle, destination, self.progress)
+        write_library(bundle, self.target.emitter, destination, self.progress)
         return bundle
 
 
@@ -127,7 +133,8 @@ def compile(
         graph = model if isinstance(model, Graph) else read(model)
         bundle = compiler.build(graph, destination, [batch] if isinstance(batch, int) else batch)
         if destination.is_archive:  # which cannot be loaded
-            write_library(bundle, destination := Destination(shared, "model"), compiler.progress)
+            destination = Destination(shared, "model")
+            write_library(bundle, compiler.target.emitter, destination)
         return load(destination.library)
 
 

@@ -1,7 +1,7 @@
 """All that a custom pass, op or kernel is written with. See docs/passes.md."""
 
-from layoutc.codegen.cpu.kernel import CpuKernel, CpuMenu
-from layoutc.codegen.cuda.gpu import CudaKernel, CudaMenu
+from layoutc.codegen.cpu.kernel import CpuKernel, CpuLayoutOptions
+from layoutc.codegen.cuda.kernel import CudaKernel, CudaLayoutOptions
 from layoutc.codegen.cuda.loops.block import launch as launch_blocks
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Code
@@ -36,10 +36,12 @@ from layoutc.passes import STANDARD, Pipeline, Rewriter
 from layoutc.passes.rewriter import Replacement, rule
 from layoutc.passes.selection import Candidate
 
+CpuMenu, CudaMenu = CpuLayoutOptions, CudaLayoutOptions  # their names in the first release
+
 __all__ = [
-    "STANDARD", "Arg", "Array", "Candidate", "Code", "Concat", "Conv", "CpuKernel", "CpuMenu",
-    "CudaKernel", "CudaMenu", "DType", "Dimshuffle", "Elementwise", "Formula", "Graph", "MatMul",
-    "Node", "Op", "Pad", "Pipeline", "Pool", "Reduce", "Replacement", "Reshape", "Rewriter",
-    "Routine", "Slice", "Softmax", "TensorType", "Value", "call", "launch_blocks", "lower_formula",
-    "require", "rule",
+    "STANDARD", "Arg", "Array", "Candidate", "Code", "Concat", "Conv", "CpuKernel",
+    "CpuLayoutOptions", "CpuMenu", "CudaKernel", "CudaLayoutOptions", "CudaMenu", "DType",
+    "Dimshuffle", "Elementwise", "Formula", "Graph", "MatMul", "Node", "Op", "Pad", "Pipeline",
+    "Pool", "Reduce", "Replacement", "Reshape", "Rewriter", "Routine", "Slice", "Softmax",
+    "TensorType", "Value", "call", "launch_blocks", "lower_formula", "require", "rule",
 ]  # fmt: skip

@@ -75,3 +75,16 @@ class Pipeline:
             taken.add(name)
             named.append((name, step))
         return replace(self, _steps=(*self._steps[:at], *named, *self._steps[at:]))
+
+
+# These are functions, because a method would be a promise to users.
+def steps_of(pipeline: Pipeline) -> tuple[tuple[str, Pass], ...]:
+    return pipeline._steps
+
+
+def pins_of(pipeline: Pipeline) -> tuple[Pin, ...]:
+    return pipeline._pins
+
+
+def kernels_of(pipeline: Pipeline) -> tuple[type[Any], ...]:
+    return pipeline._kernels

@@ -12,7 +12,7 @@ import layoutc
 from bench.peers import OnnxRuntime
 from bench.tolerance import TOLERANCE, relative_error
 from layoutc.codegen import Destination, Program
-from layoutc.codegen.cpu import CpuTarget, machine_named
+from layoutc.codegen.cpu import cpu_target, machine_named
 from layoutc.compiler import Compiler
 from layoutc.ir import Graph
 from layoutc.passes import STANDARD
@@ -33,24 +33,26 @@ class Compiled:
         return [node.algorithm.name for node in self.nodes]
 
 
-class Restricted(CpuTarget):
-    """Offers only the wanted algorithms, for the nodes that have any of them."""
+def restricted(name, **parameters):
+    """A CPU target that offers only the wanted algorithm, for the nodes that can have it."""
+    target = cpu_target(machine_named("cpu"))
+    every = target.kernels.candidates
 
-    def __init__(self, name, **parameters):
-        super().__init__(machine_named("cpu"))
-        self.name, self.parameters = name, set(parameters.items())
+    def candidates(node, choices):
+        offered = every(node, choices)
+        named = [c for c in offered if c.algorithm.name == name]
+        wanted = set(parameters.items())
+        return [c for c in named if wanted <= set(c.algorithm.parameters)] or offered
 
-    def candidates(self, node, choices):
-        offered = super().candidates(node, choices)
-        named = [c for c in offered if c.algorithm.name == self.name]
-        return [c for c in named if self.parameters <= set(c.algorithm.parameters)] or offered
+    target.kernels.candidates = candidates
+    return target
 
 
 def compiled(model, target=None, threads=2, pipeline=STANDARD, **choices):
     graph = model if isinstance(model, Graph) else layoutc.read(model)
     with tempfile.TemporaryDirectory() as folder:
         destination = Destination.checked(Path(folder, "model.so"), None)
-        target = target or CpuTarget(machine_named("cpu"))
+        target = target or cpu_target(machine_named("cpu"))
         program = Compiler(target, Choices(**choices), pipeline).build(graph, destination).first
         return Compiled(layoutc.load(destination.library, threads=threads), program)
 

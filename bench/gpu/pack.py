@@ -17,12 +17,8 @@ from bench.gpu.weightless import strip_weights
 from bench.tolerance import TOLERANCES
 from layoutc import passes
 from layoutc.codegen import (
-    AnyTarget,
-    Bundle,
-    Destination,
-    plan_program,
+    Target,
     target_named,
-    write_library,
 )
 from layoutc.compiler import Compiler
 from layoutc.ir import Graph
@@ -32,17 +28,16 @@ _RUNNER = "__init__ tolerance gpu/__init__ gpu/networks gpu/run gpu/torch_peer g
 _RUNTIME = "__init__.py errors.py ir ops runtime"
 
 
-def write_network(graph: Graph, target: AnyTarget, library: Path) -> None:
+def write_network(graph: Graph, target: Target, library: Path) -> None:
     """The plan is made for folded weights, and applied to unfolded ones for the runner to fold."""
     own = [step for step in target.passes if step != passes.FoldConstants()]
     *_, (_, graph) = Compiler(target).stages(graph, passes.STANDARD.then(*own))
     folded = passes.FoldConstants()(graph)
-    select = passes.Select(target)
+    select = passes.Select(target.kernels)
     plan, _ = select.problem(folded).solve()
     running = [node for node in graph.nodes if any(x.constant is None for x in node.inputs)]
     selected = select.apply(graph, dict(zip(running, plan.values(), strict=True)))
-    program = plan_program(passes.FoldConstants()(selected), target)
-    write_library(Bundle.of(program), Destination.checked(library, "model"), lambda *_: None)
+    target.write_trial(passes.FoldConstants()(selected), library)
     strip_weights(library, selected)
 
 

@@ -17,6 +17,8 @@ LONGEST_FLOAT32_SUM = 4096
 
 @dataclass(frozen=True)
 class Combiner:
+    """A reduction's binary operator, and its identity."""
+
     combine: Callable[[Expr, Expr], Expr]
     kind: ReduceKind
 

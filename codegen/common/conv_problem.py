@@ -6,17 +6,19 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from layoutc.codegen.tir.builder import ceil_div
-from layoutc.codegen.tir.strides import Strides
+from layoutc.codegen.common.windows import tap_index
+from layoutc.codegen.tir.builder import Expr, Index
 from layoutc.ir import TensorType
 from layoutc.ops import Conv, Pad, Window
 from layoutc.ops.axes import Pads
-from layoutc.ops.winograd import TAPS
 
 
 @dataclass(frozen=True)
-class Geometry:
-    """Its types are in plain layout."""
+class ConvProblem:
+    """One convolution, with its types in plain layout.
+
+    As a GEMM for each group, m is the `pixels`, n the `group_outputs`, and k its channels and taps.
+    """
 
     data: TensorType
     weights: TensorType
@@ -25,7 +27,7 @@ class Geometry:
     groups: int
 
     @classmethod
-    def of(cls, op: Conv, data: TensorType, weights: TensorType) -> Geometry:
+    def of(cls, op: Conv, data: TensorType, weights: TensorType) -> ConvProblem:
         shapes = data.shape, weights.shape, op.product_shape(data.shape, weights.shape)
         data, weights, result = map(data.with_shape, shapes)
         return cls(data, weights, result, op.windows(weights.shape), op.groups)
@@ -44,17 +46,26 @@ class Geometry:
         return self.result.size // self.result.shape[1]
 
     @property
-    def depth(self) -> int:
+    def k(self) -> int:
         """The products in one sum."""
         return self.group_inputs * math.prod(window.size for window in self.windows)
+
+    @property
+    def is_pointwise(self) -> bool:
+        return all(window == Window() for window in self.windows)
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.group_inputs == self.group_outputs == 1
 
     @property
     def pads(self) -> Pads:
         return ((0, 0), (0, 0), *(window.pads for window in self.windows))
 
     @property
-    def is_padded(self) -> bool:
-        return self.padded != self.data
+    def padded_axes(self) -> list[int]:
+        """The axes along which a tap may fall outside the data."""
+        return [axis for axis, pads in enumerate(self.pads) if any(pads)]
 
     @cached_property
     def padded(self) -> TensorType:
@@ -66,31 +77,10 @@ class Geometry:
         taps = (window.size for window in self.windows)
         return self.data.with_shape((*self.data.shape[:2], *self.result.shape[2:], *taps))
 
-    @property
-    def is_pointwise(self) -> bool:
-        return all(window == Window() for window in self.windows)
-
-    @property
-    def winograd_taps(self) -> int:
-        """The side of a square filter that Winograd's algorithm takes, or else 0."""
-        shapes = [(x.size, x.stride, x.dilation) for x in self.windows]
-        return next((taps for taps in TAPS if shapes == [(taps, 1, 1)] * 2), 0)
-
-    def tile_grid(self, tile: int) -> tuple[int, int, int]:
-        """The samples, and the square tiles down and across each."""
-        batch, _, height, width = self.result.shape
-        return batch, ceil_div(height, tile), ceil_div(width, tile)
-
-    def tile_count(self, tile: int) -> int:
-        return math.prod(self.tile_grid(tile))
-
-    def panel_block(self, columns: int) -> int:
-        """The filters that are packed side by side. A panel never spans two groups."""
-        return (
-            columns if self.groups == 1 or self.group_outputs % columns == 0 else self.group_outputs
-        )
-
-    def stores_vectors(self, result: TensorType) -> bool:
-        """Whether a group's output channels fill whole vectors of the result."""
-        is_aligned = self.groups == 1 or self.group_outputs % result.layout.block(1) == 0
-        return is_aligned and Strides.of(result).is_contiguous(1)
+    def data_index(self, output: Index, channel_and_tap: Index) -> list[Expr]:
+        """Where the data lies that one weight of an output's filter multiplies."""
+        sample, filter, *position = output
+        channel, *tap = channel_and_tap
+        if self.groups > 1:
+            channel += filter // self.group_outputs * self.group_inputs
+        return [sample, channel, *tap_index(self.windows, position, tap)]

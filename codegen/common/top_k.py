@@ -1,4 +1,8 @@
-"""The best elements of one line, found with a heap."""
+"""The best k elements of one line, found with a binary heap.
+
+The first k make the heap. Each later element replaces its root if it is better, and a heapsort
+then puts the best first.
+"""
 
 from collections.abc import Sequence
 
@@ -23,7 +27,7 @@ def write_top_k(
         is_tie = tirx.any(x == y, tirx.all(tirx.isnan(x), tirx.isnan(y)))
         return tirx.any(_is_below(x, y), tirx.all(is_tie, a > b))
 
-    def sink(element: Expr, start: Expr, size: Expr) -> None:
+    def sift_down(element: Expr, start: Expr, size: Expr) -> None:
         """Put an element in the hole at `start`, or as far below it as it belongs."""
         hole, child = code.local([1], "int64"), code.local([1], "int64")
         element, start, size = (index(x).astype("int64") for x in (element, start, size))
@@ -42,15 +46,15 @@ def write_top_k(
         indices.store(code, along(hole[0]), element)
 
     with code.loop(op.count) as done:
-        sink(op.count - 1 - done, op.count - 1 - done, op.count)
+        sift_down(op.count - 1 - done, op.count - 1 - done, op.count)
     with code.loop(data.type.shape[op.axis], start=op.count) as element:
         top = code.let(indices[along(0)])
         with code.when(is_worse(top, element)):
-            sink(element, 0, op.count)
+            sift_down(element, 0, op.count)
     with code.loop(op.count) as done:
         last = op.count - 1 - done
         top, element = code.let(indices[along(0)]), code.let(indices[along(last)])
-        sink(element, 0, last)
+        sift_down(element, 0, last)
         indices.store(code, along(last), top)
         values.store(code, along(last), data[along(top)])
 

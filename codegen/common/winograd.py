@@ -1,48 +1,76 @@
-"""Multiplying by one of Winograd's matrices in few operations."""
+"""The bookkeeping of Winograd's F(m×m, r×r): its tiles, and its transformed weights.
 
-import itertools
-from collections.abc import Sequence
-from fractions import Fraction
+A tile of `side` by `side` inputs gives m by m outputs. At each of its `positions` there is one
+GEMM, whose m counts the tiles, n the filters and k the channels.
+"""
+
+import math
+from dataclasses import dataclass, replace
 
 from tvm import tirx
 
-from layoutc.codegen.tir.builder import Code, Expr
-from layoutc.ops.winograd import Matrix
+from layoutc.codegen.common.conv_problem import ConvProblem
+from layoutc.codegen.tir.builder import Expr, ceil_div, unflatten
+from layoutc.ir import Algorithm, Layout
+from layoutc.ops import Conv, WinogradWeights
+from layoutc.ops.winograd import TAPS, Transforms, transforms
+from layoutc.passes.selection import Candidate, Preparation
 
 
-def product(code: Code, matrix: Matrix, values: Sequence[Expr]) -> list[Expr]:
-    """`matrix @ values`, sharing the work that each pair of points ±p has in common."""
-    rows, values = [list(row) for row in matrix], list(values)
-
-    # Columns that differ only in signs need just the sum and the difference of their values.
-    for a, b in itertools.combinations(range(len(values)), 2):
-        if all(abs(row[a]) == abs(row[b]) for row in rows):
-            values[a], values[b] = code.let(values[a] + values[b]), code.let(values[a] - values[b])
-            for row in rows:
-                row[a], row[b] = (row[a] + row[b]) / 2, (row[a] - row[b]) / 2
-
-    # Rows that differ only in signs are the sum and the difference of two shorter ones.
-    results: dict[int, Expr] = {}
-    for a, b in itertools.combinations(range(len(rows)), 2):
-        if list(map(abs, rows[a])) == list(map(abs, rows[b])):
-            pairs = list(zip(rows[a], rows[b], strict=True))
-            even = code.let(_combination([(x + y) / 2 for x, y in pairs], values))
-            odd = code.let(_combination([(x - y) / 2 for x, y in pairs], values))
-            results[a], results[b] = even + odd, even - odd
-    return [
-        results[at] if at in results else _combination(row, values) for at, row in enumerate(rows)
-    ]
+def winograd_taps(conv: ConvProblem) -> int:
+    """The side of a square filter that Winograd's algorithm takes, or else 0."""
+    shapes = [(x.size, x.stride, x.dilation) for x in conv.windows]
+    return next((taps for taps in TAPS if shapes == [(taps, 1, 1)] * 2), 0)
 
 
-def _combination(coefficients: Sequence[Fraction], values: Sequence[Expr]) -> Expr:
-    """Starting from a coefficient of 1 makes every later term a single instruction."""
-    terms = [(c, value) for c, value in zip(coefficients, values, strict=True) if c]
-    first, *rest = sorted(terms, key=lambda term: term[0] != 1)
-    total = _scaled(*first)
-    for coefficient, value in rest:
-        total = total - value if coefficient == -1 else total + _scaled(coefficient, value)
-    return total
+@dataclass(frozen=True)
+class WinogradProblem:
+    """A convolution cut into tiles of `tile` by `tile` outputs, numbered in row-major order."""
+
+    conv: ConvProblem
+    tile: int
+
+    @property
+    def matrices(self) -> Transforms:
+        return transforms(self.tile, self.conv.windows[0].size)
+
+    @property
+    def side(self) -> int:
+        return self.tile + self.conv.windows[0].size - 1
+
+    @property
+    def positions(self) -> int:
+        return self.side**2
+
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        """The samples, and the tiles down and across each."""
+        batch, _, height, width = self.conv.result.shape
+        return batch, ceil_div(height, self.tile), ceil_div(width, self.tile)
+
+    @property
+    def tiles(self) -> int:
+        return math.prod(self.grid)
+
+    def output_corner(self, number: Expr) -> tuple[Expr, Expr, Expr]:
+        """The sample, row and column of a tile's first output."""
+        sample, down, across = unflatten(number, self.grid)
+        return sample, down * self.tile, across * self.tile
+
+    def input_corner(self, y: Expr, x: Expr) -> tuple[Expr, Expr]:
+        """The first input under a tile that starts at an output. It may lie in the padding."""
+        (above, _), (before, _) = self.conv.pads[2:]
+        return y - above, x - before
 
 
-def _scaled(coefficient: Fraction, value: Expr) -> Expr:
-    return value * tirx.const(float(coefficient), "float32")
+def is_interior(top: Expr, left: Expr, side: int, height: int, width: int) -> Expr:
+    """Whether a square lies wholly within an image, and so needs no bounds checks."""
+    return tirx.all(top >= 0, top + side <= height, left >= 0, left + side <= width)
+
+
+def with_transformed_weights(
+    candidate: Candidate, op: Conv, tile: int, transform: Algorithm, layout: Layout
+) -> Candidate:
+    """The weights first go through the `transform` into a layout: when compiling, if constant."""
+    preparation = Preparation(1, WinogradWeights(tile), transform, layout)
+    return replace(candidate, op=replace(op, winograd=tile), prepare=(preparation,))

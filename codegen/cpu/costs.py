@@ -1,7 +1,7 @@
 """The parts of the analytic cost model that kernels share. Costs are cycles of one core."""
 
 from layoutc.codegen.cpu.machine import CACHE_LINE, Machine
-from layoutc.codegen.kernel.layout_options import axes_inward
+from layoutc.codegen.tir.strides import minor_axis
 from layoutc.ir import TensorType
 
 LAUNCH = 400  # a call and a barrier
@@ -16,13 +16,20 @@ def traffic(machine: Machine, nbytes: float, *, resident: float | None = None) -
     return nbytes / (machine.l3_rate if resident <= machine.l3_bytes else machine.memory_rate)
 
 
-def strewn(machine: Machine, images: TensorType, axis: int) -> float:
+def strided_access(machine: Machine, images: TensorType, axis: int) -> float:
     """The surcharge for a kernel that walks through pixels along an axis, with vectors of channels.
 
     If neither lies innermost, each element costs a cache line.
     """
-    is_dense = axes_inward(images)[-1:] in ([], [1], [axis])
-    return 0 if is_dense else traffic(machine, images.size * CACHE_LINE, resident=images.nbytes)
+    if minor_axis(images) in (None, 1, axis):
+        return 0
+    return traffic(machine, images.size * CACHE_LINE, resident=images.nbytes)
+
+
+def vector_count(machine: Machine, elements: int) -> int:
+    """A partial vector counts once for each power of two that LLVM splits it into."""
+    whole, rest = divmod(elements, machine.lanes)
+    return whole + rest.bit_count()
 
 
 def cold(machine: Machine, nbytes: float) -> float:

@@ -1,8 +1,8 @@
-"""Kernels and menus for a CPU. Costs are cycles of one core."""
+"""The base of a CPU's kernels. Costs are cycles of one core."""
 
 from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.kernel.base import Kernel
-from layoutc.codegen.kernel.layout_options import Menu
+from layoutc.codegen.kernel.layout_options import LayoutOptions
 
 CpuKernel = Kernel[Machine]
-CpuMenu = Menu[Machine]
+CpuLayoutOptions = LayoutOptions[Machine]

@@ -1,4 +1,4 @@
-"""Measuring the most that this machine can multiply, and read from memory."""
+"""This machine's roofline, measured: the most that it can multiply, and read from memory."""
 
 import ctypes
 import tempfile
@@ -24,12 +24,14 @@ _TRIES = 9
 
 
 @dataclass(frozen=True)
-class Limits:
+class Roofline:
+    """Peak rates of arithmetic and of reading memory."""
+
     gflops: float
     gigabytes: float  # a second
 
 
-def measure_limits(threads: int) -> Limits:
+def measure_roofline(threads: int) -> Roofline:
     machine = host()
     arrays = [np.ones(_STREAMS * _STREAM_FLOATS + 16, np.float32) for _ in range(threads)]
     arrays = [x[-x.ctypes.data % 64 // 4 :] for x in arrays]
@@ -44,7 +46,7 @@ def measure_limits(threads: int) -> Limits:
         return threads * amount / min(seconds) / 1e9
 
     flops = 2 * _CHAINS * _STEPS * machine.lanes
-    return Limits(rate(_multiply, flops), rate(_read, 4 * _STREAMS * _STREAM_FLOATS))
+    return Roofline(rate(_multiply, flops), rate(_read, 4 * _STREAMS * _STREAM_FLOATS))
 
 
 def _multiply(code: Code, routine: Routine, machine: Machine) -> None:
@@ -52,9 +54,8 @@ def _multiply(code: Code, routine: Routine, machine: Machine) -> None:
     (data,), lanes = routine.outputs, machine.lanes
     held = code.local([_CHAINS + 1, lanes], "float32")
     for row, lane in code.tile(_CHAINS + 1, lanes, lanes):
-        code.store(
-            held, [row, lane], data[0, row * lanes + lane] - (row // _CHAINS).astype("float32")
-        )
+        is_last = (row // _CHAINS).astype("float32")
+        code.store(held, [row, lane], data[0, row * lanes + lane] - is_last)
     with code.loop(_STEPS), code.loop(_CHAINS, kind=UNROLLED) as row:
         for lane in code.vectors(lanes, lanes):
             code.store(held, [row, lane], held[row, lane] * held[_CHAINS, lane] + held[row, lane])
@@ -83,9 +84,8 @@ def _probe(
     with routine.launch() as code:
         write(code, routine, machine)
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "probe.o").write_bytes(
-            object_code(routine.launches[0].function, "probe", machine)
-        )
+        (launch,) = routine.launches
+        Path(folder, "probe.o").write_bytes(object_code(launch.function, "probe", machine))
         run_compiler(find_compiler(), ["-shared", "probe.o", "-o", "probe.so"], Path(folder))
         function = ctypes.CDLL(f"{folder}/probe.so").probe
     return lambda address: function(ctypes.c_void_p(address), ctypes.c_int64(0))

@@ -2,6 +2,6 @@
 
 from layoutc.codegen.cuda.emit.nvcc import find_nvcc
 from layoutc.codegen.cuda.gpu import Gpu, Precision, gpu_named
-from layoutc.codegen.cuda.target import CudaTarget
+from layoutc.codegen.cuda.target import cuda_target
 
-__all__ = ["CudaTarget", "Gpu", "Precision", "find_nvcc", "gpu_named"]
+__all__ = ["Gpu", "Precision", "cuda_target", "find_nvcc", "gpu_named"]

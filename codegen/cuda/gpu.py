@@ -5,14 +5,14 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from layoutc.codegen.kernel.base import Kernel
-from layoutc.codegen.kernel.layout_options import Menu
 from layoutc.errors import UsageError
 
 Precision = Literal["fp32", "tf32", "fp16"]
 
 WARP = 32
-PACK_BYTES = 16  # the widest access
+VECTOR_BYTES = 16  # the widest access
+# Indices have 32 bits, and must not overflow in a tile or a window that overhangs.
+MAX_ELEMENTS = 2**31 - 2**24
 MAX_SHARED_BYTES = 99 << 10  # what every GPU from sm_80 on grants one block
 _OLDEST = 80  # the first with cp.async and TF32
 
@@ -40,20 +40,41 @@ class Gpu:
         return "cuda:" + ",".join(f"sm_{capability}" for capability in self.capabilities)
 
     def multiply_rate(self, precision: Precision) -> int:
-        return {"fp32": self.fma_rate, "tf32": self.tf32_rate, "fp16": 2 * self.tf32_rate}[
-            precision
-        ]
+        """Products in one cycle of one multiprocessor."""
+        rates = {"fp32": self.fma_rate, "tf32": self.tf32_rate, "fp16": 2 * self.tf32_rate}
+        return rates[precision]
 
-
-CudaKernel = Kernel[Gpu]
-CudaMenu = Menu[Gpu]
 
 # By the first capability that each stands for: an A100, an A10, an L40 and an H100.
 _MODELS = {
     80: Gpu(),
-    86: Gpu((), "fp32", 72, 128, 256, 100 << 10, 6 << 20, 1400, 350),
-    89: Gpu((), "fp32", 142, 128, 128, 100 << 10, 96 << 20, 2000, 350),
-    90: Gpu((), "fp32", 132, 128, 640, 228 << 10, 50 << 20, 3200, 1700),
+    86: Gpu(
+        multiprocessors=72,
+        fma_rate=128,
+        tf32_rate=256,
+        shared_bytes=100 << 10,
+        l2_bytes=6 << 20,
+        l2_rate=1400,
+        memory_rate=350,
+    ),
+    89: Gpu(
+        multiprocessors=142,
+        fma_rate=128,
+        tf32_rate=128,
+        shared_bytes=100 << 10,
+        l2_bytes=96 << 20,
+        l2_rate=2000,
+        memory_rate=350,
+    ),
+    90: Gpu(
+        multiprocessors=132,
+        fma_rate=128,
+        tf32_rate=640,
+        shared_bytes=228 << 10,
+        l2_bytes=50 << 20,
+        l2_rate=3200,
+        memory_rate=1700,
+    ),
 }
 
 

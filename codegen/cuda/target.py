@@ -1,61 +1,56 @@
-"""The CUDA target."""
+"""The CUDA target. A new kernel is listed here."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from pathlib import Path
-
-from layoutc.codegen.cuda.conv.depthwise import Sliding
-from layoutc.codegen.cuda.conv.fused_winograd import FusedWinograd
-from layoutc.codegen.cuda.conv.implicit_gemm import Implicit
-from layoutc.codegen.cuda.conv.weight_transform import WeightTransform
-from layoutc.codegen.cuda.conv.winograd import Winograd
-from layoutc.codegen.cuda.emit.c_source import program_source
-from layoutc.codegen.cuda.emit.nvcc import find_nvcc
-from layoutc.codegen.cuda.emit.source import module_source
-from layoutc.codegen.cuda.gemm.dense import Dense, Dot
-from layoutc.codegen.cuda.gpu import Gpu
-from layoutc.codegen.cuda.kernels.copy import Copy, Shuffle
-from layoutc.codegen.cuda.kernels.elementwise import Map
-from layoutc.codegen.cuda.kernels.indexing import Checking, Gathering, Resampling
-from layoutc.codegen.cuda.kernels.pooling import Pooling
-from layoutc.codegen.cuda.kernels.reduction import Reduction
-from layoutc.codegen.cuda.kernels.rnn import Stepping
-from layoutc.codegen.cuda.kernels.scan import Heap, Running
-from layoutc.codegen.cuda.kernels.unpooling import Unpooling
-from layoutc.codegen.kernel.routine import Launch, Routine
-from layoutc.codegen.plan.bundle import Bundle
-from layoutc.codegen.target import Target, WeightOffset
+from layoutc.codegen.cuda.conv.depthwise import CudaDepthwise
+from layoutc.codegen.cuda.conv.fused_winograd import CudaFusedWinograd
+from layoutc.codegen.cuda.conv.implicit_gemm import CudaImplicitGemm
+from layoutc.codegen.cuda.conv.weight_transform import CudaWeightTransform
+from layoutc.codegen.cuda.conv.winograd import CudaWinograd
+from layoutc.codegen.cuda.emit.emitter import CudaEmitter
+from layoutc.codegen.cuda.gemm.dense import CudaDense
+from layoutc.codegen.cuda.gemm.gemv import CudaGemv
+from layoutc.codegen.cuda.gpu import MAX_ELEMENTS, Gpu
+from layoutc.codegen.cuda.kernels.copy import CudaCopy
+from layoutc.codegen.cuda.kernels.elementwise import CudaElementwise
+from layoutc.codegen.cuda.kernels.indexing import CudaCheckIndex, CudaGather, CudaResample
+from layoutc.codegen.cuda.kernels.pooling import CudaPooling
+from layoutc.codegen.cuda.kernels.reduction import CudaReduction
+from layoutc.codegen.cuda.kernels.rnn import CudaRnn
+from layoutc.codegen.cuda.kernels.scan import CudaScan
+from layoutc.codegen.cuda.kernels.shuffle import CudaShuffle
+from layoutc.codegen.cuda.kernels.top_k import CudaTopK
+from layoutc.codegen.cuda.kernels.unpooling import CudaUnpooling
+from layoutc.codegen.kernel.library import KernelLibrary
+from layoutc.codegen.kernel.routine import Routine
+from layoutc.codegen.target import Target
 from layoutc.errors import ModelError
-from layoutc.ir import Layout, Node, TensorType
+from layoutc.ir import Node
 from layoutc.passes import ExpandGradients, FoldConstants, Pass, StoreHalves
-from layoutc.passes.selection import Candidate
 
+# Of candidates that cost the same, the earlier wins.
 KERNELS = (
-    Checking, Copy, Dense, Dot, FusedWinograd, Gathering, Heap, Implicit, Map, Pooling, Reduction,
-    Resampling, Running, Shuffle, Sliding, Stepping, Unpooling, WeightTransform, Winograd,
-)  # fmt: skip
+    CudaCheckIndex,
+    CudaCopy,
+    CudaDense,
+    CudaGemv,
+    CudaFusedWinograd,
+    CudaGather,
+    CudaTopK,
+    CudaImplicitGemm,
+    CudaElementwise,
+    CudaPooling,
+    CudaReduction,
+    CudaResample,
+    CudaScan,
+    CudaDepthwise,
+    CudaRnn,
+    CudaUnpooling,
+    CudaWeightTransform,
+    CudaWinograd,
+)
 
-# Starting nvcc takes as long as two kernels do. A fixed count keeps builds repeatable.
-_KERNELS_PER_MODULE = 12
 
-# Indices have 32 bits, and must not overflow in a tile or a window that overhangs.
-MAX_ELEMENTS = 2**31 - 2**24
-
-
-class CudaTarget(Target[Gpu]):
-    runtime = "cuda"
-
-    def __init__(self, gpu: Gpu) -> None:
-        super().__init__(gpu, KERNELS)
-
-    @property
-    def passes(self) -> Sequence[Pass]:
-        halving = (StoreHalves(), FoldConstants()) if self.machine.precision == "fp16" else ()
-        return (ExpandGradients(), *halving)
-
-    def copy(self, source: TensorType, layout: Layout) -> Candidate:
-        shuffle = Shuffle(self.machine)
-        return shuffle.offer([source.layout], [layout], shuffle.cost(source))
+class CudaKernelLibrary(KernelLibrary[Gpu]):
+    """Refuses a tensor that its kernels' 32-bit indices cannot address."""
 
     def lower(self, node: Node) -> Routine:
         routine = super().lower(node)
@@ -67,20 +62,9 @@ class CudaTarget(Target[Gpu]):
                 )
         return routine
 
-    def kernel_jobs(self, symbols: Mapping[Launch, str], folder: Path) -> list[Callable[[], None]]:
-        def build(module: Mapping[Launch, str], source: Path) -> None:
-            source.write_text(module_source(module))
-            find_nvcc().build(source, self.machine)
 
-        modules = enumerate(_modules(symbols))
-        return [partial(build, module, folder / f"module{at}.cu") for at, module in modules]
-
-    def program_source(
-        self, bundle: Bundle, symbols: Mapping[Launch, str], weight: WeightOffset
-    ) -> str:
-        return program_source(bundle, self.machine, find_nvcc().major, _modules(symbols), weight)
-
-
-def _modules(symbols: Mapping[Launch, str]) -> list[dict[Launch, str]]:
-    items, count = list(symbols.items()), -(-len(symbols) // _KERNELS_PER_MODULE)
-    return [dict(items[at::count]) for at in range(count)]
+def cuda_target(gpu: Gpu) -> Target:
+    passes: list[Pass] = [ExpandGradients()]
+    if gpu.precision == "fp16":
+        passes += [StoreHalves(), FoldConstants()]
+    return Target(CudaKernelLibrary(gpu, KERNELS, CudaShuffle), CudaEmitter(gpu), passes=passes)

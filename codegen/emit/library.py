@@ -6,18 +6,19 @@ import ctypes
 import operator
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from layoutc.atomic import drafts_for
 from layoutc.codegen.emit.c_source import HEADER_MARK, WEIGHTS_FILE, header, model_source
+from layoutc.codegen.emit.emitter import Emitter, Symbols
 from layoutc.codegen.emit.linking import link
 from layoutc.codegen.emit.toolchain import find_compiler
-from layoutc.codegen.kernel.routine import Launch
 from layoutc.codegen.plan.bundle import Bundle
 from layoutc.codegen.plan.weights import WeightBlob
 from layoutc.errors import UsageError
@@ -25,6 +26,10 @@ from layoutc.ir import Value
 
 # A stage, and how many of its items are done, of how many.
 Progress = Callable[[str, int, int], None]
+
+
+def quietly(stage: str, done: int, total: int) -> None:
+    """Shows no progress."""
 
 
 @dataclass(frozen=True)
@@ -68,21 +73,27 @@ class Destination:
 
 
 def write_library(
-    bundle: Bundle, destination: Destination, progress: Progress, *, blank: bool = False
+    bundle: Bundle,
+    emitter: Emitter[Any],
+    destination: Destination,
+    progress: Progress = quietly,
+    *,
+    weightless: bool = False,
 ) -> int:
     """Both files are built apart and then renamed, so a failure leaves the old ones whole.
 
-    Gives the size of the weights. A `blank` library leaves them out, for a profiler to bring.
+    Gives the size of the weights. A `weightless` library leaves them out, for a profiler to bring.
     """
     name, library = destination.name, destination.library
     with drafts_for(library) as folder:
-        symbols = _write_kernels(bundle, folder, progress)
+        symbols = emitter.symbols(dict.fromkeys(step.launch for _, step in bundle.steps))
+        _run_jobs(emitter.kernel_jobs(symbols, folder), progress)
         progress("Packing weights", 0, 1)
-        weight_bytes = _write_sources(bundle, name, symbols, folder, blank)
+        weight_bytes = _write_sources(bundle, emitter, name, symbols, folder, weightless)
         progress("Linking", 0, 1)
-        compiler = find_compiler(bundle.target.machine.architecture)
-        linked = link(compiler, bundle, name, library.name, folder)
-        (folder / "header").write_text(header(bundle, name))
+        compiler = find_compiler(emitter.machine.architecture)
+        linked = link(compiler, bundle, emitter, name, library.name, folder)
+        (folder / "header").write_text(header(bundle, emitter.machine, name))
         _require_replaceable(destination.header)  # again, since a compile can take minutes
         (folder / "header").replace(destination.header)
         linked.replace(library)
@@ -102,11 +113,7 @@ def _require_replaceable(header: Path) -> None:
     )
 
 
-def _write_kernels(bundle: Bundle, folder: Path, progress: Progress) -> dict[Launch, str]:
-    launches = dict.fromkeys(step.launch for _, step in bundle.steps)
-    symbols = {launch: bundle.target.symbol(launch, at) for at, launch in enumerate(launches)}
-
-    jobs = bundle.target.kernel_jobs(symbols, folder)
+def _run_jobs(jobs: Sequence[Callable[[], None]], progress: Progress) -> None:
     progress("Building kernels", 0, len(jobs))
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     try:
@@ -114,11 +121,15 @@ def _write_kernels(bundle: Bundle, folder: Path, progress: Progress) -> dict[Lau
             progress("Building kernels", done, len(jobs))
     finally:
         pool.shutdown(cancel_futures=True)
-    return symbols
 
 
 def _write_sources(
-    bundle: Bundle, name: str, symbols: dict[Launch, str], folder: Path, blank: bool
+    bundle: Bundle,
+    emitter: Emitter[Any],
+    name: str,
+    symbols: Symbols,
+    folder: Path,
+    weightless: bool,
 ) -> int:
     with (folder / WEIGHTS_FILE).open("wb") as file:
         blob = WeightBlob(file)
@@ -126,11 +137,11 @@ def _write_sources(
         @cache
         def weight(value: Value) -> int:
             assert value.constant is not None
-            return (
-                blob.reserve(value.type.nbytes)
-                if blank
-                else blob.add(value.constant, value.type.layout)
-            )
+            if weightless:
+                return blob.reserve(value.type.nbytes)
+            return blob.add(value.constant, value.type.layout)
 
-        (folder / "model.c").write_text(model_source(bundle, name, symbols, weight))
+        description = model_source(bundle, emitter.machine, name)
+        program = emitter.program_source(bundle, symbols, weight)
+        (folder / "model.c").write_text(f"{description}\n{program}")
     return blob.size

@@ -4,7 +4,9 @@ import tempfile
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+from layoutc.codegen.emit.emitter import Emitter
 from layoutc.codegen.emit.glibc import system_libraries, warn_if_too_new
 from layoutc.codegen.emit.toolchain import run_compiler, run_tool
 from layoutc.codegen.plan.bundle import Bundle
@@ -23,9 +25,16 @@ _PUBLIC = *FUNCTIONS, DRIVER_ERROR
 _RUNTIME_HEADER = f"#include <stdint.h>\n{declarations('model')}"
 
 
-def link(compiler: Sequence[str], bundle: Bundle, name: str, file_name: str, folder: Path) -> Path:
+def link(
+    compiler: Sequence[str],
+    bundle: Bundle,
+    emitter: Emitter[Any],
+    name: str,
+    file_name: str,
+    folder: Path,
+) -> Path:
     """The folder holds model.c and the kernels' objects. Only the interface stays visible."""
-    runtime = bundle.target.runtime
+    runtime = emitter.runtime
     (folder / "model.h").write_text(_RUNTIME_HEADER)
     for object_name, content in _runtime_objects(name, runtime, tuple(compiler)).items():
         (folder / object_name).write_bytes(content)
@@ -35,7 +44,9 @@ def link(compiler: Sequence[str], bundle: Bundle, name: str, file_name: str, fol
         "model.c",
         *sorted(x.name for x in folder.glob("*.o")),
     ]
-    private = (INSTRUMENT,) * (runtime == "cpu") + STATE_FUNCTIONS * bool(bundle.state)
+    private = [INSTRUMENT] if runtime == "cpu" else []
+    if bundle.state:
+        private += STATE_FUNCTIONS
     exported = [f"{name}_{function}" for function in (*_PUBLIC, *private)]
 
     if file_name.endswith(".a"):
@@ -52,7 +63,7 @@ def link(compiler: Sequence[str], bundle: Bundle, name: str, file_name: str, fol
     else:
         (folder / "exports").write_text(f"{{ global: {'; '.join(exported)}; local: *; }};")
         naming = "-Wl,--version-script=exports", "-Xlinker", f"-soname={file_name}"
-        libraries = system_libraries(compiler, bundle.target.machine.architecture, folder)
+        libraries = system_libraries(compiler, emitter.machine.architecture, folder)
         run_compiler(
             compiler,
             [*parts, "-shared", *_LINKER_FLAGS, *naming, *libraries, "-o", "library"],

@@ -6,7 +6,7 @@ from typing import Any
 
 from layoutc.codegen.kernel.base import Kernel
 from layoutc.codegen.kernel.hardware import Hardware
-from layoutc.codegen.kernel.layout_options import Menu
+from layoutc.codegen.kernel.layout_options import LayoutOptions
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.strides import reshaped
 from layoutc.ir import Node, TensorType, Value
@@ -29,27 +29,30 @@ class Alias(Kernel[Hardware]):
 
     @classmethod
     def candidates(
-        cls, op: Dimshuffle | Reshape, node: Node, menu: Menu[Any]
+        cls, op: Dimshuffle | Reshape, node: Node, options: LayoutOptions[Any]
     ) -> Iterator[Candidate]:
         (data,), result = node.input_types, node.output.type
         back = Dimshuffle(invert(op.perm)) if isinstance(op, Dimshuffle) else Reshape(data.shape)
-        sources = [data, *menu.types(data), *menu.views]
+        sources = [data, *options.types(data), *options.views]
         forward = [(source, _seen_through(op, source)) for source in sources]
-        backward = [(_seen_through(back, view), view) for view in (result, *menu.types(result))]
+        backward = [(_seen_through(back, view), view) for view in (result, *options.types(result))]
         for source, view in dict.fromkeys([*forward, *backward]):
             if source and view:
-                yield cls(menu.machine).offer([source.layout], [view.layout], cost=0)
+                yield cls(options.machine).offer([source.layout], [view.layout], cost=0)
 
     def lower(self, op: Dimshuffle | Reshape, routine: Routine) -> None:
         """There is nothing to launch."""
 
 
-def views_of(value: Value, menu: Menu[Any], depth: int = _LONGEST_CHAIN) -> list[TensorType]:
+def views_of(
+    value: Value, options: LayoutOptions[Any], depth: int = _LONGEST_CHAIN
+) -> list[TensorType]:
     """How a value lies if the reshapes and dimshuffles that make it all move nothing."""
-    if not depth or not isinstance(op := value.node.op, Dimshuffle | Reshape):
+    op = value.node.op
+    if not depth or not isinstance(op, Dimshuffle | Reshape):
         return []
     (data,) = value.node.inputs
-    sources = [*menu.types(data.type), *views_of(data, menu, depth - 1)]
+    sources = [*options.types(data.type), *views_of(data, options, depth - 1)]
     return [view for view in dict.fromkeys(_seen_through(op, x) for x in sources) if view]
 
 

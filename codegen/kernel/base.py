@@ -1,4 +1,4 @@
-"""What every kernel provides."""
+"""What every kernel provides. "Adding a kernel" in docs/architecture.md has a worked example."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Generic, Self, get_args, get_origin
 
 from layoutc.codegen.kernel.hardware import H
-from layoutc.codegen.kernel.layout_options import Menu
+from layoutc.codegen.kernel.layout_options import LayoutOptions
 from layoutc.codegen.kernel.routine import Routine
-from layoutc.ir import Algorithm, Layout, Node, Op
+from layoutc.errors import UsageError
+from layoutc.ir import Algorithm, Layout, Node, Op, TensorType
 from layoutc.passes.selection import Candidate
 
 
@@ -25,7 +26,7 @@ class Kernel(ABC, Generic[H]):
 
     @classmethod
     @abstractmethod
-    def candidates(cls, op: Any, node: Node, menu: Menu[H]) -> Iterator[Candidate]:
+    def candidates(cls, op: Any, node: Node, options: LayoutOptions[H]) -> Iterator[Candidate]:
         """The ways in which it can compute a node, with costs in cycles."""
 
     @abstractmethod
@@ -35,12 +36,16 @@ class Kernel(ABC, Generic[H]):
     @classmethod
     def hardware(cls) -> type:
         """The kind of machine that it is written for."""
-        bases = (base for own in cls.__mro__ for base in vars(own).get("__orig_bases__", ()))
-        machine: type = next(get_args(base)[0] for base in bases if get_origin(base) is Kernel)
-        return machine
+        for own in cls.__mro__:
+            for base in vars(own).get("__orig_bases__", ()):
+                if get_origin(base) is Kernel:
+                    machine: type = get_args(base)[0]
+                    return machine
+        raise UsageError(f"{cls.__name__} is neither a CpuKernel nor a CudaKernel")
 
     @classmethod
     def configured(cls, machine: H, algorithm: Algorithm) -> Self:
+        """The kernel with the schedule that selection chose."""
         return cls(machine, **dict(algorithm.parameters))
 
     @property
@@ -49,6 +54,28 @@ class Kernel(ABC, Generic[H]):
         return Algorithm(self.name, tuple((p.name, getattr(self, p.name)) for p in parameters))
 
     def offer(self, inputs: Sequence[Layout], outputs: Sequence[Layout], cost: float) -> Candidate:
+        """This schedule as a candidate, with a layout for each input and result."""
         # Many plans cost the same. Ties go to blocked layouts, and not to the solver's whim.
         tie_break = sum(not layout.blocks for layout in outputs) if cost else 0
         return Candidate(self.algorithm, tuple(inputs), tuple(outputs), cost + tie_break)
+
+
+@dataclass(frozen=True)
+class AuxiliaryKernel(Kernel[H]):
+    """A kernel that offers nothing itself: it converts layouts, or prepares another's weights."""
+
+    ops = ()
+
+    @classmethod
+    def candidates(cls, op: Any, node: Node, options: LayoutOptions[H]) -> Iterator[Candidate]:
+        yield from ()
+
+
+@dataclass(frozen=True)
+class ShuffleKernel(AuxiliaryKernel[H]):
+    """A target's dimshuffle: any permutation, from any layout into any other."""
+
+    name = "shuffle"
+
+    @abstractmethod
+    def cost(self, source: TensorType, result: TensorType) -> float: ...

@@ -4,6 +4,8 @@ from typing import Protocol, TypeVar
 
 
 class Hardware(Protocol):
+    """A CPU's `Machine`, or a `Gpu`."""
+
     @property
     def name(self) -> str:
         """As `--target` spells it."""

@@ -6,14 +6,16 @@ from typing import Generic, TypeVar
 
 from layoutc.codegen.kernel.hardware import H
 from layoutc.codegen.tir.strides import same_memory
-from layoutc.ir import Layout, Node, TensorType
+from layoutc.ir import Layout, TensorType
 from layoutc.passes.selection import Choices
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Menu(Generic[H]):
+class LayoutOptions(Generic[H]):
+    """What a kernel may choose from: the machine's layouts, within the user's limits."""
+
     machine: H
     choices: Choices
     views: tuple[TensorType, ...] = ()  # how the node's inputs may lie if they are mere views
@@ -41,18 +43,23 @@ class Menu(Generic[H]):
     ) -> list[T]:
         """The cheapest. Tuning gets more: half by cost, and half the best of their kind."""
         ranked, breadth = sorted(schedules, key=cost), self.choices.breadth
-        leaders = {kind(schedule): schedule for schedule in reversed(ranked)}.values()
-        varied = sorted(leaders, key=cost)[: (breadth + 1) // 2]
+        best_of_kind = {kind(schedule): schedule for schedule in reversed(ranked)}
+        varied = sorted(best_of_kind.values(), key=cost)[: (breadth + 1) // 2]
         return list(dict.fromkeys([*ranked[:1], *varied, *ranked]))[:breadth]
 
     def types(self, type: TensorType) -> list[TensorType]:
+        """The tensor in each of the `layouts`."""
         return [type.with_layout(layout) for layout in self.layouts(type)]
 
     def arriving(self, type: TensorType) -> list[TensorType]:
         """For kernels that read any order of axes: the families, and how views of them lie."""
-        views = [view.layout for view in self.views if view.shape == type.shape]
-        orders = [x for x in views if not x.blocks and self.choices.layout == "auto"]
+        orders = unblocked_views(self, type) if self.choices.layout == "auto" else []
         return _distinct(map(type.with_layout, [*self.layouts(type), *orders]))
+
+
+def unblocked_views(options: LayoutOptions[H], type: TensorType) -> list[Layout]:
+    """The orders of axes in which an input of this shape can come at no cost."""
+    return [x.layout for x in options.views if x.shape == type.shape and not x.layout.blocks]
 
 
 def _distinct(types: Iterable[TensorType]) -> list[TensorType]:
@@ -63,26 +70,18 @@ def _distinct(types: Iterable[TensorType]) -> list[TensorType]:
     return distinct
 
 
+def channels_last(rank: int) -> Layout:
+    return Layout((0, *range(2, rank), 1))
+
+
 def filters_last(rank: int) -> Layout:
     """For weights that are computed: CHWN, in which vectors lie across the filters."""
     return Layout((*range(1, rank), 0))
 
 
-def following(layout: Layout, type: TensorType) -> Layout:
+def broadcast_layout(layout: Layout, type: TensorType) -> Layout:
     """The layout for a tensor that is broadcast against, or reduced from, one in `layout`."""
     if type.size in type.shape:  # a vector lies alike in all
         return Layout.plain(type.rank)
-    return Layout(layout.order, tuple(block for block in layout.blocks if type.shape[block[0]] > 1))
-
-
-def epilogue_layouts(node: Node, result: Layout) -> tuple[list[Layout], list[Layout]]:
-    """The layouts of the epilogue's operands, and of all the results."""
-    extras = [following(result, type) for type in node.input_types[2:]]
-    return extras, [result, *(moment.layout for moment in node.types[1:])]
-
-
-def axes_inward(type: TensorType) -> list[int]:
-    """The axes longer than 1, from the one that moves slowest in memory to the fastest."""
-    blocked = [axis for axis, _ in type.layout.blocks]
-    order = [*(axis for axis in type.layout.order if axis not in blocked), *blocked]
-    return [axis for axis in order if type.shape[axis] > 1]
+    blocks = tuple((axis, size) for axis, size in layout.blocks if type.shape[axis] > 1)
+    return Layout(layout.order, blocks)

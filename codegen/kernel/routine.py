@@ -14,6 +14,8 @@ from layoutc.ir import DType, TensorType
 
 
 class Role(Enum):
+    """What a launch's argument is to its node."""
+
     INPUT = auto()
     OUTPUT = auto()
     SHARED_SCRATCH = auto()
@@ -22,7 +24,9 @@ class Role(Enum):
 
 
 @dataclass(frozen=True)
-class Operand:
+class Argument:
+    """One parameter of a launch: a pointer to so many bytes."""
+
     role: Role
     position: int  # among the operands of its role
     nbytes: int
@@ -30,13 +34,13 @@ class Operand:
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """A function of the operands. On a CPU it takes a task's number; on a GPU a task is a block.
+    """A function of the arguments. On a CPU it takes a task's number; on a GPU a task is a block.
 
     The tasks fall into equal `rounds`, which run in order. Those of a round are independent.
     """
 
     function: Any
-    operands: tuple[Operand, ...]
+    arguments: tuple[Argument, ...]
     tasks: int
     rounds: int = 1
 
@@ -48,19 +52,20 @@ class Routine:
         self.launches: list[Launch] = []
         # For inputs that could lie within the result: the offset, and the launch that is then idle.
         self.parts: dict[int, tuple[int, Launch]] = {}
-        self._views: dict[Operand, View] = {}
+        self._views: dict[Argument, View] = {}
         self.inputs = [self._declare(Role.INPUT, type) for type in inputs]
         self.outputs = [self._declare(Role.OUTPUT, type) for type in outputs]
 
     @property
     def types(self) -> list[TensorType]:
-        """Of all its operands, scratch space included."""
+        """Of all its tensors, scratch space included."""
         return [view.type for view in self._views.values()]
 
-    def operands(self, role: Role) -> list[Operand]:
-        return [operand for operand in self._views if operand.role is role]
+    def operands(self, role: Role) -> list[Argument]:
+        return [argument for argument in self._views if argument.role is role]
 
     def scratch(self, type: TensorType, *, per_thread: bool = False) -> View:
+        """Workspace that lasts from launch to launch, or on a CPU one for each thread."""
         return self._declare(Role.THREAD_SCRATCH if per_thread else Role.SHARED_SCRATCH, type)
 
     def fault(self) -> View:
@@ -69,21 +74,22 @@ class Routine:
 
     @contextmanager
     def launch(self, rounds: int = 1) -> Iterator[Code]:
+        """Write one launch for a CPU."""
         code = Code()
         yield code
-        function, operands = self.function(code.body, code.task)
-        self.launches.append(Launch(function, operands, code.task_count, rounds))
+        function, arguments = self.function(code.body, code.task)
+        self.launches.append(Launch(function, arguments, code.task_count, rounds))
 
-    def function(self, body: Stmt, *scalars: Expr) -> tuple[Any, tuple[Operand, ...]]:
-        """The function of the operands that a body uses, and then of the scalars."""
+    def function(self, body: Stmt, *scalars: Expr) -> tuple[Any, tuple[Argument, ...]]:
+        """The function of the arguments that a body uses, and then of the scalars."""
         used = set(tirx.analysis.undefined_vars(body, list(scalars)))
         buffers = {key: view.buffer for key, view in self._views.items() if view.buffer in used}
         return tirx.PrimFunc([*buffers.values(), *scalars], body), tuple(buffers)
 
     def _declare(self, role: Role, type: TensorType) -> View:
-        operand = Operand(role, len(self.operands(role)), type.nbytes)
-        self._views[operand] = View.declare(f"{role.name.lower()}{operand.position}", type)
-        return self._views[operand]
+        argument = Argument(role, len(self.operands(role)), type.nbytes)
+        self._views[argument] = View.declare(f"{role.name.lower()}{argument.position}", type)
+        return self._views[argument]
 
 
 def taking_pointers(function: Any, scalars: int = 0) -> Any:

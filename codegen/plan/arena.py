@@ -31,8 +31,10 @@ class Lifetime:
 
 
 def peak(buffers: Sequence[Lifetime]) -> int:
-    changes = [(x.first, x.nbytes) for x in buffers] + [(x.last + 1, -x.nbytes) for x in buffers]
-    return max(itertools.accumulate(change for _, change in sorted(changes)), default=0)
+    """The most bytes that are live at once."""
+    births = [(buffer.first, buffer.nbytes) for buffer in buffers]
+    deaths = [(buffer.last + 1, -buffer.nbytes) for buffer in buffers]
+    return max(itertools.accumulate(change for _, change in sorted(births + deaths)), default=0)
 
 
 def pack(buffers: Sequence[Lifetime]) -> tuple[dict[Lifetime, int], int]:
@@ -50,16 +52,17 @@ def pack(buffers: Sequence[Lifetime]) -> tuple[dict[Lifetime, int], int]:
             neighbours[other].append(buffer)
         live.append(buffer)
 
-    urgency, least = {buffer: float(buffer.nbytes) for buffer in buffers}, peak(buffers)
+    priority, least = {buffer: float(buffer.nbytes) for buffer in buffers}, peak(buffers)
     packings = []
     for _ in range(_TRIES):
-        offsets = _first_fit(sorted(buffers, key=lambda buffer: -urgency[buffer]), neighbours)
+        offsets = _first_fit(sorted(buffers, key=lambda buffer: -priority[buffer]), neighbours)
         ends = {buffer: offset + aligned(buffer.nbytes) for buffer, offset in offsets.items()}
         packings.append((offsets, max(ends.values(), default=0)))
-        if not (highest := [x for x, end in ends.items() if end > _NEAR * aligned(least)]):
+        highest = [buffer for buffer, end in ends.items() if end > _NEAR * aligned(least)]
+        if not highest:
             break
         for buffer in highest:
-            urgency[buffer] *= 2
+            priority[buffer] *= 2
     return min(packings, key=lambda packing: packing[1])
 
 

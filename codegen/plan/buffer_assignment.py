@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from layoutc.codegen.kernel.library import KernelLibrary
 from layoutc.codegen.kernel.routine import Launch
-from layoutc.codegen.plan.in_place_updates import Updates
-from layoutc.codegen.target import Target
+from layoutc.codegen.plan.in_place_updates import InPlaceUpdates
 from layoutc.ir import Graph, Node, Value
 from layoutc.ops import Dimshuffle
 
@@ -20,26 +20,31 @@ class Address:
 
 
 @dataclass
-class Homes:
-    """A view lies in the value that it is a view of, and a part in the whole that it joins."""
+class BufferAssignment:
+    """The buffer that each value lies in, and the launches that are left to run.
+
+    A view lies in the value that it is a view of, and a concat's part in the whole that it joins.
+    """
 
     launches: dict[Node, list[Launch]] = field(default_factory=dict)  # of the nodes that run
-    callers: dict[Value, Address] = field(default_factory=dict)  # what they bring, and state
+    external: dict[Value, Address] = field(default_factory=dict)  # the caller's, and state
     _within: dict[Value, tuple[Value, int]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, graph: Graph, target: Target[Any], state: Mapping[str, int]) -> "Homes":
-        homes = cls()
+    def of(
+        cls, graph: Graph, kernels: KernelLibrary[Any], state: Mapping[str, int]
+    ) -> "BufferAssignment":
+        assignment = cls()
         for node in (node for node in graph.nodes if node.inputs):
-            if launches := target.lower(node).launches:
-                homes.launches[node] = list(launches)
+            if launches := kernels.lower(node).launches:
+                assignment.launches[node] = list(launches)
             else:
-                homes._within[node.output] = homes.owner(node.inputs[0])
-        homes._assign_callers(graph, target, state)
-        homes._assign_state(graph, target, state)
-        for node in list(homes.launches):
-            homes._join_in_place(node, target)
-        return homes
+                assignment._within[node.output] = assignment.owner(node.inputs[0])
+        assignment._assign_inputs_and_outputs(graph, kernels, state)
+        assignment._assign_state(graph, kernels, state)
+        for node in list(assignment.launches):
+            assignment._join_in_place(node, kernels)
+        return assignment
 
     def owner(self, value: Value) -> tuple[Value, int]:
         """The value that has memory of its own, and the offset of this one in it."""
@@ -53,59 +58,63 @@ class Homes:
             self._within[inner] = value, offset
         return value, offset
 
-    def _assign_callers(self, graph: Graph, target: Target[Any], state: Mapping[str, int]) -> None:
-        inputs, outputs = (
-            [v for k, v in x.items() if k not in state] for x in (graph.inputs, graph.outputs)
-        )
-        self.callers = {
-            x: Address("state", state[k]) for k, x in graph.inputs.items() if k in state
-        }
-        self.callers |= {value: Address("input", at) for at, value in enumerate(inputs)}
-        for at, value in enumerate(outputs):
+    def _assign_inputs_and_outputs(
+        self, graph: Graph, kernels: KernelLibrary[Any], state: Mapping[str, int]
+    ) -> None:
+        for name, value in graph.inputs.items():
+            if name in state:
+                self.external[value] = Address("state", state[name])
+        for at, value in enumerate(stateless(graph.inputs, state).values()):
+            self.external[value] = Address("input", at)
+        for at, value in enumerate(stateless(graph.outputs, state).values()):
             if value.type.size:
-                self.callers[self._free_owner(value, target)] = Address("output", at)
+                self.external[self._free_owner(value, kernels)] = Address("output", at)
 
-    def _assign_state(self, graph: Graph, target: Target[Any], state: Mapping[str, int]) -> None:
+    def _assign_state(
+        self, graph: Graph, kernels: KernelLibrary[Any], state: Mapping[str, int]
+    ) -> None:
         """A new value is computed over the old one, or else copied there at the end."""
-        new = {
-            k: self._free_owner(value, target) for k, value in graph.outputs.items() if k in state
-        }
-        updates, late = Updates(list(self.launches), lambda x: self.owner(x)[0]), {}
+        names = [name for name in graph.outputs if name in state]
+        new = {name: self._free_owner(graph.outputs[name], kernels) for name in names}
+        updates = InPlaceUpdates(list(self.launches), lambda value: self.owner(value)[0])
+        late = {}
         for name, owner in new.items():
             old = graph.inputs.get(name)
             is_alone = list(new.values()).count(owner) == 1
             if is_alone and (old is None or updates.put_in_place(old, owner)):
-                self.callers[owner] = Address("state", state[name])
+                self.external[owner] = Address("state", state[name])
             else:
                 late[name] = owner
         self.launches = {node: self.launches[node] for node in updates.order}
         for name, owner in late.items():
-            self.callers[self._copied(owner, target)] = Address("state", state[name])
+            self.external[self._copied(owner, kernels)] = Address("state", state[name])
 
-    def _free_owner(self, value: Value, target: Target[Any]) -> Value:
+    def _free_owner(self, value: Value, kernels: KernelLibrary[Any]) -> Value:
         """If its memory is an input, a constant or an earlier output, it has to be copied."""
         owner, _ = self.owner(value)
-        is_taken = owner in self.callers or owner.constant is not None
-        return self._copied(value, target) if is_taken else owner
+        is_taken = owner in self.external or owner.constant is not None
+        return self._copied(value, kernels) if is_taken else owner
 
-    def _copied(self, value: Value, target: Target[Any]) -> Value:
-        algorithm = target.copy(value.type, value.type.layout).algorithm
+    def _copied(self, value: Value, kernels: KernelLibrary[Any]) -> Value:
+        algorithm = kernels.copy(value.type, value.type.layout).algorithm
         op = Dimshuffle(tuple(range(value.type.rank)))
         copy = Node(op, (value,), (value.type,), value.node.sources, algorithm)
-        self.launches[copy] = target.lower(copy).launches
+        self.launches[copy] = kernels.lower(copy).launches
         return copy.output
 
-    def _join_in_place(self, node: Node, target: Target[Any]) -> None:
+    def _join_in_place(self, node: Node, kernels: KernelLibrary[Any]) -> None:
         """A part that is free to lie anywhere is computed in the whole, and needs no copy."""
-        for at, (offset, copy) in target.lower(node).parts.items():
+        for at, (offset, copy) in kernels.lower(node).parts.items():
             part, whole = self.owner(node.inputs[at])[0], node.outputs[0]
-            is_free = part not in self.callers and part.constant is None and part != whole
-            if (
-                is_free
-                and whole not in self.callers
-                and part.type.nbytes == node.input_types[at].nbytes
-            ):
+            is_free = part not in self.external and part.constant is None and part != whole
+            is_whole_buffer = part.type.nbytes == node.input_types[at].nbytes
+            if is_free and is_whole_buffer and whole not in self.external:
                 self._within[part] = whole, offset
                 self.launches[node].remove(copy)
         if not self.launches[node]:
             del self.launches[node]
+
+
+def stateless(values: Mapping[str, Value], state: Mapping[str, int]) -> dict[str, Value]:
+    """Those of a graph's inputs or outputs that are the caller's."""
+    return {name: value for name, value in values.items() if name not in state}

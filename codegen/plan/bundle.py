@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from layoutc.codegen.plan.arena import aligned, end_to_end
 from layoutc.codegen.plan.buffer_assignment import Address
 from layoutc.codegen.plan.program import Program, Step
-from layoutc.codegen.target import Target
 from layoutc.ir import TensorType
 
 
 @dataclass(frozen=True)
 class BatchAxes:
-    """Of the tensors that have one; or else why the library takes one batch size only."""
+    """The batch axis of each tensor that has one, or else why the batch size is fixed."""
 
     inputs: Mapping[str, int] = field(default_factory=dict)
     outputs: Mapping[str, int] = field(default_factory=dict)
@@ -22,6 +20,8 @@ class BatchAxes:
 
 @dataclass(frozen=True)
 class Entry:
+    """An entry point of a library: one program, for one batch size."""
+
     name: str
     batch: int
     program: Program
@@ -67,10 +67,6 @@ class Bundle:
     def first(self) -> Program:
         """The one that the library's description and header show."""
         return self.entries[0].program
-
-    @property
-    def target(self) -> Target[Any]:
-        return self.first.target
 
     @property
     def steps(self) -> Iterator[tuple[Entry, Step]]:

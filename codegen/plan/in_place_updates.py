@@ -9,8 +9,8 @@ from layoutc.ir import Node, Value
 from layoutc.ops import Contraction, Elementwise
 
 
-class Updates:
-    """`owner` gives the value in whose memory another lies."""
+class InPlaceUpdates:
+    """The order of a program's nodes. `owner` gives the value in whose memory another lies."""
 
     def __init__(self, nodes: Sequence[Node], owner: Callable[[Value], Value]) -> None:
         self._owner, self._places = owner, {node: at for at, node in enumerate(nodes)}
@@ -26,12 +26,9 @@ class Updates:
     def put_in_place(self, old: Value, new: Value) -> bool:
         """Have the writer of `new` wait for the readers of `old`, unless they wait for it."""
         writer = new.node
-        first_aligned = {Elementwise: 0, Contraction: 2}
-        aligned = next((at for op, at in first_aligned.items() if isinstance(writer.op, op)), None)
         for at, value in enumerate(writer.inputs):
-            if self._owner(value) == old and (
-                aligned is None or at < aligned or value.type != new.type
-            ):
+            is_aligned = _reads_elementwise(writer, at) and value.type == new.type
+            if self._owner(value) == old and not is_aligned:
                 return False
         others = [node for node in self._readers[old] if node is not writer]
         if any(nx.has_path(self._order, writer, reader) for reader in others):
@@ -42,3 +39,8 @@ class Updates:
     @property
     def order(self) -> list[Node]:
         return list(nx.lexicographical_topological_sort(self._order, self._places.__getitem__))
+
+
+def _reads_elementwise(node: Node, at: int) -> bool:
+    """Whether each element of an input is read only for the same element of the result."""
+    return isinstance(node.op, Elementwise) or (isinstance(node.op, Contraction) and at >= 2)

@@ -1,10 +1,13 @@
 """The blob that holds all of a library's constants."""
 
 import hashlib
+from collections.abc import Callable
 from typing import BinaryIO
 
 from layoutc.codegen.plan.arena import aligned
-from layoutc.ir import Array, Layout
+from layoutc.ir import Array, Layout, Value
+
+WeightOffset = Callable[[Value], int]  # where a constant lies in the blob
 
 
 class WeightBlob:

@@ -11,6 +11,7 @@ from typing import Any
 from tvm import tirx
 
 Expr = Any  # a TVM expression, or a Python number
+Index = Sequence[Expr]  # one for each axis
 Stmt = Any
 Buffer = Any
 
@@ -27,7 +28,7 @@ def ceil_div(count: int, step: int) -> int:
 
 
 def unflatten(flat: Expr, extents: Sequence[int]) -> list[Expr]:
-    """The digits of a row-major position."""
+    """The index of a row-major position."""
     digits = []
     for at, extent in enumerate(extents):
         quotient = flat // math.prod(extents[at + 1 :])
@@ -45,7 +46,7 @@ class Span:
 
 
 class Code:
-    """The body of one launch: a function that does one `task`."""
+    """A builder of TIR for the body of one launch: a function that does one `task`."""
 
     index_type = "int64"
 
@@ -151,8 +152,10 @@ class Code:
         whole steps before, within and after the `interior`, and a last, shorter one.
         """
         whole, total = extent // step, ceil_div(extent, step)
-        low = min(ceil_div(interior.start, step), whole) if interior else whole
-        high = max(min(interior.stop // step, whole), low) if interior else whole
+        low = high = whole
+        if interior:
+            low = min(ceil_div(interior.start, step), whole)
+            high = max(min(interior.stop // step, whole), low)
         is_all = count is None or count >= total
         for start, stop, size, inside in (
             (0, low, step, False),

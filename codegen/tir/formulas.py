@@ -76,12 +76,6 @@ def weighted(value: Expr, weight: Expr) -> Expr:
     return tirx.Select(tirx.EQ(weight, zero), zero, value * weight)
 
 
-def mean_and_variance(total: Expr, squares: Expr, count: int) -> tuple[Expr, Expr]:
-    samples = constant(count, DType.f64)
-    mean = total / samples
-    return mean, maximum(squares / samples - mean * mean, constant(0, DType.f64))
-
-
 def _extreme(a: Expr, b: Expr, loses: Callable[[Expr, Expr], Expr]) -> Expr:
     if isinstance(b, tirx.FloatImm | tirx.IntImm) and not math.isnan(b.value):
         return tirx.Select(loses(a, b), b, a)

@@ -8,99 +8,113 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from layoutc.ir import Layout, Shape, TensorType
-from layoutc.ops.axes import replace_at
 
 
-class Digit(NamedTuple):
+class Mode(NamedTuple):
+    """An extent and its stride in elements, as in a CuTe layout."""
+
     extent: int
     stride: int
 
 
 @dataclass(frozen=True)
 class Strides:
-    """Each axis counts in digits, outermost first: one for a plain axis, two for a blocked one.
+    """For each axis its modes, outermost first: one for a plain axis, two for a blocked one.
 
-    Digits that continue each other in memory are joined, so that merging axes brings in a
+    Modes that continue each other in memory are joined, so that merging axes brings in a
     division only where the layout needs it. An axis of size 1 has none, and ignores its index.
     """
 
-    axes: tuple[tuple[Digit, ...], ...]
+    axes: tuple[tuple[Mode, ...], ...]
 
     @classmethod
     def of(cls, type: TensorType) -> Strides:
         layout = type.layout
         owners = (*layout.order, *(axis for axis, _ in layout.blocks))
-        axes: list[list[Digit]] = [[] for _ in type.shape]
+        axes: list[list[Mode]] = [[] for _ in type.shape]
         stride = 1
         for axis, extent in zip(owners[::-1], layout.physical_shape(type.shape)[::-1], strict=True):
-            axes[axis].insert(0, Digit(min(extent, type.shape[axis]), stride))
+            axes[axis].insert(0, Mode(min(extent, type.shape[axis]), stride))
             stride *= extent
         return cls(tuple(map(_joined, axes)))
 
     def offset(self, index: Sequence[Any]) -> Any:
         """The offset in elements. Indices are integers or TVM expressions."""
         total = 0
-        for digits, position in zip(self.axes, index, strict=True):
-            for digit in digits[:0:-1]:
-                total += position % digit.extent * digit.stride
-                position //= digit.extent
-            if digits:
-                total += position * digits[0].stride
+        for modes, position in zip(self.axes, index, strict=True):
+            for mode in modes[:0:-1]:
+                total += position % mode.extent * mode.stride
+                position //= mode.extent
+            if modes:
+                total += position * modes[0].stride
         return total
 
     def stretched(self, shape: Shape) -> Strides:
         """Broadcast the axes of size 1."""
         pairs = zip(self.axes, shape, strict=True)
-        return Strides(tuple(digits or _joined([Digit(size, 0)]) for digits, size in pairs))
+        return Strides(tuple(modes or _joined([Mode(size, 0)]) for modes, size in pairs))
 
     def merged(self, groups: Sequence[Sequence[int]]) -> Strides:
         """One axis for each group of axes. Only a group's first axis may have padding."""
-        return Strides(tuple(_joined(d for a in group for d in self.axes[a]) for group in groups))
+        merged = []
+        for group in groups:
+            merged.append(_joined(mode for axis in group for mode in self.axes[axis]))
+        return Strides(tuple(merged))
 
     def sampled(self, axis: int, count: int, step: int) -> Strides:
         """Every `step`-th element of an axis that is not blocked."""
-        digits = _joined(Digit(count, digit.stride * step) for digit in self.axes[axis])
-        return Strides(replace_at(self.axes, axis, digits))
+        modes = _joined(Mode(count, mode.stride * step) for mode in self.axes[axis])
+        return Strides((*self.axes[:axis], modes, *self.axes[axis + 1 :]))
 
     def is_contiguous(self, axis: int) -> bool:
         return not self.axes[axis] or self.axes[axis][-1].stride == 1
 
 
-def _joined(digits: Iterable[Digit]) -> tuple[Digit, ...]:
-    joined: list[Digit] = []
-    for digit in digits:
-        if digit.extent == 1:
+def _joined(modes: Iterable[Mode]) -> tuple[Mode, ...]:
+    joined: list[Mode] = []
+    for mode in modes:
+        if mode.extent == 1:
             continue
-        if joined and joined[-1].stride == digit.extent * digit.stride:
-            digit = Digit(joined.pop().extent * digit.extent, digit.stride)
-        joined.append(digit)
+        if joined and joined[-1].stride == mode.extent * mode.stride:
+            mode = Mode(joined.pop().extent * mode.extent, mode.stride)
+        joined.append(mode)
     return tuple(joined)
+
+
+def major_to_minor(type: TensorType) -> list[int]:
+    """The axes longer than 1, from the one that moves slowest in memory to the fastest."""
+    blocked = [axis for axis, _ in type.layout.blocks]
+    order = [*(axis for axis in type.layout.order if axis not in blocked), *blocked]
+    return [axis for axis in order if type.shape[axis] > 1]
+
+
+def minor_axis(type: TensorType) -> int | None:
+    """The axis that lies innermost, unless the tensor has one element."""
+    axes = major_to_minor(type)
+    return axes[-1] if axes else None
 
 
 def reshaped(type: TensorType, shape: Shape) -> TensorType | None:
     """The layout in which a tensor's memory holds it reshaped, if there is one."""
-    digits = list(Strides.of(type).merged([range(type.rank)]).axes[0])
+    modes = list(Strides.of(type).merged([range(type.rank)]).axes[0])
     outer: dict[int, float] = {}  # each axis's outermost stride
-    blocks: dict[int, Digit] = {}
+    blocks: dict[int, Mode] = {}
     for axis, size in enumerate(shape):
         own = []
-        while size > 1 and digits:
-            extent, stride = digits.pop(0)
+        while size > 1 and modes:
+            extent, stride = modes.pop(0)
             if extent > size:
-                digits.insert(0, Digit(extent // size, stride))
+                modes.insert(0, Mode(extent // size, stride))
                 extent, stride = size, stride * (extent // size)
-            own.append(Digit(extent, stride))
+            own.append(Mode(extent, stride))
             size //= extent
         # An axis of size 1 may stand anywhere; it stays beside the one before it.
         outer[axis] = own[0].stride if own else outer.get(axis - 1, math.inf)
         if len(own) > 1:
             blocks[axis] = own[-1]
-    layout = Layout(
-        tuple(sorted(outer, key=lambda axis: -outer[axis])),
-        tuple(
-            (axis, blocks[axis].extent) for axis in sorted(blocks, key=lambda a: -blocks[a].stride)
-        ),
-    )
+    order = sorted(outer, key=lambda axis: -outer[axis])
+    blocked = sorted(blocks, key=lambda axis: -blocks[axis].stride)
+    layout = Layout(tuple(order), tuple((axis, blocks[axis].extent) for axis in blocked))
     result = TensorType(type.dtype, shape, layout)
     return result if same_memory(type, result) else None
 
@@ -122,3 +136,8 @@ def mergeable_axes(inputs: Sequence[TensorType], result: TensorType) -> list[lis
         else:
             groups.append([axis])
     return groups
+
+
+def merged_type(type: TensorType, groups: Sequence[Sequence[int]]) -> TensorType:
+    """With one axis for each group of axes, in plain layout."""
+    return type.with_shape(tuple(math.prod(type.shape[axis] for axis in x) for x in groups))

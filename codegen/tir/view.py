@@ -39,12 +39,12 @@ class View:
 
     def load_or(self, fill: Expr, position: Sequence[Expr], checked: Sequence[int]) -> Expr:
         """The element, or `fill` if it lies outside the tensor along one of the `checked` axes."""
-        inside = self.inside(position, checked)
-        return (
-            tirx.if_then_else(tirx.all(*inside), self[position], fill) if inside else self[position]
-        )
+        if inside := self.inside(position, checked):
+            return tirx.if_then_else(tirx.all(*inside), self[position], fill)
+        return self[position]
 
     def inside(self, position: Sequence[Expr], checked: Sequence[int]) -> list[Expr]:
+        """The conditions under which a position lies within the tensor."""
         bounds = [(index(position[axis]), self.type.shape[axis]) for axis in checked]
         return [condition for at, extent in bounds for condition in (at >= 0, at < extent)]
 
@@ -66,15 +66,19 @@ class View:
         return replace(entry, strides=Strides(self.strides.axes[1:]))
 
     def shifted(self, elements: Expr) -> View:
+        """The view whose origin lies so many elements further in memory."""
         return replace(self, base=self.base + elements)
 
     def stretched(self, shape: Shape) -> View:
+        """The view broadcast to a shape."""
         return replace(self, strides=self.strides.stretched(shape))
 
     def merged(self, groups: Sequence[Sequence[int]]) -> View:
+        """The view with one axis for each group of axes."""
         return replace(self, strides=self.strides.merged(groups))
 
     def sampled(self, axis: int, count: int, step: int) -> View:
+        """The view of every `step`-th element along an axis."""
         return replace(self, strides=self.strides.sampled(axis, count, step))
 
 

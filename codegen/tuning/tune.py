@@ -5,58 +5,41 @@ trial is the whole network, with every node trying another of its candidates.
 """
 
 import json
-import os
-import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
 from layoutc.codegen.cache import Cache, key_of
-from layoutc.codegen.cpu import CpuTarget
-from layoutc.codegen.cpu.machine import host, host_model
-from layoutc.codegen.emit.library import Destination, Progress, write_library
-from layoutc.codegen.plan.bundle import Bundle
-from layoutc.codegen.plan.program import plan_program
-from layoutc.codegen.targets import AnyTarget
-from layoutc.errors import UsageError
-from layoutc.ir import Array, Graph, Node
+from layoutc.codegen.emit.library import Progress
+from layoutc.codegen.tuning.benchmarker import Benchmarker, Trial
+from layoutc.ir import Graph, Node
 from layoutc.ops import Dimshuffle
 from layoutc.passes import Select
 from layoutc.passes.blank_weights import BlankWeights
-from layoutc.passes.selection import Candidate, LayoutChoice
+from layoutc.passes.selection import Candidate, LayoutChoice, former_names
 from layoutc.passes.selection.problem import Plan, Problem, boundary
-from layoutc.runtime.profiler import Profiler
 
 _BREADTH = 6  # schedules of each algorithm
 _TRIALS = 12  # for each node, in each layout
 _HOPELESS = 1.6  # times the best analytic cost
 _SAMPLES = 7
-_PAGE = 4096
 _LAYOUTS: tuple[LayoutChoice, ...] = ("auto", "blocked", "nhwc")
 
 Samples = dict[str, list[float]]  # milliseconds of a core, by key
-
-
-def require_tunable(target: AnyTarget) -> CpuTarget:
-    if not isinstance(target, CpuTarget) or not host().can_run(target.machine):
-        raise UsageError(
-            f"tuning measures on this machine's CPU, which cannot run {target.machine.name}"
-        )
-    return target
 
 
 @dataclass(frozen=True)
 class Tune(Select):
     """`Select`, from measured costs."""
 
-    target: CpuTarget
+    benchmarker: Benchmarker = field(kw_only=True)
     progress: Progress = field(kw_only=True)
 
     def problem(self, graph: Graph) -> Problem:
         """Conversions and views keep their analytic costs."""
-        analytic = Select(self.target, self.choices).problem(graph)
+        analytic = Select(self.kernels, self.choices).problem(graph)
         times = self._times(graph) if analytic.offers else {}
         cycles = sum(c.cost for _, c in times) / (sum(times.values()) or 1)
         offers = {node: [c for c in own if not c.cost] for node, own in analytic.offers.items()}
@@ -87,7 +70,7 @@ class Tune(Select):
     def _trials(self, graph: Graph, layout: LayoutChoice) -> Iterator[Plan]:
         """The best plan for a layout by the analytic model, and others with the same layouts."""
         choices = replace(self.choices, layout=layout)
-        base, _ = Select(self.target, choices).problem(graph).solve()
+        base, _ = Select(self.kernels, choices).problem(graph).solve()
         shortlists = {}
         for node, chosen in base.items():
             offered = self.offers(node, replace(choices, breadth=_BREADTH))
@@ -98,10 +81,14 @@ class Tune(Select):
             yield {node: own[turn % len(own)] for node, own in shortlists.items()}
 
     def _key(self, node: Node, candidate: Candidate) -> str:
+        """Caches outlive releases, so what goes into a key must go on printing as it does."""
         constants = [value.constant is not None for value in node.inputs]
         layouts = candidate.inputs, candidate.outputs
-        where = host_model(), _thread_counts(), self.target.machine.name
-        return key_of(where, node.op, node.input_types, constants, candidate.algorithm, layouts)
+        conditions, algorithm = (
+            self.benchmarker.conditions,
+            former_names.former(candidate.algorithm),
+        )
+        return key_of(conditions, node.op, node.input_types, constants, algorithm, layouts)
 
     def _measure(
         self,
@@ -111,66 +98,40 @@ class Tune(Select):
         cache: Cache,
     ) -> None:
         """Trials take turns, so that the machine's changing speed touches all alike."""
-        with tempfile.TemporaryDirectory() as folder:
-            built = []
-            for done, (plan, keys) in enumerate(trials):
-                self.progress("Building trials", done, len(trials))
-                built.append(self._built(graph, plan, keys, Path(folder, f"trial{done}.so")))
-            weights = _zeros(max((trial.weight_bytes for trial in built), default=0))
-            arena = _zeros(max((trial.arena_bytes for trial in built), default=0))
-            loaded = [
-                [Profiler(x.path, n, weights, arena) for n in _thread_counts()] for x in built
-            ]
-
-        counts = (len(samples.get(key, [])) for trial in built for key, _ in trial.kernels)
-        for done in range(min(counts, default=_SAMPLES), _SAMPLES):
+        built = self.benchmarker.build(self._labelled(graph, trials))
+        keys = [key for _, own in trials for key in own.values()]
+        fewest = min((len(samples.get(key, [])) for key in keys), default=_SAMPLES)
+        for done in range(fewest, _SAMPLES):
             self.progress("Measuring", done, _SAMPLES)
-            taken: Samples = {}
-            for trial, profilers in zip(built, loaded, strict=True):
-                runs = zip(profilers, _thread_counts(), strict=True)
-                times = np.mean([x.milliseconds() * threads for x, threads in runs], axis=0)
-                for key, kernel in trial.kernels:
-                    taken.setdefault(key, []).append(0 if kernel is None else times[kernel])
+            taken: Samples = defaultdict(list)
+            for trial, (_, own) in zip(built, trials, strict=True):
+                for key, time in _times_by_key(trial, set(own.values())):
+                    taken[key].append(time)
             fresh = [key for key in taken if len(samples.setdefault(key, [])) < _SAMPLES]
             for key in fresh:
                 samples[key].append(float(np.median(taken[key])))
             cache.put({key: json.dumps(samples[key]).encode() for key in fresh})
 
-    def _built(self, graph: Graph, plan: Plan, keys: Mapping[Node, str], path: Path) -> "_Trial":
-        # Each node carries its key in place of its layers, to be found again in the program.
-        selected = self.apply(graph, plan, {x: (key,) for x, key in keys.items()})
-        program = plan_program(BlankWeights()(selected), self.target)
-        destination = Destination.checked(path, "model")
-        weight_bytes = write_library(Bundle.of(program), destination, lambda *_: None, blank=True)
-        own = ((at, x) for at, x in enumerate(program.nodes) if not isinstance(x.op, Dimshuffle))
-        running = [(node.sources[0], at) for at, node in own]
-        idle = set(keys.values()) - {key for key, _ in running}
-        kernels = [*running, *((key, None) for key in idle)]
-        return _Trial(path, kernels, weight_bytes, program.arena_bytes)
+    def _labelled(
+        self, graph: Graph, trials: Sequence[tuple[Plan, Mapping[Node, str]]]
+    ) -> Iterator[Graph]:
+        """Each node carries its key in place of its layers, to be found again in the trial."""
+        for done, (plan, keys) in enumerate(trials):
+            self.progress("Building trials", done, len(trials))
+            selected = self.apply(graph, plan, {node: (key,) for node, key in keys.items()})
+            yield BlankWeights()(selected)
 
 
-@dataclass(frozen=True)
-class _Trial:
-    path: Path
-    kernels: list[tuple[str, int | None]]  # keys, and the kernels that they stand for, if any
-    weight_bytes: int
-    arena_bytes: int
+def _times_by_key(trial: Trial, keys: set[str]) -> list[tuple[str, float]]:
+    """Run a trial. A node that planning left with nothing to do takes no time."""
+    timed = zip(trial.nodes, trial.milliseconds(), strict=True)
+    times = [(node.sources[0], time) for node, time in timed if not isinstance(node.op, Dimshuffle)]
+    idle = keys - {key for key, _ in times}
+    return [*times, *((key, 0.0) for key in idle)]
 
 
 def _varied(candidates: Sequence[Candidate]) -> list[Candidate]:
     """The best of each algorithm, and then all by cost."""
     ranked = sorted(candidates, key=lambda c: c.cost)
-    leaders = {(c.algorithm.name, c.op): c for c in reversed(ranked)}
-    return list(dict.fromkeys([*sorted(leaders.values(), key=lambda c: c.cost), *ranked]))
-
-
-def _thread_counts() -> list[int]:
-    """A library runs on any number of threads, so it is tuned for one and for all."""
-    return sorted({1, len(os.sched_getaffinity(0))})
-
-
-def _zeros(nbytes: int) -> Array:
-    """Memory that all trials share. Pages that were never written would all be one."""
-    memory = np.empty(nbytes + _PAGE, np.uint8)
-    memory.fill(0)
-    return memory[-memory.ctypes.data % _PAGE :]
+    best_of_kind = {(c.algorithm.name, c.op): c for c in reversed(ranked)}
+    return list(dict.fromkeys([*sorted(best_of_kind.values(), key=lambda c: c.cost), *ranked]))

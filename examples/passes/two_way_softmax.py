@@ -16,9 +16,9 @@ from layoutc.extend import (
     Candidate,
     Code,
     CpuKernel,
-    CpuMenu,
+    CpuLayoutOptions,
     CudaKernel,
-    CudaMenu,
+    CudaLayoutOptions,
     Node,
     Op,
     Replacement,
@@ -60,10 +60,12 @@ class OnCpu(CpuKernel):
     ops = (TwoWaySoftmax,)
 
     @classmethod
-    def candidates(cls, op: TwoWaySoftmax, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
-        for type in menu.types(node.output.type):
+    def candidates(
+        cls, op: TwoWaySoftmax, node: Node, options: CpuLayoutOptions
+    ) -> Iterator[Candidate]:
+        for type in options.types(node.output.type):
             cycles = type.size * (1 if type.layout.is_plain else 3)  # vectors lie along rows
-            yield cls(menu.machine).offer([type.layout], [type.layout], cycles)
+            yield cls(options.machine).offer([type.layout], [type.layout], cycles)
 
     def lower(self, op: TwoWaySoftmax, routine: Routine) -> None:
         batch, _, height, width = routine.outputs[0].type.shape
@@ -79,9 +81,13 @@ class OnCuda(CudaKernel):
     ops = (TwoWaySoftmax,)
 
     @classmethod
-    def candidates(cls, op: TwoWaySoftmax, node: Node, menu: CudaMenu) -> Iterator[Candidate]:
-        for type in menu.types(node.output.type):
-            yield cls(menu.machine).offer([type.layout], [type.layout], 3000 + type.nbytes / 1000)
+    def candidates(
+        cls, op: TwoWaySoftmax, node: Node, options: CudaLayoutOptions
+    ) -> Iterator[Candidate]:
+        for type in options.types(node.output.type):
+            yield cls(options.machine).offer(
+                [type.layout], [type.layout], 3000 + type.nbytes / 1000
+            )
 
     def lower(self, op: TwoWaySoftmax, routine: Routine) -> None:
         batch, _, height, width = routine.outputs[0].type.shape

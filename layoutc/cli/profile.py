@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from layoutc.codegen.cpu.roofline import Limits, measure_limits
+from layoutc.codegen.cpu.roofline import Roofline, measure_roofline
 from layoutc.ir import Layout
 from layoutc.runtime.profiler import Profiler
 
@@ -29,7 +29,7 @@ def show_profile(
     runs = [profiler.milliseconds()]
     while time.perf_counter() < deadline or len(runs) < _FEWEST_RUNS:
         runs.append(profiler.milliseconds())
-    times, limits = np.maximum(np.median(runs, axis=0), 1e-6).tolist(), measure_limits(threads)
+    times, limits = np.maximum(np.median(runs, axis=0), 1e-6).tolist(), measure_roofline(threads)
     rows = [
         asdict(x) | {"ms": ms, "gflops": x.flops / ms / 1e6, "gigabytes": x.nbytes / ms / 1e6}
         for x, ms in zip(profiler.kernels, times, strict=True)
@@ -47,7 +47,7 @@ def show_profile(
     )
 
 
-def _table(rows: Sequence[Row], total: float, limits: Limits, width: int) -> str:
+def _table(rows: Sequence[Row], total: float, limits: Roofline, width: int) -> str:
     """One line for each kernel. A wide terminal gets schedules and types; only names are cut."""
     for describe in (_in_full, _in_brief):
         cells = [_HEADINGS, *((*_figures(row, total, limits), *describe(row)) for row in rows)]
@@ -59,7 +59,7 @@ def _table(rows: Sequence[Row], total: float, limits: Limits, width: int) -> str
     return "\n".join((line + names).rstrip() for line, names in zip(lines, layers, strict=True))
 
 
-def _figures(row: Row, total: float, limits: Limits) -> tuple[str, ...]:
+def _figures(row: Row, total: float, limits: Roofline) -> tuple[str, ...]:
     gflops, gigabytes = row["gflops"], row["gigabytes"]
     return (
         f"{row['ms']:.3f}",

@@ -67,7 +67,7 @@ def explain(graph: Graph, compiler: Compiler) -> Explanation:
     originals = list(plan)
     numbered = select.apply(graph, plan, {node: (str(at),) for at, node in enumerate(originals)})
     selected = BlankWeights()(numbered)
-    program = plan_program(selected, target)
+    program = plan_program(selected, target.kernels)
     running = set(program.nodes)
     shown = [x for x in selected.nodes if x in running or isinstance(x.op, Concat)]
     shown += [x for x in program.nodes if x not in set(shown)]
@@ -84,7 +84,10 @@ def explain(graph: Graph, compiler: Compiler) -> Explanation:
 
     def step(node: Node) -> ExplainedStep:
         if isinstance(node.op, Dimshuffle):
-            chosen, runner_up = target.copy(node.input_types[0], node.output.type.layout), None
+            chosen, runner_up = (
+                target.kernels.copy(node.input_types[0], node.output.type.layout),
+                None,
+            )
             giver = source(node.inputs[0])
             takers = [x for x in shown if node in map(source, x.inputs)]
             note = _why_shuffled(node, giver, layers(giver), [y for x in takers for y in layers(x)])

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from layoutc.codegen import Bundle, Destination, plan_program, write_library
 from layoutc.compiler import Compiler
 from layoutc.insight.peer import onnxruntime_results
 from layoutc.insight.references import Reference, distance, magnitude
@@ -64,11 +63,10 @@ def verify_model(
     def run(outputs: Mapping[str, Value]) -> dict[str, Array]:
         """With the same kernels, whichever values are returned."""
         selected = compiler.select.apply(Graph(optimised.nodes, outputs), plan)
-        program = plan_program(FoldConstants()(selected), compiler.target)
         with tempfile.TemporaryDirectory() as folder:
-            destination = Destination.checked(Path(folder, "model.so"), None)
-            write_library(Bundle.of(program), destination, compiler.progress)
-            return load(destination.library, device=device).run(inputs)
+            library = Path(folder, "model.so")
+            compiler.target.write_trial(FoldConstants()(selected), library, compiler.progress)
+            return load(library, device=device).run(inputs)
 
     actual = run(optimised.outputs)
     compiler.progress("Interpreting", 0, 1)

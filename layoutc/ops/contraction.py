@@ -10,6 +10,14 @@ from layoutc.ops.elementwise import Elementwise
 
 
 @dataclass(frozen=True)
+class ProductDTypes:
+    """What both operands of a product are rounded to, and what their products are summed in."""
+
+    operand: DType
+    accumulator: DType
+
+
+@dataclass(frozen=True)
 class Contraction(Op):
     """A sum of products of data and weights, the first two inputs, and then an epilogue.
 
@@ -31,12 +39,18 @@ class Contraction(Op):
     def channel_axes(self, rank: int) -> tuple[int, int]:
         """The axis that counts output channels: in the weights, and in the result."""
 
+    def dtypes(self, data: TensorType) -> ProductDTypes:
+        """Kernels go by these, and not by `mixed`, which is how the IR spells one such pair."""
+        if self.mixed:
+            return ProductDTypes(DType.f16, DType.f32)
+        return ProductDTypes(data.dtype, data.dtype)
+
     def sum_dtype(self, data: TensorType) -> DType:
-        return DType.f32 if self.mixed else data.dtype
+        return self.dtypes(data).accumulator
 
     def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         data, weights, *extras = inputs
-        dtypes = {DType.f16, DType.f32} if self.mixed else {data.dtype}
+        dtypes = {self.dtypes(data).operand, self.dtypes(data).accumulator}
         require(
             {data.dtype, weights.dtype} <= dtypes,
             f"the data is {data} but the weights are {weights}",

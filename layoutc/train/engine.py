@@ -153,5 +153,5 @@ def compile_entries(
     bundle = Bundle(entries, BatchAxes(why_fixed="it trains"), state=state)
     with tempfile.TemporaryDirectory() as folder:
         destination = Destination(Path(folder, "model.so"), "model")
-        write_library(bundle, destination, compiler.progress)
+        write_library(bundle, compiler.target.emitter, destination, compiler.progress)
         return Stateful(destination.library, placement.threads, placement.device)

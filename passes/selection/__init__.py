@@ -2,12 +2,20 @@
 
 from layoutc.passes.selection.protocol import (
     Candidate,
+    CandidateSource,
     Choices,
     LayoutChoice,
     Pin,
     Preparation,
-    Target,
 )
 from layoutc.passes.selection.select import Select
 
-__all__ = ["Candidate", "Choices", "LayoutChoice", "Pin", "Preparation", "Select", "Target"]
+__all__ = [
+    "Candidate",
+    "CandidateSource",
+    "Choices",
+    "LayoutChoice",
+    "Pin",
+    "Preparation",
+    "Select",
+]

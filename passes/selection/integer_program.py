@@ -11,6 +11,8 @@ _MAX_BRANCHES = 200
 
 
 class IntegerProgram:
+    """Variables with their costs, and the linear constraints on them."""
+
     def __init__(self) -> None:
         self._costs: list[float] = []
         self._binaries: list[int] = []

@@ -11,6 +11,8 @@ LayoutChoice = Literal["auto", "nchw", "nhwc", "chwn", "blocked"]
 
 @dataclass(frozen=True)
 class Pin:
+    """A user's demand for the kernels of one layer."""
+
     layer: str
     layout: LayoutChoice
     algorithm: str | None
@@ -51,7 +53,9 @@ class Candidate:
     prepare: tuple[Preparation, ...] = ()
 
 
-class Target(Protocol):
+class CandidateSource(Protocol):
+    """A target's kernels."""
+
     def candidates(self, node: Node, choices: Choices) -> Sequence[Candidate]:
         """The ways to compute a node; none if the target cannot."""
 

@@ -1,20 +1,21 @@
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
 from layoutc.errors import ModelError, UsageError
-from layoutc.ir import Builder, Graph, Layout, Node, Value
+from layoutc.ir import Algorithm, Builder, Graph, Layout, Node, Value
 from layoutc.ops import Dimshuffle
+from layoutc.passes.selection import former_names
 from layoutc.passes.selection.problem import Plan, Problem
-from layoutc.passes.selection.protocol import Candidate, Choices, Target
+from layoutc.passes.selection.protocol import Candidate, CandidateSource, Choices, Pin
 
 
 @dataclass(frozen=True)
 class Select:
     """Give every node an algorithm and layouts, and convert tensors where readers need it."""
 
-    target: Target
+    kernels: CandidateSource
     choices: Choices = field(default_factory=Choices)
 
     def __call__(self, graph: Graph) -> Graph:
@@ -30,8 +31,9 @@ class Select:
         """A layer may come to several nodes, and an algorithm is pinned on those that have it."""
         pins = [pin for pin in choices.pins if pin.layer in node.sources]
         *_, layout = choices.layout, *(pin.layout for pin in pins if pin.layout != "auto")
-        offered = self.target.candidates(node, replace(choices, layout=layout, pins=()))
-        wanted = {pin.algorithm for pin in pins}
+        offered = self.kernels.candidates(node, replace(choices, layout=layout, pins=()))
+        names = {c.algorithm.name for c in offered}
+        wanted = {_pinned_name(pin, names) for pin in pins}
         return [c for c in offered if c.algorithm.name in wanted] or offered
 
     def problem(self, graph: Graph) -> Problem:
@@ -40,7 +42,7 @@ class Select:
             names = {c.algorithm.name for n in offers if pin.layer in n.sources for c in offers[n]}
             if not names:
                 raise UsageError(f"a pin names the layer {pin.layer!r}, which no kernel comes from")
-            if pin.algorithm and pin.algorithm not in names:
+            if pin.algorithm and _pinned_name(pin, names) not in names:
                 raise UsageError(
                     f"layer {pin.layer!r} cannot use {pin.algorithm}. "
                     f"It can use {', '.join(sorted(names))}."
@@ -48,7 +50,7 @@ class Select:
         if refused := [node for node, candidates in offers.items() if not candidates]:
             lines = (f"\n  {node} on {', '.join(map(str, node.input_types))}" for node in refused)
             raise ModelError(f"the target has no kernel for:{''.join(lines)}")
-        cost = cache(lambda source, layout: self.target.conversion(source, layout).cost)
+        cost = cache(lambda source, layout: self.kernels.conversion(source, layout).cost)
         return Problem(graph, offers, cost)
 
     def apply(
@@ -62,7 +64,7 @@ class Select:
         def converted(value: Value, layout: Layout) -> Value:
             if value.type.layout == layout:
                 return value
-            algorithm = self.target.conversion(value.type, layout).algorithm
+            algorithm = self.kernels.conversion(value.type, layout).algorithm
             op, type = Dimshuffle(tuple(range(value.type.rank))), value.type.with_layout(layout)
             return builder.append(Node(op, (value,), (type,), value.node.sources, algorithm)).output
 
@@ -91,3 +93,9 @@ class Select:
                 for name, value in graph.outputs.items()
             }
         )
+
+
+def _pinned_name(pin: Pin, offered: Collection[str]) -> str | None:
+    if pin.algorithm is None or pin.algorithm in offered:
+        return pin.algorithm
+    return former_names.current(Algorithm(pin.algorithm)).name

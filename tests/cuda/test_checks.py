@@ -6,7 +6,7 @@ import pytest
 
 from bench.candidates import Fixed
 from layoutc import LayoutcError
-from layoutc.codegen.cuda import target as cuda_target
+from layoutc.codegen.cuda.emit import emitter
 from layoutc.ir import Layout
 from layoutc.ops import Softmax
 from tests.cuda.test_products import channels_last, rescheduled
@@ -26,8 +26,8 @@ def convolution(name, **schedule):
 
 # Each has barriers of its own, and the convolutions also those of a dimshuffle on either side.
 KERNELS = {
-    "implicit": convolution(
-        "implicit", rows=128, columns=128, warps_down=4, warps_across=2, splits=1
+    "implicit_gemm": convolution(
+        "implicit_gemm", tile_m=128, tile_n=128, warps_m=4, warps_n=2, split_k=1
     ),
     "fused winograd": convolution("fused_winograd"),
     "softmax": (
@@ -41,7 +41,7 @@ KERNELS = {
 @pytest.fixture
 def verdict(cuda, driver, monkeypatch):
     """Runs a kernel with one match of a pattern replaced. Gives the objection, if it matched."""
-    intact = cuda_target.module_source
+    intact = emitter.module_source
 
     def run(kernel, pattern, replacement, number=0):
         planted = []
@@ -54,7 +54,7 @@ def verdict(cuda, driver, monkeypatch):
             (match,) = planted
             return source[: match.start()] + match.expand(replacement) + source[match.end() :]
 
-        monkeypatch.setattr(cuda_target, "module_source", damaged)
+        monkeypatch.setattr(emitter, "module_source", damaged)
         choose, *call = KERNELS[kernel]
         try:
             check_candidates(cuda(), *call, choose=choose)
@@ -86,7 +86,7 @@ def test_every_barrier_is_needed(verdict, kernel):
     ],
 )
 def test_a_planted_fault_is_named(verdict, pattern, replacement, objection):
-    assert objection in verdict("implicit", pattern, replacement)
+    assert objection in verdict("implicit_gemm", pattern, replacement)
 
 
 def test_a_shifted_index_within_bounds_gives_a_wrong_answer(verdict):

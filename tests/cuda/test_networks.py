@@ -43,7 +43,7 @@ def test_resnet18(cuda, precision):
     convolutions = [node for node in result.nodes if isinstance(node.op, Conv)]
     stored = DType.f16 if precision == "fp16" else DType.f32
     assert {node.input_types[0].dtype for node in convolutions[1:]} == {stored}
-    assert "sliding" not in result.algorithms
+    assert "depthwise" not in result.algorithms
 
 
 @pytest.mark.parametrize(("entry", "precision"), cases(MODELS, lambda entry: entry.name))

@@ -7,7 +7,7 @@ import pytest
 
 from bench.candidates import Fixed
 from bench.tolerance import TOLERANCES
-from layoutc.codegen.cuda.gemm import main_loop as gemm
+from layoutc.codegen.cuda.gemm.base import SIMT_TILES, TENSOR_CORE_TILES
 from layoutc.ir import Arg, Layout, call
 from layoutc.ops import MatMul
 from tests.kernels.harness import check_candidates, names
@@ -45,19 +45,19 @@ def test_every_algorithm_with_an_epilogue_and_partial_tiles(cuda, precision, cha
         each=2,
         tolerance=TOLERANCES[precision],
     )
-    assert names(algorithms) == {"implicit", "sliding", "winograd", "fused_winograd"}
+    assert names(algorithms) == {"implicit_gemm", "depthwise", "winograd", "fused_winograd"}
     tiles = {dict(x.parameters)["tile"] for x in algorithms if x.name == "winograd"}
     assert tiles == ({2, 4} if precision == "fp32" else {2})
 
 
 def test_every_tile_with_and_without_a_split(cuda, precision):
-    tiles = gemm._SCALAR_TILES if precision == "fp32" else gemm._TENSOR_TILES
-    fields = "rows", "columns", "warps_down", "warps_across"
+    tiles = SIMT_TILES if precision == "fp32" else TENSOR_CORE_TILES
+    fields = "tile_m", "tile_n", "warps_m", "warps_n"
 
     def choose(candidates):
-        (candidate,) = channels_last(candidates, "implicit")
+        (candidate,) = channels_last(candidates, "implicit_gemm")
         for at, tile in enumerate(tiles):
-            yield rescheduled(candidate, splits=1 + at % 3, **dict(zip(fields, tile, strict=True)))
+            yield rescheduled(candidate, split_k=1 + at % 3, **dict(zip(fields, tile, strict=True)))
 
     epilogue = call("f16", Arg(0)) if precision == "fp16" else Arg(0)
     op = conv(stride=2, pad=(1, 0), epilogue=epilogue, mixed=precision == "fp16")
@@ -74,7 +74,7 @@ def test_matmul_on_float32_data(cuda, precision, depth, is_fixed):
     algorithms = check_candidates(
         cuda(precision), op, normal(3, 50, depth), right, tolerance=tolerance
     )
-    assert names(algorithms) == {"dense", "dot"}
+    assert names(algorithms) == {"dense", "gemv"}
 
 
 def test_statistics(cuda, precision):
@@ -83,4 +83,4 @@ def test_statistics(cuda, precision):
     algorithms = check_candidates(
         cuda(precision), op, *operands, each=2, tolerance=TOLERANCES[precision]
     )
-    assert names(algorithms) == {"implicit", "sliding", "winograd"}
+    assert names(algorithms) == {"implicit_gemm", "depthwise", "winograd"}

@@ -22,8 +22,8 @@ def test_normalisation_folds_into_the_first_conv_whatever_its_padding(pad):
         net.model({"y": net.Relu(y)}),
         pipeline_with([f"{EXAMPLES}/fold_normalisation.py:pipeline"]),
     )
-    assert "map" in assert_matches_onnxruntime(model).algorithms
-    assert "map" not in assert_matches_onnxruntime(model, pipeline=pipeline).algorithms
+    assert "elementwise" in assert_matches_onnxruntime(model).algorithms
+    assert "elementwise" not in assert_matches_onnxruntime(model, pipeline=pipeline).algorithms
 
 
 def test_an_activation_is_replaced_from_the_command_line(tmp_path):

@@ -26,7 +26,7 @@ def test_a_pipeline_is_a_value():
 
 def test_a_pass_can_be_left_out():
     result = assert_matches_onnxruntime(twin(False), pipeline=STANDARD.without("fuse-epilogues"))
-    assert result.algorithms.count("map") >= 4
+    assert result.algorithms.count("elementwise") >= 4
 
 
 def drops_a_node(graph):
@@ -72,10 +72,10 @@ def test_a_pass_that_raises_keeps_its_own_error():
 
 
 def test_a_layer_is_pinned():
-    pipeline = STANDARD.pinning("conv3", layout="chwn", algorithm="lowered")
+    pipeline = STANDARD.pinning("conv3", layout="chwn", algorithm="im2col")
     result = assert_matches_onnxruntime(odd_network(batch=2), pipeline=pipeline)
     (pinned,) = (x for x in result.nodes if "conv3" in x.sources and isinstance(x.op, Conv))
-    assert (pinned.algorithm.name, str(pinned.types[0].layout)) == ("lowered", "CHWN")
+    assert (pinned.algorithm.name, str(pinned.types[0].layout)) == ("im2col", "CHWN")
 
 
 @pytest.mark.parametrize(

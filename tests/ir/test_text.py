@@ -3,7 +3,7 @@ import pytest
 
 import layoutc
 from layoutc import passes
-from layoutc.codegen.cpu import CpuTarget, machine_named
+from layoutc.codegen.cpu import cpu_target, machine_named
 from layoutc.ir import Builder, InvalidIR, from_text, interpret, to_text
 from tests.networks.small import odd_network
 from tests.support import random_inputs
@@ -12,7 +12,7 @@ from tests.support import random_inputs
 def test_every_stage_prints_and_parses_back():
     graph = layoutc.read(odd_network(batch=2))
     inputs = random_inputs(graph)
-    pipeline = passes.STANDARD.then(passes.Select(CpuTarget(machine_named("cpu"))))
+    pipeline = passes.STANDARD.then(passes.Select(cpu_target(machine_named("cpu")).kernels))
     for _, run_pass in pipeline._steps:
         graph, weights = run_pass(graph), {}
         text = to_text(graph, weights)

@@ -6,11 +6,11 @@ import numpy as np
 
 from bench.candidates import Trial, sampled
 from bench.tolerance import TOLERANCE, relative_error
-from layoutc.codegen.cpu import CpuTarget, machine_named
+from layoutc.codegen.cpu import cpu_target, machine_named
 
 # Any CPU runs the tilings of any other: LLVM splits vectors that are too wide for it.
 CPUS = [
-    CpuTarget(replace(machine_named("cpu"), lanes=lanes, registers=registers))
+    cpu_target(replace(machine_named("cpu"), lanes=lanes, registers=registers))
     for lanes, registers in ((4, 32), (8, 16), (16, 32))
 ]
 
@@ -20,7 +20,7 @@ def check_candidates(target, op, *operands, each=4, choose=None, tolerance=TOLER
     trial = Trial.of(target, op, operands, choose or sampled(each, repr(op)))
     assert trial.candidates, "the target has no kernel"
     model = trial.load(target)
-    if target.runtime == "cpu":
+    if target.emitter.runtime == "cpu":
         # A first run leaves NaN all over the arena, to show up any read of what was not written.
         model.run({k: x * np.nan if x.dtype.kind == "f" else x for k, x in trial.inputs.items()})
     for name, actual in model.run(trial.inputs).items():

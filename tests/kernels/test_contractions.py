@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from bench.candidates import Fixed
-from layoutc.codegen.cpu import CpuTarget
+from layoutc.codegen.cpu import cpu_target
 from layoutc.ir import Arg, call
 from layoutc.ops import Conv, MatMul
 from tests.kernels.harness import CPUS, check_candidates, names
@@ -11,7 +11,7 @@ from tests.support import normal
 
 RESIDUAL = call("max", Arg(0) + Arg(1) + Arg(2), 0)
 
-GENERAL = {"cpu": "direct", "cuda": "implicit"}  # the algorithm that takes every convolution
+GENERAL = {"cpu": "direct", "cuda": "implicit_gemm"}  # the algorithm that takes every convolution
 
 
 def conv(rank=2, stride=1, pad=(0, 0), dilation=1, **fields):
@@ -28,7 +28,7 @@ def test_every_algorithm_with_an_epilogue_and_partial_tiles(target):
         Fixed(normal(1, 37, 1, 1)),
         normal(2, 37, 11, 13),
     )
-    assert names(algorithms) == {"direct", "lowered", "sliding", "winograd", "fused_winograd"}
+    assert names(algorithms) == {"direct", "im2col", "depthwise", "winograd", "fused_winograd"}
     assert {dict(a.parameters)["tile"] for a in algorithms if a.name == "winograd"} == {2, 4, 6}
 
 
@@ -54,14 +54,14 @@ def test_every_algorithm_with_an_epilogue_and_partial_tiles(target):
     ],
 )
 def test_convolution(target, op, data, weights):
-    assert GENERAL[target.runtime] in names(
+    assert GENERAL[target.emitter.runtime] in names(
         check_candidates(target, op, normal(*data), Fixed(normal(*weights)), each=3)
     )
 
 
 @pytest.mark.parametrize("target", CPUS, ids=lambda cpu: f"{cpu.machine.lanes} lanes")
 def test_staged_winograd_and_panels_in_slabs(target):
-    small_cache = CpuTarget(replace(target.machine, l2_bytes=16 << 10))
+    small_cache = cpu_target(replace(target.machine, l2_bytes=16 << 10))
     op, operands = (
         conv(pad=(1, 1), statistics=True),
         (normal(2, 32, 11, 13), Fixed(normal(80, 32, 3, 3))),
@@ -74,7 +74,7 @@ def test_convolution_with_computed_weights(target):
     algorithms = check_candidates(
         target, conv(pad=(1, 1)), normal(1, 9, 6, 7), normal(20, 9, 3, 3), each=2
     )
-    assert GENERAL[target.runtime] in names(algorithms)
+    assert GENERAL[target.emitter.runtime] in names(algorithms)
 
 
 @pytest.mark.parametrize("is_fixed", [True, False])

@@ -8,12 +8,12 @@ import layoutc
 from bench.writer import OnnxWriter
 from layoutc.ops import Conv, Elementwise
 from tests.networks.small import batchnorm_vectors, filters
-from tests.support import Restricted, assert_matches, compiled, normal
+from tests.support import assert_matches, compiled, normal, restricted
 
 CHANNELS, EPSILON = 21, 1e-5
 ALGORITHMS = [
     ("direct", {}),
-    ("lowered", {}),
+    ("im2col", {}),
     *(("winograd", {"tile": tile}) for tile in (2, 4, 6)),
     ("fused_winograd", {"tile": 4}),
     ("staged_winograd", {"tile": 4}),
@@ -60,7 +60,7 @@ def test_two_passes_match_float64_at_a_mean_of_100_deviations(algorithm, paramet
     activation = convolved(x, weights, bias)
     assert (activation.mean((0, 2, 3)) >= 100 * activation.std((0, 2, 3))).all()
 
-    result = compiled(network(x.shape, weights, bias), Restricted(algorithm, **parameters))
+    result = compiled(network(x.shape, weights, bias), restricted(algorithm, **parameters))
     assert_matches(result.model.run({"x": x}), expected(activation))
     conv, normalise = (
         node

@@ -38,7 +38,7 @@ def test_a_forced_layout_is_used_by_every_kernel_on_images(layout, batch):
     assert len(convolutions(result)) == 5
     assert result.algorithms.count("shuffle") <= 3  # the input, the output and the dense layer
     if layout in ("nhwc", "blocked"):
-        assert {"winograd", "sliding"} <= set(map(family, result.algorithms))
+        assert {"winograd", "depthwise"} <= set(map(family, result.algorithms))
 
 
 @pytest.mark.parametrize("batch", [1, 5])
@@ -50,7 +50,7 @@ def test_free_choice_reads_the_input_in_place_and_puts_channels_innermost(batch,
     assert stem.input_types[0].layout.is_plain
     assert family(square.algorithm.name) == ("winograd" if winograd else "direct")
     assert str(square.input_types[0].layout) in (FORCED["nhwc"], FORCED["blocked"])
-    assert [node.algorithm.name for node in branches if node.op.groups == 35] == ["sliding"]
+    assert [node.algorithm.name for node in branches if node.op.groups == 35] == ["depthwise"]
 
 
 def test_a_channels_last_export_gets_the_kernels_of_its_clean_twin():

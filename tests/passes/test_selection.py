@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 import layoutc
-from layoutc.codegen.cpu import CpuTarget, machine_named
+from layoutc.codegen.cpu import cpu_target, machine_named
 from layoutc.ir import Algorithm, Arg, Builder, Layout, interpret, to_text, verify
 from layoutc.ops import Dimshuffle, Elementwise
 from layoutc.passes import Select
@@ -87,7 +87,10 @@ def test_selection_equals_brute_force():
 
 
 def test_selection_keeps_the_numbers_and_runs_once():
-    graph, select = layoutc.read(odd_network(batch=2)), Select(CpuTarget(machine_named("cpu")))
+    graph, select = (
+        layoutc.read(odd_network(batch=2)),
+        Select(cpu_target(machine_named("cpu")).kernels),
+    )
     selected, inputs = select(graph), random_inputs(graph)
     assert_matches(interpret(selected, inputs), interpret(graph, inputs), 1e-6)
     assert to_text(select(selected)) == to_text(selected)

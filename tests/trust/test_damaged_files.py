@@ -54,7 +54,8 @@ def refusal_or_success(seed):
 def schedule(graph):
     """All of a compile but LLVM and the linker."""
     compiler = Compiler(target_named("cpu"))
-    return plan_program(compiler.optimised(graph, compiler.select, BlankWeights()), compiler.target)
+    selected = compiler.optimised(graph, compiler.select, BlankWeights())
+    return plan_program(selected, compiler.target.kernels)
 
 
 def with_bytes_damaged(content, rng):

@@ -8,7 +8,7 @@ import pytest
 import layoutc
 from bench.peers import OnnxRuntime
 from bench.tolerance import TOLERANCE
-from layoutc.codegen import Bundle, Destination, plan_program, target_named, write_library
+from layoutc.codegen import target_named
 from layoutc.compiler import Compiler
 from layoutc.ir import interpret
 from layoutc.passes import FoldConstants, Select
@@ -27,14 +27,15 @@ def seeds(quick, total):
 
 def run_under_a_random_plan(graph, target, inputs, rng, path, winograd=True):
     graph = Compiler(target).optimised(graph)
-    select, plan = Select(target, Choices(winograd=winograd, breadth=3)), {}
+    select, plan = Select(target.kernels, Choices(winograd=winograd, breadth=3)), {}
     for node, offers in select.problem(graph).offers.items():
         name = rng.choice(sorted({c.algorithm.name for c in offers}))
         plan[node] = rng.choice([c for c in offers if c.algorithm.name == name])
-    program = plan_program(FoldConstants()(select.apply(graph, plan)), target)
-    write_library(Bundle.of(program), Destination.checked(path, None), lambda *_: None)
+    program = target.write_trial(FoldConstants()(select.apply(graph, plan)), path)
 
-    if target.runtime == "cpu":  # the stand-in driver has its own check of what was never written
+    if (
+        target.emitter.runtime == "cpu"
+    ):  # the stand-in driver has its own check of what was never written
         poisoned = np.full(program.arena_bytes + 1, 0xFF, np.uint8)
         library = Profiler(path, rng.randint(1, 3), arena=poisoned)
     else:

@@ -6,7 +6,7 @@ import pytest
 
 from bench.writer import OnnxWriter
 from tests.networks.small import filters, odd_network
-from tests.support import Restricted, cli, compiled, normal
+from tests.support import cli, compiled, normal, restricted
 
 
 @pytest.mark.parametrize("name", ["cpu", "cuda:sm_80"])
@@ -27,7 +27,7 @@ def test_what_is_not_finite_spreads_as_far_as_the_manual_says(algorithm, reach, 
     net, x = OnnxWriter(), normal(2, 16, 30, 30)
     y = net.Relu(net.Conv(net.input("x", x.shape), np.abs(filters(16, 16, 3, 3)), pads=[1] * 4))
     x[0, 3, 14, 14] = value
-    result = compiled(net.model({"y": y}), Restricted(algorithm)).model.run({"x": x})["y"]
+    result = compiled(net.model({"y": y}), restricted(algorithm)).model.run({"x": x})["y"]
     assert not np.isfinite(result[0, :, 14, 14]).any()
     result[0, :, 14 - reach : 15 + reach, 14 - reach : 15 + reach] = 0
     assert np.isfinite(result).all()

@@ -8,7 +8,7 @@ import pytest
 
 import layoutc
 from layoutc.codegen.cache import Cache, cache_path
-from layoutc.codegen.cpu import target
+from layoutc.codegen.cpu.emit import emitter
 from tests.networks.small import twin
 
 WRITER = """
@@ -33,7 +33,7 @@ def writer(name, count):
 def test_compiling_again_builds_no_kernel_and_gives_the_same_bytes(tmp_path, monkeypatch):
     layoutc.compile(twin(False), output=tmp_path / "net.so")
     first = (tmp_path / "net.so").read_bytes()
-    monkeypatch.setattr(target, "object_code", None)
+    monkeypatch.setattr(emitter, "object_code", None)
     layoutc.compile(twin(False), output=tmp_path / "net.so")
     assert (tmp_path / "net.so").read_bytes() == first
 

@@ -7,8 +7,9 @@ import pytest
 import layoutc
 from bench.peers import OnnxRuntime
 from bench.writer import OnnxWriter
-from layoutc.codegen.cpu.roofline import Limits
-from layoutc.codegen.tuning import tune as tuning
+from layoutc.codegen.cpu import benchmarker
+from layoutc.codegen.cpu.roofline import Roofline
+from layoutc.codegen.tuning import tune
 from layoutc.extend import STANDARD
 from layoutc.runtime.manifest import read_manifest
 from layoutc.runtime.profiler import Profiler
@@ -19,7 +20,7 @@ from tests.support import assert_matches, cli, normal
 @pytest.fixture(autouse=True)
 def short_tuning(monkeypatch, tmp_path):
     monkeypatch.setenv("LAYOUTC_CACHE", str(tmp_path))
-    monkeypatch.setattr(tuning, "_TRIALS", 3)
+    monkeypatch.setattr(tune, "_TRIALS", 3)
 
 
 def network():
@@ -34,7 +35,7 @@ def test_a_tuned_model_is_right_and_is_measured_only_once(tmp_path, monkeypatch)
     tuned = layoutc.compile(network(), output=path, tune=True)
     assert_matches(tuned.run(inputs), OnnxRuntime(network()).run(inputs))
     first = path.read_bytes()
-    monkeypatch.setattr(tuning, "Profiler", None)
+    monkeypatch.setattr(benchmarker, "Profiler", None)
     layoutc.compile(network(), output=path, tune=True)
     assert path.read_bytes() == first
 
@@ -52,8 +53,8 @@ def test_selection_follows_the_measurements(tmp_path, monkeypatch):
         )
         return square.algorithm
 
-    monkeypatch.setattr(tuning, "_HOPELESS", 10)
-    monkeypatch.setattr(tuning, "_TRIALS", 12)
+    monkeypatch.setattr(tune, "_HOPELESS", 10)
+    monkeypatch.setattr(tune, "_TRIALS", 12)
     assert "direct" not in tuned("direct", "first")
     assert "winograd" not in tuned("winograd", "second")
 
@@ -68,11 +69,11 @@ def test_an_interrupted_tuning_keeps_what_it_measured(monkeypatch):
         return measure(self)
 
     monkeypatch.setattr(Profiler, "milliseconds", counted)
-    interrupt_at = 3 * 3 * len(tuning._thread_counts()) + 1  # after three whole rounds
+    interrupt_at = 3 * 3 * len(benchmarker.thread_counts()) + 1  # after three whole rounds
     with pytest.raises(KeyboardInterrupt):
         layoutc.compile(network(), tune=True, layout="blocked")
     layoutc.compile(network(), tune=True, layout="blocked")
-    assert len(runs) == 1 + tuning._SAMPLES * 3 * len(tuning._thread_counts())
+    assert len(runs) == 1 + tune._SAMPLES * 3 * len(benchmarker.thread_counts())
 
 
 def test_what_this_cpu_cannot_run_is_not_tuned():
@@ -92,7 +93,7 @@ def test_the_profile_names_layers_and_limits(tmp_path):
 
 @pytest.mark.parametrize("columns", [80, 250])
 def test_the_profile_has_one_line_for_each_kernel(cli, tmp_path, monkeypatch, columns):
-    monkeypatch.setattr("layoutc.cli.profile.measure_limits", lambda threads: Limits(100, 10))
+    monkeypatch.setattr("layoutc.cli.profile.measure_roofline", lambda threads: Roofline(100, 10))
     model = network()
     for node in model.graph.node:
         node.name = f"/backbone/stages.0/blocks.0/{node.name}"

@@ -1,6 +1,8 @@
-"""Winograd's transform of weights that are computed at run time."""
+"""Winograd's transform of weights that are computed at run time: G g Gᵀ.
 
-from collections.abc import Iterator
+A task takes one panel of filters and a stretch of channels. Vectors lie across the filters.
+"""
+
 from dataclasses import dataclass
 
 from layoutc.codegen.cpu import costs
@@ -10,28 +12,22 @@ from layoutc.codegen.cpu.conv.winograd_transform import (
     transform,
     transform_cycles,
 )
-from layoutc.codegen.cpu.kernel import CpuKernel, CpuMenu
+from layoutc.codegen.cpu.machine import Machine
+from layoutc.codegen.kernel.base import AuxiliaryKernel
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import ceil_div
-from layoutc.ir import Node, TensorType
+from layoutc.ir import TensorType
 from layoutc.ops import WinogradWeights
 from layoutc.ops.winograd import transforms
-from layoutc.passes.selection import Candidate
 
 _CHANNELS_PER_TASK = 32
 
 
 @dataclass(frozen=True)
-class WeightTransform(CpuKernel):
-    """Vectors lie across the filters."""
+class CpuWeightTransform(AuxiliaryKernel[Machine]):
+    """Writes straight into the panels that the GEMM reads."""
 
     name = "weight_transform"
-    ops = ()
-
-    @classmethod
-    def candidates(cls, op: WinogradWeights, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
-        """None: it runs only to prepare a convolution's weights."""
-        yield from ()
 
     def cost(self, op: WinogradWeights, weights: TensorType) -> float:
         outputs, inputs, _, taps = weights.shape
@@ -51,7 +47,6 @@ class WeightTransform(CpuKernel):
                 for channel in code.spans(inputs, 1, first=first, count=_CHANNELS_PER_TASK):
                     origin = panel.start, channel.start, 0, 0
                     for span in code.spans(panel.size, self.machine.lanes):
-                        source, target = (
-                            x.at(origin).shifted(span.start) for x in (weights, result)
-                        )
-                        transform(code, matrix, span.size, tile_in(source), tile_into(code, target))
+                        load = tile_in(weights.at(origin).shifted(span.start))
+                        store = tile_into(code, result.at(origin).shifted(span.start))
+                        transform(code, matrix, span.size, load, store)

@@ -1,132 +1,143 @@
 """3×3 and 5×5 convolution by Winograd's minimal filtering.
 
-Each tile of the input is transformed; at each of its positions a matrix product sums over
-channels; and the sums are transformed back, straight into the epilogue. The three algorithms
-differ in what they keep in cache.
+    V = Bᵀ d B                  for each tile of the input
+    M = V × U                   a GEMM at each position of a tile, over the channels
+    y = Aᵀ M A                  straight into the epilogue
+
+The three algorithms run the same stages, and differ in what they keep in cache:
+
+    fused_winograd    a task takes a block of tiles through all three: V and M stay in L2
+    winograd          V is made first; a task takes a block and one panel of U: M stays in L2
+    staged_winograd   a launch for each stage; a task takes one position: its V and U fit L2
 """
 
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Self
 
-from layoutc.codegen.common.conv_problem import Geometry
+from layoutc.codegen.common.conv_problem import ConvProblem
+from layoutc.codegen.common.epilogue import epilogue_layouts
+from layoutc.codegen.common.winograd import WinogradProblem, winograd_taps, with_transformed_weights
 from layoutc.codegen.cpu import costs
-from layoutc.codegen.cpu.conv.weight_transform import WeightTransform
-from layoutc.codegen.cpu.conv.winograd_stages import LINE, Stages
+from layoutc.codegen.cpu.conv.channels import LINE, panel_width, stores_vectors
+from layoutc.codegen.cpu.conv.weight_transform import CpuWeightTransform
+from layoutc.codegen.cpu.conv.winograd_stages import WinogradStages
 from layoutc.codegen.cpu.conv.winograd_transform import transform_cycles
+from layoutc.codegen.cpu.gemm.base import CpuGemm, block_sizes, tile_shapes
 from layoutc.codegen.cpu.gemm.epilogue import epilogue_cost
-from layoutc.codegen.cpu.gemm.main_loop import Gemm, block_sizes, tile_shapes
-from layoutc.codegen.cpu.kernel import CpuMenu
-from layoutc.codegen.kernel.layout_options import epilogue_layouts, filters_last
+from layoutc.codegen.cpu.kernel import CpuLayoutOptions
+from layoutc.codegen.cpu.machine import Machine
+from layoutc.codegen.kernel.layout_options import filters_last
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import ceil_div
 from layoutc.codegen.tir.strides import Strides
 from layoutc.ir import DType, Layout, Node
 from layoutc.ops import Conv, WinogradWeights
-from layoutc.ops.winograd import tiles_for, transforms
-from layoutc.passes.selection import Candidate, Preparation
+from layoutc.ops.winograd import Matrix, tiles_for
+from layoutc.passes.selection import Candidate
 
 _ITEMSIZE = 4
 
 
 @dataclass(frozen=True)
-class _Work:
+class _WinogradWork:
     """What one convolution comes to. Times are cycles with everything in cache; sizes are bytes."""
 
     blocks: int
     panels: int
-    before: float
-    products: float
-    after: float
+    input_transform: float
+    gemms: float
+    output_transform: float
     weights: int
     inputs: int  # transformed, of all tiles
     sums: int
 
 
 @dataclass(frozen=True)
-class Winograd(Gemm):
-    """Rows are tiles of `tile` by `tile` outputs."""
+class CpuWinograd(CpuGemm):
+    """F(`tile`×`tile`, r×r). The GEMMs' m counts tiles."""
 
     ops = (Conv,)
 
     tile: int
 
     @classmethod
-    def candidates(cls, op: Conv, node: Node, menu: CpuMenu) -> Iterator[Candidate]:
-        geometry, machine = Geometry.of(op, *node.input_types[:2]), menu.machine
-        if not menu.choices.winograd or not geometry.winograd_taps or not cls.suits(geometry):
+    def candidates(cls, op: Conv, node: Node, options: CpuLayoutOptions) -> Iterator[Candidate]:
+        conv, machine = ConvProblem.of(op, *node.input_types[:2]), options.machine
+        taps, is_float32 = winograd_taps(conv), op.dtypes(conv.data).operand is DType.f32
+        if not (options.choices.winograd and taps and is_float32 and cls.suits(conv)):
             return
-        if geometry.data.dtype is not DType.f32:
-            return
-        for tile in tiles_for(geometry.winograd_taps):
-            tiles = geometry.tile_count(tile)
-            kernels = [
-                cls(machine, rows, columns, block, tile)
-                for rows, columns in tile_shapes(machine, tiles, geometry.group_outputs, True)
-                if geometry.panel_block(columns) == columns
-                for block in sorted(
-                    {*block_sizes(tiles, rows), *range(rows, min(tiles, 8 * rows), rows)}
-                )
-            ]
-            for kernel in menu.shortlist(kernels, lambda x: x._total_cost(geometry), cls.shape):
-                yield from kernel._offers(op, node, menu, geometry)
+        for tile in tiles_for(taps):
+            kernels = list(cls._schedules(machine, WinogradProblem(conv, tile)))
+            for kernel in options.shortlist(kernels, lambda x: x._total_cost(conv), cls.kind):
+                yield from kernel._offers(op, node, options, conv)
 
     @classmethod
-    def suits(cls, geometry: Geometry) -> bool:
+    def _schedules(cls, machine: Machine, problem: WinogradProblem) -> Iterator[Self]:
+        m = problem.tiles
+        for tile_m, tile_n in tile_shapes(machine, m, problem.conv.group_outputs):
+            if panel_width(problem.conv, tile_n) == tile_n:
+                small_blocks = range(tile_m, min(m, 8 * tile_m), tile_m)
+                for block_m in sorted({*block_sizes(m, tile_m), *small_blocks}):
+                    yield cls(machine, tile_m, tile_n, block_m, problem.tile)
+
+    @classmethod
+    def suits(cls, conv: ConvProblem) -> bool:
         return True
 
     @abstractmethod
-    def cost(self, geometry: Geometry, work: _Work) -> float: ...
+    def cost(self, conv: ConvProblem, work: _WinogradWork) -> float: ...
 
     @property
     def weight_layout(self) -> Layout:
-        return Layout((0, 2, 3, 1), ((0, self.columns),))
+        return Layout((0, 2, 3, 1), ((0, self.tile_n),))
 
     def _offers(
-        self, op: Conv, node: Node, menu: CpuMenu, geometry: Geometry
+        self, op: Conv, node: Node, options: CpuLayoutOptions, conv: ConvProblem
     ) -> Iterator[Candidate]:
-        preparing, kernel = WinogradWeights(self.tile), WeightTransform(self.machine)
-        base = self._total_cost(geometry)
-        base += kernel.cost(preparing, geometry.weights) * (node.inputs[1].constant is None)
-        gathered = self._work(geometry).inputs / _ITEMSIZE * costs.SCATTER * 1.5
-        for data in menu.types(geometry.data):
+        transform = CpuWeightTransform(self.machine)
+        base = self._total_cost(conv)
+        if node.inputs[1].constant is None:
+            base += transform.cost(WinogradWeights(self.tile), conv.weights)
+        gathered = self._work(conv).inputs / _ITEMSIZE * costs.SCATTER * 1.5
+        for data in options.types(conv.data):
             reading = 0 if Strides.of(data).is_contiguous(1) else gathered
-            reading += costs.strewn(self.machine, data, 3)
-            for result in menu.types(geometry.result):
+            reading += costs.strided_access(self.machine, data, 3)
+            for result in options.types(conv.result):
                 extras, results = epilogue_layouts(node, result.layout)
-                writing = epilogue_cost(self.machine, op, node, geometry.stores_vectors(result))
-                writing += costs.strewn(self.machine, result, 3)
+                writing = epilogue_cost(self.machine, op, node, stores_vectors(conv, result))
+                writing += costs.strided_access(self.machine, result, 3)
                 layouts = [data.layout, filters_last(data.rank), *extras]
-                yield replace(
-                    self.offer(layouts, results, base + reading + writing),
-                    op=replace(op, winograd=self.tile),
-                    prepare=(Preparation(1, preparing, kernel.algorithm, self.weight_layout),),
+                candidate = self.offer(layouts, results, base + reading + writing)
+                yield with_transformed_weights(
+                    candidate, op, self.tile, transform.algorithm, self.weight_layout
                 )
 
-    def _total_cost(self, geometry: Geometry) -> float:
-        return self.cost(geometry, self._work(geometry))
+    def _total_cost(self, conv: ConvProblem) -> float:
+        return self.cost(conv, self._work(conv))
 
-    def _work(self, geometry: Geometry) -> _Work:
-        machine, matrices = self.machine, transforms(self.tile, geometry.winograd_taps)
-        tiles, depth = geometry.tile_count(self.tile), geometry.group_inputs
-        inputs, outputs = geometry.data.shape[1], geometry.result.shape[1]
-        positions = len(matrices.input) ** 2
-        before, after = (
-            tiles * _vectors(channels, machine.lanes) * transform_cycles(matrix)
-            for matrix, channels in ((matrices.input, inputs), (matrices.output, outputs))
-        )
-        return _Work(
-            blocks=ceil_div(tiles, self.block),
-            panels=ceil_div(outputs, self.columns),
-            before=before + costs.traffic(machine, geometry.data.nbytes),
-            products=positions * self.arithmetic(tiles, outputs, depth),
-            after=after,
-            weights=positions * depth * outputs * _ITEMSIZE,
+    def _work(self, conv: ConvProblem) -> _WinogradWork:
+        machine, problem = self.machine, WinogradProblem(conv, self.tile)
+        tiles, positions, k = problem.tiles, problem.positions, conv.group_inputs
+        inputs, outputs = conv.data.shape[1], conv.result.shape[1]
+
+        def transforming(matrix: Matrix, channels: int) -> float:
+            return tiles * costs.vector_count(machine, channels) * transform_cycles(matrix)
+
+        reading = costs.traffic(machine, conv.data.nbytes)
+        return _WinogradWork(
+            blocks=ceil_div(tiles, self.block_m),
+            panels=ceil_div(outputs, self.tile_n),
+            input_transform=transforming(problem.matrices.input, inputs) + reading,
+            gemms=positions * self.compute_cycles(tiles, outputs, k),
+            output_transform=transforming(problem.matrices.output, outputs),
+            weights=positions * k * outputs * _ITEMSIZE,
             inputs=positions * tiles * inputs * _ITEMSIZE,
             sums=positions * tiles * outputs * _ITEMSIZE,
         )
 
-    def _weights_again(self, work: _Work, beside: float) -> float:
+    def _weights_again(self, work: _WinogradWork, beside: float) -> float:
         """Every block reads all the weights."""
         again = (work.blocks - 1) * work.weights
         cold = costs.cold(self.machine, work.weights)
@@ -134,83 +145,82 @@ class Winograd(Gemm):
 
 
 @dataclass(frozen=True)
-class FusedWinograd(Winograd):
-    """A task takes a block of tiles through all three stages within its own cache."""
+class CpuFusedWinograd(CpuWinograd):
+    """It suits weights that stay in cache, since every block of tiles reads them all."""
 
     name = "fused_winograd"
 
-    def shape(self) -> Hashable:
-        return self.columns, self.block
+    def kind(self) -> Hashable:
+        return self.tile_n, self.block_m
 
     def lower(self, op: Conv, routine: Routine) -> None:
-        stages = Stages(self, self.tile, op, routine)
+        stages = WinogradStages(self, self.tile, op, routine)
         inputs, sums = stages.planes(stages.inputs, per_thread=True), stages.panel_sums()
         with routine.launch() as code, code.tasks(stages.blocks) as (block,):
             for line in code.spans(stages.inputs, LINE):
                 stages.transform_inputs(code, block, line, inputs)
-            for panel in code.spans(stages.outputs, self.columns):
+            for panel in code.spans(stages.outputs, self.tile_n):
                 stages.finish_panel(code, block, panel, inputs, sums)
         stages.epilogue.finish()
 
-    def cost(self, geometry: Geometry, work: _Work) -> float:
+    def cost(self, conv: ConvProblem, work: _WinogradWork) -> float:
         own = (work.inputs + work.sums / work.panels) / work.blocks
         memory = self._weights_again(work, own)
         memory += costs.traffic(self.machine, work.panels * work.inputs, resident=0.7 * own)
         staging = costs.traffic(self.machine, work.inputs + 2 * work.sums, resident=0.7 * own)
-        total = work.before + costs.overlapped(work.products, memory) + work.after + staging
+        total = (
+            work.input_transform
+            + costs.overlapped(work.gemms, memory)
+            + work.output_transform
+            + staging
+        )
         return costs.launch(total, work.blocks)
 
 
 @dataclass(frozen=True)
-class PanelWinograd(Winograd):
-    """One launch transforms the input, and a task of the next takes a block and one panel.
-
-    It suits weights that outweigh the image.
-    """
+class CpuPanelWinograd(CpuWinograd):
+    """It suits weights that outweigh the image."""
 
     name = "winograd"
 
     def lower(self, op: Conv, routine: Routine) -> None:
-        stages = Stages(self, self.tile, op, routine)
+        stages = WinogradStages(self, self.tile, op, routine)
         inputs, sums = stages.planes(stages.inputs, per_thread=False), stages.panel_sums()
         stages.launch_input_transform(inputs)
-        panels = ceil_div(stages.outputs, self.columns)
+        panels = ceil_div(stages.outputs, self.tile_n)
         with routine.launch() as code, code.tasks(stages.blocks, panels) as (block, at):
-            for panel in code.spans(stages.outputs, self.columns, first=at, count=1):
+            for panel in code.spans(stages.outputs, self.tile_n, first=at, count=1):
                 stages.finish_panel(code, block, panel, inputs, sums)
         stages.epilogue.finish()
 
-    def cost(self, geometry: Geometry, work: _Work) -> float:
+    def cost(self, conv: ConvProblem, work: _WinogradWork) -> float:
         machine, own = self.machine, (work.inputs + work.sums / work.panels) / work.blocks
         memory = self._weights_again(work, own) + costs.traffic(machine, work.inputs)
         # Nothing fetches the inputs ahead of time, so they are waited for.
         waiting = costs.traffic(machine, work.panels * work.inputs, resident=0.7 * own)
-        after = work.after + costs.traffic(machine, 2 * work.sums, resident=0.7 * own)
-        products = costs.overlapped(work.products, memory) + 0.5 * waiting
-        first = work.before + costs.traffic(machine, work.inputs)
+        after = work.output_transform + costs.traffic(machine, 2 * work.sums, resident=0.7 * own)
+        products = costs.overlapped(work.gemms, memory) + 0.5 * waiting
+        first = work.input_transform + costs.traffic(machine, work.inputs)
         return costs.launch(first, 64) + costs.launch(products + after, work.blocks * work.panels)
 
 
 @dataclass(frozen=True)
-class StagedWinograd(Winograd):
-    """A launch for each stage. A task multiplies at one position, so both its factors fit a cache.
-
-    It suits layers whose weights and image are both too large for one.
-    """
+class CpuStagedWinograd(CpuWinograd):
+    """It suits layers whose weights and image are both too large for a cache."""
 
     name = "staged_winograd"
 
     @classmethod
-    def suits(cls, geometry: Geometry) -> bool:
-        channels = geometry.group_inputs, geometry.group_outputs
-        return geometry.groups == 1 and all(count % LINE == 0 for count in channels)
+    def suits(cls, conv: ConvProblem) -> bool:
+        channels = conv.group_inputs, conv.group_outputs
+        return conv.groups == 1 and all(count % LINE == 0 for count in channels)
 
     @property
     def weight_layout(self) -> Layout:
-        return Layout((2, 3, 0, 1), ((0, self.columns),))
+        return Layout((2, 3, 0, 1), ((0, self.tile_n),))
 
     def lower(self, op: Conv, routine: Routine) -> None:
-        stages = Stages(self, self.tile, op, routine)
+        stages = WinogradStages(self, self.tile, op, routine)
         inputs, sums = (stages.planes(x, per_thread=False) for x in (stages.inputs, stages.outputs))
         stages.launch_input_transform(inputs)
         with routine.launch() as code, code.tasks(stages.blocks, stages.positions) as (block, at):
@@ -221,18 +231,13 @@ class StagedWinograd(Winograd):
                 stages.transform_sums(code, block, line, sums.at((block, 0, 0, line.start)))
         stages.epilogue.finish()
 
-    def cost(self, geometry: Geometry, work: _Work) -> float:
+    def cost(self, conv: ConvProblem, work: _WinogradWork) -> float:
         machine, staged = self.machine, work.inputs + work.sums
-        positions = len(transforms(self.tile, geometry.winograd_taps).input) ** 2
+        positions = WinogradProblem(conv, self.tile).positions
         own = 3 * staged / work.blocks / positions
         memory = self._weights_again(work, staged) + costs.traffic(machine, staged)
         memory += costs.traffic(machine, (work.panels - 1) * work.inputs, resident=own)
-        first = work.before + costs.traffic(machine, work.inputs, resident=staged)
-        last = work.after + costs.traffic(machine, work.sums, resident=staged)
-        products = costs.launch(costs.overlapped(work.products, memory), work.blocks * positions)
+        first = work.input_transform + costs.traffic(machine, work.inputs, resident=staged)
+        last = work.output_transform + costs.traffic(machine, work.sums, resident=staged)
+        products = costs.launch(costs.overlapped(work.gemms, memory), work.blocks * positions)
         return costs.launch(first, 64) + products + costs.launch(last, 64)
-
-
-def _vectors(channels: int, lanes: int) -> int:
-    """A partial vector counts once for each power of two that LLVM splits it into."""
-    return channels // lanes + (channels % lanes).bit_count()

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from layoutc.codegen.common.winograd import product
-from layoutc.codegen.tir.builder import VECTORIZED, Code, Expr
+from layoutc.codegen.common.winograd_matvec import matvec
+from layoutc.codegen.cpu.conv.channels import LINE
+from layoutc.codegen.tir.builder import VECTORIZED, Code, Expr, Index, ceil_div
 from layoutc.codegen.tir.formulas import constant
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType
@@ -21,23 +22,26 @@ def transform(
     half = code.local((size, side, lanes), "float32")
     with code.loop(side) as column, code.loop(lanes, kind=VECTORIZED) as lane:
         values = [code.let(load(row, column, lane)) for row in range(side)]
-        for row, value in enumerate(product(code, matrix, values)):
+        for row, value in enumerate(matvec(code, matrix, values)):
             code.store(half, (row, column, lane), value)
     with (
         code.loop(size if rows is None else rows) as row,
         code.loop(lanes, kind=VECTORIZED) as lane,
     ):
         values = [code.let(half[row, column, lane]) for column in range(side)]
-        for column, value in enumerate(product(code, matrix, values)):
+        for column, value in enumerate(matvec(code, matrix, values)):
             store(row, column, lane, value)
 
 
-def tile_at(images: View, origin: Sequence[Expr], checked: Sequence[int] = ()) -> Load:
+def tile_at(images: View, origin: Index, checked: Sequence[int] = ()) -> Load:
     """Lanes are channels. Outside the images along the `checked` axes there are zeros."""
-    (sample, channel, top, left), zero = origin, constant(0, DType.f32)
-    return lambda row, column, lane: images.load_or(
-        zero, (sample, channel + lane, top + row, left + column), checked
-    )
+    sample, channel, top, left = origin
+
+    def load(row: Expr, column: Expr, lane: Expr) -> Expr:
+        index = sample, channel + lane, top + row, left + column
+        return images.load_or(constant(0, DType.f32), index, checked)
+
+    return load
 
 
 def tile_in(view: View) -> Load:
@@ -47,6 +51,11 @@ def tile_in(view: View) -> Load:
 
 def tile_into(code: Code, view: View) -> Store:
     return lambda row, column, lane, x: view.shifted(lane).store(code, (0, 0, row, column), x)
+
+
+def plane_size(elements: int) -> int:
+    """An odd number of cache lines, or the planes of all positions would share a cache set."""
+    return (ceil_div(elements, LINE) | 1) * LINE
 
 
 def transform_cycles(matrix: Matrix) -> float:

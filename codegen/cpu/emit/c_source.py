@@ -1,21 +1,16 @@
 """A program's steps, as C for the CPU runtime."""
 
-from collections.abc import Mapping
-
 from layoutc.codegen.cpu.machine import Machine
-from layoutc.codegen.kernel.routine import Launch
-from layoutc.codegen.plan.buffer_assignment import Address
+from layoutc.codegen.emit.emitter import Symbols
 from layoutc.codegen.plan.bundle import Bundle
-from layoutc.codegen.plan.program import Step
-from layoutc.codegen.target import WeightOffset
+from layoutc.codegen.plan.program import Place, Step
+from layoutc.codegen.plan.weights import WeightOffset
 from layoutc.ir import Value
 
 
-def program_source(
-    bundle: Bundle, machine: Machine, symbols: Mapping[Launch, str], weight: WeightOffset
-) -> str:
+def program_source(bundle: Bundle, machine: Machine, symbols: Symbols, weight: WeightOffset) -> str:
     prototypes = "\n".join(
-        f"void {symbol}({'void *, ' * len(launch.operands)}int64_t);"
+        f"void {symbol}({'void *, ' * len(launch.arguments)}int64_t);"
         for launch, symbol in symbols.items()
     )
     functions = "\n".join(
@@ -48,7 +43,7 @@ const lc_program lc_model = {{
 
 
 def _arguments(step: Step, weight: WeightOffset) -> str:
-    def pointer(argument: Address | Value) -> str:
+    def pointer(argument: Place) -> str:
         if isinstance(argument, Value):
             return f"(char *)m->weights + {weight(argument)}"
         if argument.space in ("input", "output"):

@@ -1,21 +1,20 @@
-"""What happens to a sum of products on its way from registers to memory."""
+"""What happens to a vector of sums on its way from registers to memory."""
 
-from collections.abc import Sequence
-
+from layoutc.codegen.common.epilogue import AxisGroups, Epilogue
+from layoutc.codegen.common.statistics import SQUARES, SUMS, Statistics
 from layoutc.codegen.cpu import costs
-from layoutc.codegen.cpu.gemm.statistics import Statistics
+from layoutc.codegen.cpu.loops.register_tile import reduce_tile
 from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.kernel.routine import Routine
-from layoutc.codegen.tir.builder import Code, Expr
-from layoutc.codegen.tir.formulas import lower_formula, operation_count
-from layoutc.ir import Node
+from layoutc.codegen.tir.builder import Code, Expr, Index, Span
+from layoutc.codegen.tir.formulas import constant, operation_count
+from layoutc.ir import DType, Node
 from layoutc.ops import Contraction
 
 
-class Epilogue:
+class CpuEpilogue(Epilogue):
     """Applies an op's epilogue, stores the result, and gathers its statistics if it has any.
 
-    `groups` merges the result's axes into those that the kernel counts in; channels stay axis 1.
     A task that gathers statistics first `open`s its slot, one of `slots`.
     """
 
@@ -25,34 +24,44 @@ class Epilogue:
         routine: Routine,
         lanes: int,
         slots: int = 0,
-        groups: Sequence[Sequence[int]] | None = None,
+        groups: AxisGroups | None = None,
     ) -> None:
-        result, *moments = routine.outputs
-        groups = groups or [[axis] for axis in range(result.type.rank)]
-        self._formula = op.epilogue
-        self._result, *self._extras = (
-            view.stretched(result.type.shape).merged(groups)
-            for view in (result, *routine.inputs[2:])
-        )
-        self._statistics = Statistics(routine, slots, lanes) if moments else None
+        super().__init__(op, routine, groups)
+        self._routine, self._lanes = routine, lanes
+        self._statistics = Statistics(routine, slots) if routine.outputs[1:] else None
         self._slot: Expr = 0
 
     def open(self, code: Code, slot: Expr, first_channel: Expr, channels: int) -> None:
         self._slot = slot
         if self._statistics:
-            self._statistics.clear(code, slot, first_channel, channels)
+            with code.loops([2, channels]) as (power, channel):
+                index = slot, power, first_channel + channel
+                self._statistics.partial.store(code, index, constant(0, DType.f64))
 
-    def store(self, code: Code, index: Sequence[Expr], total: Expr) -> None:
-        value = lower_formula(
-            code, self._formula, [total, *(extra[index] for extra in self._extras)]
-        )
+    def store(self, code: Code, index: Index, total: Expr) -> None:
+        value = self.apply(code, total, [extra[index] for extra in self.extras])
         if self._statistics:
-            self._statistics.add(code, self._slot, index[1], value)
-        self._result.store(code, index, value)
+            sums, wide = self._statistics.partial, value.astype("float64")
+            for power, term in ((SUMS, wide), (SQUARES, wide * wide)):
+                place = self._slot, power, index[1]
+                sums.store(code, place, sums[place] + term)
+        self.result.store(code, index, value)
 
     def finish(self) -> None:
+        """The launch that adds up the slots of the statistics, if there are any."""
         if self._statistics:
-            self._statistics.finish()
+            with self._routine.launch() as code, code.tasks(1):
+                for channels in code.spans(self._statistics.channels, self._lanes):
+                    self._add_slots(code, self._statistics, channels)
+
+    def _add_slots(self, code: Code, statistics: Statistics, channels: Span) -> None:
+        def term(power: Expr, lane: Expr, slot: Index) -> Expr:
+            return statistics.partial[*slot, power, channels.start + lane]
+
+        sums = reduce_tile(code, (2, channels.size), self._lanes, [statistics.slots], term)
+        for lane in code.vectors(channels.size, self._lanes):
+            totals = sums(SUMS, lane), sums(SQUARES, lane)
+            statistics.store_moments(code, channels.start + lane, *totals)
 
 
 def epilogue_cost(machine: Machine, op: Contraction, node: Node, is_vectorised: bool) -> float:
@@ -61,6 +70,5 @@ def epilogue_cost(machine: Machine, op: Contraction, node: Node, is_vectorised: 
     streams = 1 + sum(type.size == result.size for type in node.input_types[2:])
     per_access = 1 if is_vectorised else machine.lanes * costs.SCATTER * 1.5
     per_vector = operation_count(op.epilogue) / machine.vector_ports + streams * per_access
-    return result.size / machine.lanes * per_vector + 0.5 * costs.traffic(
-        machine, streams * result.nbytes
-    )
+    memory = costs.traffic(machine, streams * result.nbytes)
+    return result.size / machine.lanes * per_vector + 0.5 * memory

@@ -1,6 +1,10 @@
-"""The one schedule behind every reduction: a tile of accumulators that stays in registers.
+"""The one TVM schedule behind every sum: a tile of accumulators that stays in registers.
 
-Matrix products, convolutions, pooling and reductions differ only in the term that they plug in.
+    for each position in the reduced extents:   the innermost is unrolled, or split and unrolled
+        for each row, and each vector of it:    unrolled
+            accumulator = combine(accumulator, term(row, column, position))
+
+GEMMs, convolutions, pooling and reductions differ only in the term that they plug in.
 """
 
 import math
@@ -12,45 +16,45 @@ import tvm
 from tvm import s_tir, te, tirx
 
 from layoutc.codegen.common.combiners import SUM, Combiner
-from layoutc.codegen.tir.builder import Code, Expr, Stmt, ceil_div, index
+from layoutc.codegen.tir.builder import Code, Expr, Index, Stmt, ceil_div, index
 from layoutc.codegen.tir.formulas import dtype_of
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType, TensorType
 
-Term = Callable[[Expr, Expr, Sequence[Expr]], Expr]  # of row, column and position in the depth
-Tile = Callable[[Expr, Expr], Expr]  # of row and column
+Term = Callable[[Expr, Expr, Index], Expr]  # of row, column and position in the reduced extents
+TileValues = Callable[[Expr, Expr], Expr]  # of row and column
 
 _WHOLE_UNROLL, _PARTIAL_UNROLL = 8, 4
-_CHUNK = 1024
+_CHUNK = 1024  # the terms of a long sum that are added in registers
 
 
 def reduce_tile(
     code: Code,
     shape: tuple[int, int],
     lanes: int,
-    depth: Sequence[int],
+    extents: Sequence[int],
     term: Term,
     combiner: Combiner = SUM,
     extend: Callable[[Stmt], Stmt] | None = None,
-) -> Tile:
-    """Combine `term` over the `depth`, in order, for each row and column of a tile.
+) -> TileValues:
+    """Combine `term` over the `extents`, in order, for each row and column of a tile.
 
     A last vector that would overhang moves back to end at the last column, so that no term is
     taken outside the tile. `extend` may add to the loops.
     """
-    dtype = dtype_of(term(index(0), index(0), [index(0)] * len(depth)))
-    wide = combiner.accumulator_dtype(dtype, math.prod(depth))
+    dtype = dtype_of(term(index(0), index(0), [index(0)] * len(extents)))
+    wide = combiner.accumulator_dtype(dtype, math.prod(extents))
     if wide is dtype:
-        return _in_registers(code, shape, lanes, depth, term, combiner, extend)
+        return _in_registers(code, shape, lanes, extents, term, combiner, extend)
 
     # A long sum goes by chunks, and only their totals are added in the wider type.
     totals = View.local(code, TensorType.plain(wide, shape))
     for at in code.tile(*shape, lanes):
         totals.store(code, at, combiner.identity(wide))
-    axis = next(at for at in range(len(depth)) if math.prod(depth[at + 1 :]) <= _CHUNK)
-    inner = depth[axis + 1 :]
-    with code.loops(depth[:axis]) as outer:
-        for span in code.spans(depth[axis], _CHUNK // math.prod(inner)):
+    axis = next(at for at in range(len(extents)) if math.prod(extents[at + 1 :]) <= _CHUNK)
+    inner = extents[axis + 1 :]
+    with code.loops(extents[:axis]) as outer:
+        for span in code.spans(extents[axis], _CHUNK // math.prod(inner)):
             shifted = partial(_shifted, term, outer, span.start)
             chunk = _in_registers(
                 code, shape, lanes, [span.size, *inner], shifted, combiner, extend
@@ -60,9 +64,7 @@ def reduce_tile(
     return lambda row, column: totals[row, column].astype(dtype.value)
 
 
-def _shifted(
-    term: Term, outer: Sequence[Expr], start: Expr, row: Expr, column: Expr, at: Sequence[Expr]
-) -> Expr:
+def _shifted(term: Term, outer: Index, start: Expr, row: Expr, column: Expr, at: Index) -> Expr:
     return term(row, column, [*outer, start + at[0], *at[1:]])
 
 
@@ -70,16 +72,16 @@ def _in_registers(
     code: Code,
     shape: tuple[int, int],
     lanes: int,
-    depth: Sequence[int],
+    extents: Sequence[int],
     term: Term,
     combiner: Combiner,
     extend: Callable[[Stmt], Stmt] | None,
-) -> Tile:
+) -> TileValues:
     rows, columns = shape
     lanes = min(lanes, columns)
     vectors = ceil_div(columns, lanes)
-    axes = {at: te.reduce_axis((index(0), index(n))) for at, n in enumerate(depth) if n > 1}
-    position = [axes[at].var if at in axes else index(0) for at in range(len(depth))]
+    axes = {at: te.reduce_axis((index(0), index(n))) for at, n in enumerate(extents) if n > 1}
+    position = [axes[at].var if at in axes else index(0) for at in range(len(extents))]
     reducer = te.comm_reducer(
         lambda a, b: combiner.combine(a, b), lambda dtype: combiner.identity(DType(str(dtype)))
     )
@@ -96,10 +98,10 @@ def _in_registers(
     code.emit(extend(body) if extend else body)
 
     def read(row: Expr, column: Expr) -> Expr:
-        moved = tirx.Select(
-            index(column) >= columns // lanes * lanes, index(-columns % lanes), index(0)
-        )
-        return accumulators[index(row), index(column) // lanes, index(column) % lanes + moved]
+        column = index(column)
+        is_in_last = column >= columns // lanes * lanes
+        moved = tirx.Select(is_in_last, index(-columns % lanes), index(0))
+        return accumulators[index(row), column // lanes, column % lanes + moved]
 
     return read
 
@@ -113,16 +115,16 @@ def _scheduled(tile: Any) -> Any:
 
     schedule = s_tir.Schedule(function, enable_check=False)
     block = schedule.get_sblock("tile")
-    row, vector, lane, *depth = schedule.get_loops(block)
-    innermost = int(schedule.get(depth[-1]).extent)
+    row, vector, lane, *reduced = schedule.get_loops(block)
+    innermost = int(schedule.get(reduced[-1]).extent)
     if innermost > _WHOLE_UNROLL:
         factor = max(n for n in range(1, _PARTIAL_UNROLL + 1) if innermost % n == 0)
-        depth[-1:] = schedule.split(depth[-1], [None, factor])
-    schedule.reorder(*depth, row, vector, lane)
-    for loop in (depth[-1], row, vector):
+        reduced[-1:] = schedule.split(reduced[-1], [None, factor])
+    schedule.reorder(*reduced, row, vector, lane)
+    for loop in (reduced[-1], row, vector):
         schedule.unroll(loop)
     schedule.vectorize(lane)
-    schedule.decompose_reduction(block, depth[0])
+    schedule.decompose_reduction(block, reduced[0])
 
     lower = [s_tir.transform.ConvertBlocksToOpaque(), s_tir.transform.LowerOpaqueBlock()]
     return tvm.ir.transform.Sequential(lower)(schedule.mod)["main"]

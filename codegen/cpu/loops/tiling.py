@@ -3,49 +3,51 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.machine import Machine
-from layoutc.codegen.kernel.layout_options import axes_inward
-from layoutc.codegen.tir.builder import Code, Expr, Span, ceil_div
+from layoutc.codegen.tir.builder import Code, Expr, Index, Span, ceil_div
+from layoutc.codegen.tir.strides import major_to_minor
 from layoutc.ir import TensorType
+from layoutc.ops.axes import replace_at
 
 _TASK_ELEMENTS, _MAX_TASKS = 4096, 64
 
 
 @dataclass(frozen=True, eq=False)
-class Patch:
-    """One register tile of a sweep."""
+class Tile:
+    """One register tile of a tiling."""
 
-    sweep: Sweep
+    tiling: Tiling
     spans: Mapping[int, Span]
 
     @property
     def shape(self) -> tuple[int, int]:
-        rows, columns = (self.sweep.row_axis, self.sweep.vector_axis)
+        rows, columns = (self.tiling.row_axis, self.tiling.vector_axis)
         return self._size(rows), self._size(columns)
 
     def index(self, row: Expr, column: Expr) -> list[Expr]:
-        within = {self.sweep.row_axis: row, self.sweep.vector_axis: column}
+        """Of one of its elements, in the tensor."""
+        within = {self.tiling.row_axis: row, self.tiling.vector_axis: column}
         return [self.spans[axis].start + within.get(axis, 0) for axis in sorted(self.spans)]
 
     @property
-    def doubtful_axes(self) -> list[int]:
+    def boundary_axes(self) -> list[int]:
         """The axes along which this tile may reach outside the interior."""
-        return [axis for axis in self.sweep.interiors if not self.spans[axis].is_interior]
+        return [axis for axis in self.tiling.interiors if not self.spans[axis].is_interior]
 
     def elements(self, code: Code) -> Iterator[tuple[Expr, Expr]]:
-        return code.tile(*self.shape, self.sweep.machine.lanes)
+        return code.tile(*self.shape, self.tiling.machine.lanes)
 
     def _size(self, axis: int | None) -> int:
         return 1 if axis is None else self.spans[axis].size
 
 
 @dataclass(frozen=True)
-class Sweep:
-    """Vectors lie along one axis and a tile's rows along another.
+class Tiling:
+    """A tensor cut into tiles, with vectors along one axis and a tile's rows along another.
 
     `interiors` are the stretches of axes that need no bounds checks. Along the innermost of
     these axes, the tiles within the interior get code of their own.
@@ -63,26 +65,30 @@ class Sweep:
     @classmethod
     def over(
         cls, machine: Machine, type: TensorType, *, rows: int = 1, vectors: int = 1, effort: int = 1
-    ) -> Sweep:
+    ) -> Tiling:
         """Vectors along the innermost axis, and rows along the next."""
-        *_, row_axis, vector_axis = None, None, *axes_inward(type)
+        axes = major_to_minor(type)
+        vector_axis = axes.pop() if axes else None
+        row_axis = axes.pop() if axes else None
         columns = machine.lanes * (1 if type.layout.blocks else vectors)
         return cls(machine, type, vector_axis, row_axis, rows, columns, effort=effort)
 
-    def patches(self, code: Code) -> Iterator[Patch]:
+    def tiles(self, code: Code) -> Iterator[Tile]:
+        """Loop over the tasks, and the tiles of each."""
         with code.tasks(*self.grid) as task:
-            yield from self.patches_of(code, task)
+            yield from self.tiles_of(code, task)
 
-    def patches_of(self, code: Code, task: Sequence[Expr]) -> Iterator[Patch]:
-        def nest(spans: dict[int, Span]) -> Iterator[Patch]:
-            if (depth := len(spans)) == self.type.rank:
-                yield Patch(self, spans)
+    def tiles_of(self, code: Code, task: Index) -> Iterator[Tile]:
+        def nest(spans: dict[int, Span]) -> Iterator[Tile]:
+            level = len(spans)
+            if level == self.type.rank:
+                yield Tile(self, spans)
                 return
-            axis, share = self.type.layout.order[depth], self._shares[depth]
+            axis, share = self.type.layout.order[level], self._shares[level]
             for span in code.spans(
                 self.type.shape[axis],
                 self._step(axis),
-                first=task[depth] * share,
+                first=task[level] * share,
                 count=share,
                 interior=self.interiors[axis] if axis == self._peeled_axis else None,
             ):
@@ -92,9 +98,9 @@ class Sweep:
 
     def indices(self, code: Code) -> Iterator[list[Expr]]:
         """Every element's index, for kernels that keep nothing in registers."""
-        for patch in self.patches(code):
-            for row, column in patch.elements(code):
-                yield patch.index(row, column)
+        for tile in self.tiles(code):
+            for row, column in tile.elements(code):
+                yield tile.index(row, column)
 
     @property
     def grid(self) -> list[int]:
@@ -103,10 +109,8 @@ class Sweep:
 
     @property
     def vectors(self) -> int:
-        """A partial vector counts once for each power of two that LLVM splits it into."""
         extent = 1 if self.vector_axis is None else self.type.shape[self.vector_axis]
-        whole, rest = divmod(extent, self.machine.lanes)
-        return self.type.size // extent * (whole + rest.bit_count())
+        return self.type.size // extent * costs.vector_count(self.machine, extent)
 
     def cost(self, per_vector: float, nbytes: int) -> float:
         """The cost of a launch that spends so many cycles on each vector, and moves `nbytes`."""
@@ -118,8 +122,8 @@ class Sweep:
 
     @property
     def _peeled_axis(self) -> int | None:
-        *_, innermost = None, *(axis for axis in axes_inward(self.type) if axis in self.interiors)
-        return innermost
+        padded = [axis for axis in major_to_minor(self.type) if axis in self.interiors]
+        return padded[-1] if padded else None
 
     @property
     def _counts(self) -> list[int]:
@@ -134,3 +138,8 @@ class Sweep:
             shares.append(max(count // wanted, 1))
             wanted = ceil_div(wanted, count)
         return shares
+
+
+def line_starts(type: TensorType, axis: int) -> TensorType:
+    """One element for each line along the axis, to tile for a kernel that walks whole lines."""
+    return type.with_shape(replace_at(type.shape, axis, 1)).with_layout(type.layout)

@@ -1,27 +1,30 @@
-"""Convolution with a thread for each pack of outputs: depthwise, or too thin for a tile."""
+"""Depthwise convolution, and any other that is too thin for a GEMM.
+
+for each vector of outputs, or short strip of them:   a thread
+    for each channel of the group, and tap:
+        sums += data * weight                         in registers, straight from global memory
+"""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from layoutc.codegen.common.conv_problem import Geometry
-from layoutc.codegen.common.windows import tap_index
+from layoutc.codegen.common.conv_problem import ConvProblem
+from layoutc.codegen.common.epilogue import epilogue_layouts
 from layoutc.codegen.cuda import costs
-from layoutc.codegen.cuda.gemm.epilogue import Epilogue, statistics_cost
-from layoutc.codegen.cuda.gpu import CudaKernel, CudaMenu
+from layoutc.codegen.cuda.gemm.epilogue import CudaEpilogue, statistics_cost
+from layoutc.codegen.cuda.kernel import CudaKernel, CudaLayoutOptions
 from layoutc.codegen.cuda.loops.block import THREADS, Block, launch
 from layoutc.codegen.cuda.loops.vectors import (
-    Index,
-    Pack,
+    Vector,
     load,
-    pack_along,
-    pack_width,
-    packs,
-    reduce_pack,
+    reduce_vector,
+    vector_along,
+    vector_width,
+    vectors,
 )
-from layoutc.codegen.kernel.layout_options import epilogue_layouts
 from layoutc.codegen.kernel.routine import Routine
-from layoutc.codegen.tir.builder import SERIAL, UNROLLED, Expr, ceil_div, unflatten
+from layoutc.codegen.tir.builder import SERIAL, UNROLLED, Expr, Index, ceil_div, unflatten
 from layoutc.codegen.tir.formulas import constant, converted
 from layoutc.codegen.tir.strides import Strides
 from layoutc.ir import Layout, Node
@@ -32,33 +35,33 @@ _LONGEST_UNROLLED_STRIP = 4
 
 
 @dataclass(frozen=True)
-class Sliding(CudaKernel):
-    """With a `strip`, a thread takes a pack of channels along so many pixels, which share loads.
+class CudaDepthwise(CudaKernel):
+    """With a `strip`, a thread takes a vector of channels along so many pixels, which share loads.
 
-    Without one, it takes a pack along whichever axis the result has innermost.
+    Without one, it takes a vector along whichever axis the result has innermost.
     """
 
-    name = "sliding"
+    name = "depthwise"
     ops = (Conv,)
 
     strip: int
 
     @classmethod
-    def candidates(cls, op: Conv, node: Node, menu: CudaMenu) -> Iterator[Candidate]:
-        gpu, geometry = menu.machine, Geometry.of(op, *node.input_types[:2])
-        is_depthwise = geometry.group_inputs == geometry.group_outputs == 1
-        result, width = geometry.result, geometry.result.shape[-1]
-        for data in menu.types(geometry.data):
-            weights, strip, per_tap = geometry.weights.layout, 0, 8.0
-            if is_channels_last := Strides.of(data).is_contiguous(1):
+    def candidates(cls, op: Conv, node: Node, options: CudaLayoutOptions) -> Iterator[Candidate]:
+        gpu, conv = options.machine, ConvProblem.of(op, *node.input_types[:2])
+        result, width = conv.result, conv.result.shape[-1]
+        for data in options.types(conv.data):
+            weights, strip, per_tap = conv.weights.layout, 0, 8.0
+            is_channels_last = Strides.of(data).is_contiguous(1)
+            if is_channels_last:
                 weights = Layout((*range(2, data.rank), 1, 0))
                 fills_chip = result.size >= 16 * 4 * THREADS * gpu.multiprocessors
                 strip = min(_LONGEST_UNROLLED_STRIP, width) if fills_chip else 1
-                per_tap = 3 if is_depthwise else 12
+                per_tap = 3 if conv.is_depthwise else 12
             if op.statistics:
                 strip, per_tap = width, per_tap * (1 if is_channels_last else costs.SCATTER)
-            instructions = result.size * geometry.depth * per_tap
-            loads = ceil_div(geometry.depth, 16) * ceil_div(strip or 1, _LONGEST_UNROLLED_STRIP)
+            instructions = result.size * conv.k * per_tap
+            loads = ceil_div(conv.k, 16) * ceil_div(strip or 1, _LONGEST_UNROLLED_STRIP)
             cost = costs.streaming(gpu, costs.bytes_of(node), instructions, loads)
             extras, results = epilogue_layouts(node, data.layout)
             cost += statistics_cost(gpu, node)
@@ -68,43 +71,36 @@ class Sliding(CudaKernel):
         type = routine.outputs[0].type
         batch, _, *planes, width = type.shape
         strips = [batch, *planes, ceil_div(width, self.strip or 1)]
-        epilogue = Epilogue(op, routine, slots=math.prod(strips))
+        epilogue = CudaEpilogue(op, routine, slots=math.prod(strips))
         with launch(routine) as code:
-            for pack in self._packs(code, epilogue, strips) if self.strip else packs(code, type):
-                epilogue.store(code, pack, _sums(code, op, routine, pack))
+            own = self._vectors(code, epilogue, strips) if self.strip else vectors(code, type)
+            for vector in own:
+                epilogue.store(code, vector, _sums(code, op, routine, vector))
         epilogue.finish()
 
-    def _packs(self, code: Block, epilogue: Epilogue, strips: list[int]) -> Iterator[Pack]:
+    def _vectors(self, code: Block, epilogue: CudaEpilogue, strips: list[int]) -> Iterator[Vector]:
         type = epilogue.result.type
-        lanes = pack_width(type.dtype, type.shape[1])
+        lanes = vector_width(type.dtype, type.shape[1])
         kind = UNROLLED if self.strip <= _LONGEST_UNROLLED_STRIP else SERIAL
         with code.items([math.prod(strips), type.shape[1] // lanes]) as (slot, number):
             (sample, *plane, strip), first = unflatten(slot, strips), number * lanes
             with (
-                epilogue.tallying(code, slot, [first + lane for lane in range(lanes)]),
+                epilogue.gathering_statistics(code, slot, [first + lane for lane in range(lanes)]),
                 code.loop(self.strip, kind=kind) as step,
                 code.when(strip * self.strip + step < type.shape[-1]),
             ):
-                yield pack_along([sample, first, *plane, strip * self.strip + step], 1, lanes)
+                yield vector_along([sample, first, *plane, strip * self.strip + step], 1, lanes)
 
 
-def _sums(code: Block, op: Conv, routine: Routine, pack: Pack) -> list[Expr]:
+def _sums(code: Block, op: Conv, routine: Routine, vector: Vector) -> list[Expr]:
     data, weights, *_ = routine.inputs
-    geometry, dtype = Geometry.of(op, data.type, weights.type), op.sum_dtype(data.type)
-    checked = [axis for axis, pads in enumerate(geometry.pads) if any(pads)]
+    conv, dtype = ConvProblem.of(op, data.type, weights.type), op.dtypes(data.type).accumulator
+    zero = constant(0, data.type.dtype)
 
-    def terms(at: Index) -> list[Expr]:
-        channel, *tap = at
-        sources = [
-            [
-                sample,
-                channel + (filter // geometry.group_outputs * geometry.group_inputs),
-                *tap_index(geometry.windows, position, tap),
-            ]
-            for sample, filter, *position in pack
-        ]
-        seen = converted(load(code, data, sources, constant(0, data.type.dtype), checked), dtype)
-        factors = converted(load(code, weights, [[index[1], *at] for index in pack]), dtype)
-        return [a * b for a, b in zip(seen, factors, strict=True)]
+    def terms(k: Index) -> list[Expr]:
+        sources = [conv.data_index(output, k) for output in vector]
+        seen = converted(load(code, data, sources, zero, conv.padded_axes), dtype)
+        filters = converted(load(code, weights, [[output[1], *k] for output in vector]), dtype)
+        return [x * w for x, w in zip(seen, filters, strict=True)]
 
-    return reduce_pack(code, dtype, len(pack), weights.type.shape[1:], terms)
+    return reduce_vector(code, dtype, len(vector), weights.type.shape[1:], terms)

@@ -10,8 +10,8 @@ from layoutc.codegen.kernel.routine import Launch
 from layoutc.codegen.plan.arena import end_to_end
 from layoutc.codegen.plan.buffer_assignment import Address
 from layoutc.codegen.plan.bundle import Bundle, Entry
-from layoutc.codegen.plan.program import Step
-from layoutc.codegen.target import WeightOffset
+from layoutc.codegen.plan.program import Place, Step
+from layoutc.codegen.plan.weights import WeightOffset
 from layoutc.ir import Value
 
 _FAULT = Address("fault", 0)
@@ -33,7 +33,7 @@ def program_source(
     }
     numbers = {launch: at for at, launch in enumerate(kernels)}
 
-    def argument(entry: Entry, place: Address | Value) -> str:
+    def argument(entry: Entry, place: Place) -> str:
         if isinstance(place, Value):
             return f"{{LC_WEIGHTS, {weight(place)}}}"
         if place.space in starts:

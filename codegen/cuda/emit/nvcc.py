@@ -19,6 +19,8 @@ _PACKAGES = "cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]~=13.0.0"
 
 @dataclass(frozen=True)
 class Nvcc:
+    """One installation: its CUDA release, and the architectures that it knows."""
+
     path: str
     major: int
     capabilities: tuple[int, ...]
@@ -39,7 +41,8 @@ class Nvcc:
 def find_nvcc() -> Nvcc:
     home = os.environ.get("CUDA_HOME")
     found = (home and shutil.which("nvcc", path=f"{home}/bin")) or shutil.which("nvcc")
-    if not (found := found or packaged_tool("nvcc")):
+    found = found or packaged_tool("nvcc")
+    if not found:
         raise BuildError(
             "compiling for CUDA needs nvcc, and none is in CUDA_HOME or on the PATH. Install the "
             f"CUDA toolkit, or NVIDIA's packages with: pip install '{_PACKAGES}'"

@@ -1,83 +1,96 @@
-"""What happens to sums of products on their way to memory."""
+"""What happens to vectors of sums on their way to memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from layoutc.codegen.common.combiners import SUM
+from layoutc.codegen.common.epilogue import AxisGroups, Epilogue
+from layoutc.codegen.common.statistics import SQUARES, SUMS, Statistics
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.gpu import Gpu
-from layoutc.codegen.cuda.kernels.reduction import combine_parts
 from layoutc.codegen.cuda.loops.block import Block
-from layoutc.codegen.cuda.loops.vectors import Pack, Totals, load, store
+from layoutc.codegen.cuda.loops.reduction_groups import combine_parts
+from layoutc.codegen.cuda.loops.vectors import Accumulators, Vector, load, store, vector_width
 from layoutc.codegen.kernel.routine import Routine
-from layoutc.codegen.tir.builder import Expr
-from layoutc.codegen.tir.formulas import converted, lower_formula, mean_and_variance
-from layoutc.ir import DType, Node, TensorType
+from layoutc.codegen.tir.builder import Expr, Index
+from layoutc.codegen.tir.formulas import converted
+from layoutc.codegen.tir.view import View
+from layoutc.ir import DType, Node
 from layoutc.ops import Contraction
 
 
-class Epilogue:
+class CudaEpilogue(Epilogue):
     """Applies an op's epilogue, stores the result, and gathers its statistics if it has any.
 
-    `groups` merges the result's axes into those that the kernel counts in. Statistics are summed
-    in float64 into `slots`, each by one thread, and a last launch adds the slots in a fixed order.
+    Each of the statistics' `slots` is summed by one thread.
     """
 
     def __init__(
-        self,
-        op: Contraction,
-        routine: Routine,
-        slots: int = 0,
-        groups: Sequence[Sequence[int]] | None = None,
+        self, op: Contraction, routine: Routine, slots: int = 0, groups: AxisGroups | None = None
     ) -> None:
-        self._routine, self._formula = routine, op.epilogue
-        result, *self._moments = routine.outputs
-        groups = groups or [[axis] for axis in range(result.type.rank)]
-        self.result, *self._extras = (
-            view.stretched(result.type.shape).merged(groups)
-            for view in (result, *routine.inputs[2:])
-        )
-        self.has_statistics = bool(self._moments)
-        self._totals: Totals | None = None
-        if self.has_statistics:
-            shape = slots, 2, result.type.shape[1]
-            self._slots = routine.scratch(TensorType.plain(DType.f64, shape))
+        super().__init__(op, routine, groups)
+        self._routine = routine
+        self.statistics = Statistics(routine, slots) if routine.outputs[1:] else None
+        self._totals: Accumulators | None = None
 
-    def store(self, code: Block, pack: Pack, sums: Sequence[Expr]) -> list[Expr]:
-        """Within `tallying`, the results are also counted."""
-        lanes = zip(sums, *(load(code, extra, pack) for extra in self._extras), strict=True)
-        values = [lower_formula(code, self._formula, arguments) for arguments in lanes]
-        store(code, self.result, pack, values)
+    def store(self, code: Block, vector: Vector, sums: Sequence[Expr]) -> list[Expr]:
+        """Gives the results. Within `gathering_statistics`, they are also counted."""
+        extras = [load(code, extra, vector) for extra in self.extras]
+        values = [self.apply(code, total, rest) for total, *rest in zip(sums, *extras, strict=True)]
+        store(code, self.result, vector, values)
         self.count(code, values)
         return values
 
     @contextmanager
-    def tallying(self, code: Block, slot: Expr, channels: Sequence[Expr]) -> Iterator[None]:
-        if not self.has_statistics:
+    def gathering_statistics(self, code: Block, slot: Expr, channels: Index) -> Iterator[None]:
+        """Sum in registers what is counted within, and then store that in the slot."""
+        if not self.statistics:
             yield
             return
-        self._totals = totals = Totals(code, DType.f64, 2 * len(channels))
+        self._totals = totals = Accumulators(code, DType.f64, 2 * len(channels))
         yield
         self._totals = None
-        places = [(slot, power, channel) for power in (0, 1) for channel in channels]
+        places = [(slot, power, channel) for power in (SUMS, SQUARES) for channel in channels]
         for place, total in zip(places, totals.values, strict=True):
-            self._slots.store(code, place, total)
+            self.statistics.partial.store(code, place, total)
 
     def count(self, code: Block, values: Sequence[Expr]) -> None:
         if self._totals:
-            wide = list(map(code.let, converted(values, DType.f64)))
+            wide = [code.let(value) for value in converted(values, DType.f64)]
             self._totals.add([*wide, *(value * value for value in wide)])
 
     def finish(self) -> None:
-        type = self.result.type
+        """The launch that adds up the slots of the statistics, if there are any."""
+        if statistics := self.statistics:
 
-        def write(code: Block, channel: Expr, totals: Sequence[Expr]) -> None:
-            values = mean_and_variance(totals[0], totals[1], type.size // type.shape[1])
-            for view, value in zip(self._moments, converted(values, type.dtype), strict=True):
-                view.store(code, [channel] * type.rank, value)  # its other axes have size 1
+            def write(code: Block, channel: Expr, totals: Sequence[Expr]) -> None:
+                statistics.store_moments(code, channel, totals[SUMS], totals[SQUARES])
 
-        if self.has_statistics:
-            combine_parts(self._routine, self._slots, SUM, write)
+            combine_parts(self._routine, statistics.partial, SUM, write)
+
+
+@dataclass(frozen=True, eq=False)
+class GemmOutput:
+    """Where C goes: through an epilogue, or as it is into a view.
+
+    `locate` gives the index there of a matrix, row and column.
+    """
+
+    sink: CudaEpilogue | View
+    locate: Callable[[Expr, Expr, Expr], Index] = lambda *index: index
+    is_row_major: bool = True  # whether columns are neighbours there
+
+    def store(self, code: Block, matrix: Expr, vector: Vector, sums: list[Expr]) -> list[Expr]:
+        places = [self.locate(matrix, *index) for index in vector]
+        if isinstance(self.sink, CudaEpilogue):
+            return self.sink.store(code, places, sums)
+        store(code, self.sink, places, sums)
+        return sums
+
+    def vector_width(self, n: int) -> int:
+        view = self.sink.result if isinstance(self.sink, CudaEpilogue) else self.sink
+        return vector_width(view.type.dtype, n) if self.is_row_major else 1
 
 
 def epilogue_bytes(node: Node) -> int:

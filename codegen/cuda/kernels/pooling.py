@@ -1,27 +1,37 @@
-"""Pooling and local response normalisation."""
+"""Pooling and local response normalisation.
+
+A thread takes one vector of the result, and combines its taps in registers. A max pool that
+training needs then goes over the taps again, to find where each maximum was.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from layoutc.codegen.common.combiners import FIRST, MAX, SUM
-from layoutc.codegen.common.windows import inverse_count, normalisation, place_if_equal, tap_index
+from layoutc.codegen.common.combiners import FIRST, MAX
+from layoutc.codegen.common.pooling import (
+    argmax_term,
+    lrn_formula,
+    pool_combiner,
+    pool_term,
+    pooled,
+)
+from layoutc.codegen.common.windows import padded_axes, tap_index
 from layoutc.codegen.cuda import costs
-from layoutc.codegen.cuda.gpu import CudaKernel, CudaMenu
+from layoutc.codegen.cuda.kernel import CudaKernel, CudaLayoutOptions
 from layoutc.codegen.cuda.loops.block import Block, launch
 from layoutc.codegen.cuda.loops.vectors import (
-    Index,
-    Pack,
+    Vector,
     load,
-    packs,
-    reduce_pack,
+    reduce_vector,
     store,
+    vectors,
     working_dtype,
 )
-from layoutc.codegen.kernel.layout_options import axes_inward
 from layoutc.codegen.kernel.routine import Routine
-from layoutc.codegen.tir.builder import Expr
+from layoutc.codegen.tir.builder import Expr, Index
 from layoutc.codegen.tir.formulas import converted, lower_formula
+from layoutc.codegen.tir.strides import major_to_minor
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType, Node
 from layoutc.ops import LRN, Pool, PoolWithPlaces, Window
@@ -29,58 +39,60 @@ from layoutc.passes.selection import Candidate
 
 
 @dataclass(frozen=True)
-class Pooling(CudaKernel):
+class CudaPooling(CudaKernel):
+    """Reads its windows in place, in any layout."""
+
     name = "pooling"
     ops = (Pool, LRN)
 
     @classmethod
-    def candidates(cls, op: Pool | LRN, node: Node, menu: CudaMenu) -> Iterator[Candidate]:
+    def candidates(
+        cls, op: Pool | LRN, node: Node, options: CudaLayoutOptions
+    ) -> Iterator[Candidate]:
         taps = sum(type.size for type in node.types) * math.prod(op.sizes)
-        for data in menu.types(node.inputs[0].type):
-            moves_packs = all(op.windows[axis] == Window() for axis in axes_inward(data)[-1:])
-            instructions = taps * (3 if moves_packs else 10)
-            cost = costs.streaming(menu.machine, costs.bytes_of(node), instructions)
-            yield cls(menu.machine).offer([data.layout], [data.layout] * len(node.types), cost)
+        for data in options.types(node.inputs[0].type):
+            moves_vectors = all(op.windows[axis] == Window() for axis in major_to_minor(data)[-1:])
+            instructions = taps * (3 if moves_vectors else 10)
+            cost = costs.streaming(options.machine, costs.bytes_of(node), instructions)
+            yield cls(options.machine).offer([data.layout], [data.layout] * len(node.types), cost)
 
     def lower(self, op: Pool | LRN, routine: Routine) -> None:
-        (data,), (result, *places) = routine.inputs, routine.outputs
+        (data,), (result, *argmax) = routine.inputs, routine.outputs
         with launch(routine) as code:
-            for pack in packs(code, result.type):
-                pooled = _pooled(code, op, data, pack)
-                store(code, result, pack, converted(pooled, data.type.dtype))
+            for vector in vectors(code, result.type):
+                values = _pooled(code, op, data, vector)
+                store(code, result, vector, converted(values, data.type.dtype))
                 if isinstance(op, PoolWithPlaces):
-                    first = _places(code, op, data, pack, pooled)
-                    for index, place in zip(pack, converted(first, op.place_dtype), strict=True):
-                        places[0].store(code, index, place)
+                    taps = converted(_argmax(code, op, data, vector, values), op.place_dtype)
+                    for index, tap in zip(vector, taps, strict=True):
+                        argmax[0].store(code, index, tap)
 
 
-def _places(code: Block, op: Pool, data: View, pack: Pack, maxima: Sequence[Expr]) -> list[Expr]:
-    checked = [axis for axis, window in enumerate(op.windows) if any(window.pads)]
+def _argmax(
+    code: Block, op: Pool, data: View, vector: Vector, maxima: Sequence[Expr]
+) -> list[Expr]:
+    checked = padded_axes(op.windows)
 
     def terms(tap: Index) -> list[Expr]:
-        seen = [tap_index(op.windows, index, tap) for index in pack]
+        seen = [tap_index(op.windows, index, tap) for index in vector]
         values = load(code, data, seen, MAX.identity(data.type.dtype), checked)
-        return [place_if_equal(op, tap, *pair) for pair in zip(values, maxima, strict=True)]
+        return [argmax_term(op, tap, *pair) for pair in zip(values, maxima, strict=True)]
 
-    return reduce_pack(code, DType.i32, len(pack), op.sizes, terms, FIRST)
+    return reduce_vector(code, DType.i32, len(vector), op.sizes, terms, FIRST)
 
 
-def _pooled(code: Block, op: Pool | LRN, data: View, pack: Pack) -> list[Expr]:
-    combiner = MAX if isinstance(op, Pool) and op.kind == "max" else SUM
+def _pooled(code: Block, op: Pool | LRN, data: View, vector: Vector) -> list[Expr]:
+    combiner = pool_combiner(op)
     shape, dtype = data.type.shape, working_dtype(data.type.dtype)
-    checked = [axis for axis, window in enumerate(op.windows) if any(window.pads)]
+    checked = padded_axes(op.windows)
 
     def terms(tap: Index) -> list[Expr]:
-        seen = [tap_index(op.windows, index, tap) for index in pack]
+        seen = [tap_index(op.windows, index, tap) for index in vector]
         values = load(code, data, seen, combiner.identity(data.type.dtype), checked)
-        return [value * value for value in values] if isinstance(op, LRN) else values
+        return [pool_term(op, value) for value in values]
 
-    totals = reduce_pack(code, dtype, len(pack), op.sizes, terms, combiner)
+    totals = reduce_vector(code, dtype, len(vector), op.sizes, terms, combiner)
     if isinstance(op, LRN):
-        pairs = zip(load(code, data, pack), totals, strict=True)
-        return [lower_formula(code, normalisation(op), pair) for pair in pairs]
-    if op.kind == "max":
-        return totals
-    return [
-        x * inverse_count(op, shape, dtype, i, checked) for x, i in zip(totals, pack, strict=True)
-    ]
+        pairs = zip(load(code, data, vector), totals, strict=True)
+        return [lower_formula(code, lrn_formula(op), pair) for pair in pairs]
+    return [pooled(op, shape, at, total, checked) for at, total in zip(vector, totals, strict=True)]

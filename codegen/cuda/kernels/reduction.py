@@ -1,59 +1,58 @@
-"""Reductions along axes, moments and softmax."""
+"""Reductions along axes, moments and softmax.
+
+A group of threads reduces each line, in registers and then by a tree in shared memory. If there are
+too few lines to fill the GPU, each is cut into parts, and a second launch combines those.
+Softmax reads its line three times: for the maximum, the sum, and the result.
+"""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from layoutc.codegen.common.combiners import COMBINERS, MAX, SUM, Combiner
+from layoutc.codegen.common.statistics import mean_and_variance
 from layoutc.codegen.cuda import costs
-from layoutc.codegen.cuda.gpu import CudaKernel, CudaMenu
+from layoutc.codegen.cuda.kernel import CudaKernel, CudaLayoutOptions
 from layoutc.codegen.cuda.loops.block import Block, launch
-from layoutc.codegen.cuda.loops.reduction_groups import Teams
-from layoutc.codegen.kernel.layout_options import axes_inward, following
+from layoutc.codegen.cuda.loops.reduction_groups import Finish, ReductionGrid, combine_parts
+from layoutc.codegen.cuda.loops.vectors import Accumulators
+from layoutc.codegen.kernel.layout_options import broadcast_layout
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Expr, ceil_div, unflatten
-from layoutc.codegen.tir.formulas import (
-    constant,
-    converted,
-    dtype_of,
-    lower_formula,
-    mean_and_variance,
-)
-from layoutc.codegen.tir.view import View
+from layoutc.codegen.tir.formulas import constant, converted, dtype_of, lower_formula
+from layoutc.codegen.tir.strides import major_to_minor, minor_axis
 from layoutc.ir import Arg, Axes, DType, Node, TensorType, call
 from layoutc.ops import Moments, Reduce, Softmax
 from layoutc.passes.selection import Candidate
 
 AxisOp = Reduce | Moments | Softmax
-Finish = Callable[[Block, Expr, Sequence[Expr]], None]  # of a line and its totals
 
 _LONGEST_SHARE = 32  # beyond this, a line is cut into parts if the chip has room for them
 
 
 @dataclass(frozen=True)
-class _Lines:
+class _ReducedLines:
     """A tensor as lines along the reduced axes, both counted in the order of its memory."""
 
     type: TensorType
     axes: Axes
 
     @property
-    def teams(self) -> Teams:
+    def grid(self) -> ReductionGrid:
         length = math.prod(self.type.shape[axis] for axis in self.axes)
-        is_along = any(axis in self.axes for axis in axes_inward(self.type)[-1:])
-        return Teams(self.type.size // length, length, is_along)
+        return ReductionGrid(self.type.size // length, length, minor_axis(self.type) in self.axes)
 
     def index(self, line: Expr, at: Expr = 0) -> list[Expr]:
         index: dict[int, Expr] = {}
         for flat, is_reduced in ((line, False), (at, True)):
-            own = [axis for axis in axes_inward(self.type) if (axis in self.axes) == is_reduced]
+            own = [axis for axis in major_to_minor(self.type) if (axis in self.axes) == is_reduced]
             index |= zip(own, unflatten(flat, [self.type.shape[a] for a in own]), strict=True)
         return [index.get(axis, 0) for axis in range(self.type.rank)]
 
 
 @dataclass(frozen=True)
-class Reduction(CudaKernel):
-    """With several `parts`, one launch combines each part of a line, and a second the parts."""
+class CudaReduction(CudaKernel):
+    """Reads any order of axes, and cuts each line into so many `parts`."""
 
     name = "reduction"
     ops = (Reduce, Moments, Softmax)
@@ -61,22 +60,22 @@ class Reduction(CudaKernel):
     parts: int
 
     @classmethod
-    def candidates(cls, op: AxisOp, node: Node, menu: CudaMenu) -> Iterator[Candidate]:
-        gpu = menu.machine
-        for data in menu.arriving(node.inputs[0].type):
-            teams, passes = _Lines(data, op.axes).teams, 3 if isinstance(op, Softmax) else 1
-            room = 1 if isinstance(op, Softmax) else ceil_div(4 * gpu.multiprocessors, teams.blocks)
-            parts = min(ceil_div(teams.share, _LONGEST_SHARE), room)
-            loads = passes * ceil_div(teams.share, 4 * parts)
+    def candidates(cls, op: AxisOp, node: Node, options: CudaLayoutOptions) -> Iterator[Candidate]:
+        gpu = options.machine
+        for data in options.arriving(node.inputs[0].type):
+            grid, passes = _ReducedLines(data, op.axes).grid, 3 if isinstance(op, Softmax) else 1
+            room = 1 if isinstance(op, Softmax) else ceil_div(4 * gpu.multiprocessors, grid.blocks)
+            parts = min(ceil_div(grid.share, _LONGEST_SHARE), room)
+            loads = passes * ceil_div(grid.share, 4 * parts)
             cost = costs.streaming(gpu, passes * data.nbytes, serial_loads=loads)
             cost += costs.streaming(gpu, 0) * (parts > 1)
-            layouts = [following(data.layout, result) for result in node.types]
+            layouts = [broadcast_layout(data.layout, result) for result in node.types]
             yield cls(gpu, parts).offer([data.layout], layouts, cost)
 
     def lower(self, op: AxisOp, routine: Routine) -> None:
         (data,) = routine.inputs
-        lines = _Lines(data.type, op.axes)
-        length, dtype = lines.teams.length, data.type.dtype
+        lines = _ReducedLines(data.type, op.axes)
+        length, dtype = lines.grid.length, data.type.dtype
 
         def finish(code: Block, line: Expr, totals: Sequence[Expr]) -> None:
             if isinstance(op, Moments):
@@ -93,64 +92,60 @@ class Reduction(CudaKernel):
                 self._combine(routine, lines, DType.f64, 2, SUM, finish)
             case Reduce(kind=kind):
                 # Each factor's rounding counts in full, however a product is cut up.
-                terms = length if kind == "product" else lines.teams.share // self.parts
+                terms = length if kind == "product" else lines.grid.share // self.parts
                 wide = COMBINERS[kind].accumulator_dtype(dtype, terms)
                 self._combine(routine, lines, wide, 1, COMBINERS[kind], finish)
 
     def _combine(
         self,
         routine: Routine,
-        lines: _Lines,
+        lines: _ReducedLines,
         dtype: DType,
         powers: int,
         combiner: Combiner,
         finish: Finish,
     ) -> None:
         """Combine the elements, and with two `powers` their squares as well."""
-        whole, (data,) = lines.teams, routine.inputs
+        whole, (data,) = lines.grid, routine.inputs
         stretch = ceil_div(whole.length, self.parts)
         shape = self.parts, powers, whole.lines
-        partial = routine.scratch(TensorType.plain(dtype, shape)) if self.parts > 1 else None
-        teams = Teams(self.parts * whole.lines, stretch, whole.is_along)
-        with launch(routine) as code, teams.assembled(code) as team:
-            part, line = unflatten(team.line, [self.parts, whole.lines])
-            with team.summing(dtype, powers, combiner) as tally:
-                at = part * stretch + tally.position
+        parts = routine.scratch(TensorType.plain(dtype, shape)) if self.parts > 1 else None
+        grid = ReductionGrid(self.parts * whole.lines, stretch, whole.is_contiguous)
+        with launch(routine) as code, grid.groups(code) as group:
+            part, line = unflatten(group.line, [self.parts, whole.lines])
+            own = Accumulators(code, dtype, powers, combiner)
+            with group.positions() as position:
+                at = part * stretch + position
                 with code.when(code.index(at) < whole.length):
-                    (value,) = map(code.let, converted([data[lines.index(line, at)]], dtype))
-                    tally.add([value, value * value][:powers])
-            with team.leader():
-                if partial:
-                    for power, total in enumerate(tally.totals):
-                        partial.store(code, (part, power, line), total)
+                    value = code.let(*converted([data[lines.index(line, at)]], dtype))
+                    own.add([value, value * value][:powers])
+            totals = group.all_reduce(own)
+            with group.leader():
+                if parts:
+                    for power, total in enumerate(totals):
+                        parts.store(code, (part, power, line), total)
                 else:
-                    finish(code, line, tally.totals)
-        if partial:
-            combine_parts(routine, partial, combiner, finish)
+                    finish(code, line, totals)
+        if parts:
+            combine_parts(routine, parts, combiner, finish)
 
 
-def combine_parts(routine: Routine, partial: View, combiner: Combiner, finish: Finish) -> None:
-    """A launch that finishes totals which lie by part, power and line."""
-    parts, powers, lines = partial.type.shape
-    with launch(routine) as code, Teams(lines, parts, is_along=False).assembled(code) as team:
-        with team.summing(partial.type.dtype, powers, combiner) as tally:
-            tally.add([partial[tally.position, power, team.line] for power in range(powers)])
-        with team.leader():
-            finish(code, team.line, tally.totals)
-
-
-def _softmax(routine: Routine, lines: _Lines) -> None:
+def _softmax(routine: Routine, lines: _ReducedLines) -> None:
     (data,), (result,), dtype = routine.inputs, routine.outputs, lines.type.dtype
-    with launch(routine) as code, lines.teams.assembled(code) as team:
-        with team.summing(dtype, 1, MAX) as largest:
-            largest.add([data[lines.index(team.line, largest.position)]])
+    with launch(routine) as code, lines.grid.groups(code) as group:
+        maxima = Accumulators(code, dtype, 1, MAX)
+        with group.positions() as at:
+            maxima.add([data[lines.index(group.line, at)]])
+        (largest,) = group.all_reduce(maxima)
 
         def power(at: Expr) -> Expr:
-            arguments = [data[lines.index(team.line, at)], *largest.totals]
+            arguments = [data[lines.index(group.line, at)], largest]
             return lower_formula(code, call("exp", Arg(0) - Arg(1)), arguments)
 
-        with team.summing(SUM.accumulator_dtype(dtype, lines.teams.share), 1) as total:
-            total.add([power(total.position)])
-        inverse = code.let(constant(1, dtype) / converted(total.totals, dtype)[0])
-        with team.positions() as at:
-            result.store(code, lines.index(team.line, at), power(at) * inverse)
+        sums = Accumulators(code, SUM.accumulator_dtype(dtype, lines.grid.share), 1)
+        with group.positions() as at:
+            sums.add([power(at)])
+        (total,) = converted(group.all_reduce(sums), dtype)
+        inverse = code.let(constant(1, dtype) / total)
+        with group.positions() as at:
+            result.store(code, lines.index(group.line, at), power(at) * inverse)

@@ -12,7 +12,7 @@ from layoutc.codegen.cuda.gpu import MAX_SHARED_BYTES
 from layoutc.codegen.kernel.routine import Launch, Routine
 from layoutc.codegen.plan.arena import aligned
 from layoutc.codegen.tir.builder import SERIAL, Code, Expr, Stmt, ceil_div, unflatten
-from layoutc.codegen.tir.strides import Digit, Strides
+from layoutc.codegen.tir.strides import Mode, Strides
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType, TensorType
 
@@ -21,6 +21,8 @@ THREADS = 256
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GridLaunch(Launch):
+    """A launch on a GPU: a grid of `tasks` blocks."""
+
     threads: int
     shared_bytes: int
 
@@ -47,15 +49,21 @@ class Block(Code):
                 yield unflatten(item, extents)
 
     @contextmanager
-    def shared_out(
-        self, extents: Sequence[int], kind: Any = SERIAL, team: int | None = None
+    def thread_loop(
+        self, extents: Sequence[int], kind: Any = SERIAL, group: int | None = None
     ) -> Iterator[list[Expr]]:
-        """A loop whose steps the threads take in turn: those of the block, or of each `team`."""
-        count, team = math.prod(extents), team or self.threads
-        with self.loop(ceil_div(count, team), kind=kind) as turn:
-            item = turn * team + self.thread % team
+        """A block-stride loop. With a `group`, each run of so many threads does the whole loop."""
+        count, stride = math.prod(extents), group or self.threads
+        with self.loop(ceil_div(count, stride), kind=kind) as turn:
+            item = turn * stride + self.thread % stride
             with self.when(item < count):
                 yield unflatten(item, extents)
+
+    def shared_out(
+        self, extents: Sequence[int], kind: Any = SERIAL, team: int | None = None
+    ) -> Any:
+        """`thread_loop`, as the first release named it."""
+        return self.thread_loop(extents, kind, team)
 
     def shared(self, dtype: DType, shape: Sequence[int], padding: int = 0) -> View:
         """An array in shared memory, with `padding` after each row to spread rows over banks."""
@@ -66,7 +74,7 @@ class Block(Code):
         self.emit(tirx.DeclBuffer(view.buffer, data=pointer))
         self._next_shared += aligned(padded.nbytes)
         self.shared_bytes = max(self.shared_bytes, self._next_shared)
-        strides = Strides((*view.strides.axes[:-1], (Digit(shape[-1], 1),)))
+        strides = Strides((*view.strides.axes[:-1], (Mode(shape[-1], 1),)))
         return replace(view, type=padded.with_shape(tuple(shape)), strides=strides)
 
     def recycle_shared(self) -> None:
@@ -97,15 +105,15 @@ class Block(Code):
 
 @contextmanager
 def launch(routine: Routine, threads: int = THREADS) -> Iterator[Block]:
+    """Write one launch for a GPU."""
     code = Block(threads)
     yield code
     assert code.shared_bytes <= MAX_SHARED_BYTES
-    function, operands = routine.function(code.bound())
-    routine.launches.append(
-        GridLaunch(
-            function, operands, code.task_count, threads=threads, shared_bytes=code.shared_bytes
-        )
+    function, arguments = routine.function(code.bound())
+    grid = GridLaunch(
+        function, arguments, code.task_count, threads=threads, shared_bytes=code.shared_bytes
     )
+    routine.launches.append(grid)
 
 
 def address(view: View, position: Sequence[Expr]) -> Expr:

@@ -1,4 +1,8 @@
-"""Teams of threads, each of which combines one line of values in a fixed order."""
+"""Groups of threads, each of which reduces one line of values in a fixed order.
+
+Each member accumulates every so many values in registers. A tree in shared memory then joins the
+members' totals, with a barrier after each level.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,31 +10,33 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from layoutc.codegen.common.combiners import SUM, Combiner
+from layoutc.codegen.common.combiners import Combiner
 from layoutc.codegen.cuda.gpu import WARP
-from layoutc.codegen.cuda.loops.block import THREADS, Block
-from layoutc.codegen.cuda.loops.vectors import Totals
+from layoutc.codegen.cuda.loops.block import THREADS, Block, launch
+from layoutc.codegen.cuda.loops.vectors import Accumulators
+from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Expr, ceil_div
-from layoutc.ir import DType
+from layoutc.codegen.tir.view import View
+
+Finish = Callable[[Block, Expr, Sequence[Expr]], None]  # stores a line's totals
 
 _SHARE = 4  # a member takes about this many values before it is worth another
 
 
-def _power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()
-
-
 @dataclass(frozen=True)
-class Teams:
-    """Neighbouring threads read neighbours: in one line if `is_along`, or else in several."""
+class ReductionGrid:
+    """A group for each of so many `lines` of a `length`.
+
+    Neighbouring threads read neighbours: in one line if it `is_contiguous`, or else in several.
+    """
 
     lines: int
     length: int
-    is_along: bool
+    is_contiguous: bool
 
     @property
     def members(self) -> int:
-        side_by_side = 1 if self.is_along else min(_power_of_two(self.lines), WARP)
+        side_by_side = 1 if self.is_contiguous else min(_power_of_two(self.lines), WARP)
         return min(_power_of_two(ceil_div(self.length, _SHARE)), THREADS // side_by_side)
 
     @property
@@ -39,70 +45,76 @@ class Teams:
 
     @property
     def share(self) -> int:
+        """The values that one member takes."""
         return ceil_div(self.length, self.members)
 
     @contextmanager
-    def assembled(self, code: Block) -> Iterator["Team"]:
+    def groups(self, code: Block) -> Iterator["ReductionGroup"]:
+        """Give each thread its place in a group."""
         count = THREADS // self.members
         with code.tasks(self.blocks) as (block,):
-            if self.is_along:
-                team, member, gap = code.thread // self.members, code.thread % self.members, 1
+            if self.is_contiguous:
+                group, member, stride = code.thread // self.members, code.thread % self.members, 1
             else:
-                team, member, gap = code.thread % count, code.thread // count, count
-            yield Team(code, self, block * count + team, member, gap)
+                group, member, stride = code.thread % count, code.thread // count, count
+            yield ReductionGroup(code, self, block * count + group, member, stride)
 
 
 @dataclass(frozen=True, eq=False)
-class Team:
-    """A team past the last line takes no values, but still meets the others at barriers."""
+class ReductionGroup:
+    """One thread's view of its group. One past the last line only meets the others at barriers."""
 
     code: Block
-    teams: Teams
+    grid: ReductionGrid
     line: Expr
     member: Expr
-    gap: int  # the threads from one member to the next
+    stride: int  # the threads from one member to the next
 
     @contextmanager
     def positions(self) -> Iterator[Expr]:
         """Loop over this member's share of the line."""
-        with self.code.loop(self.teams.share) as turn:
-            at = turn * self.teams.members + self.member
-            with self.code.when(self.line < self.teams.lines, at < self.teams.length):
+        with self.code.loop(self.grid.share) as turn:
+            at = turn * self.grid.members + self.member
+            with self.code.when(self.line < self.grid.lines, at < self.grid.length):
                 yield at
 
     @contextmanager
     def leader(self) -> Iterator[None]:
-        with self.code.when(self.line < self.teams.lines, tirx.EQ(self.member, 0)):
+        """Code for one member alone."""
+        with self.code.when(self.line < self.grid.lines, tirx.EQ(self.member, 0)):
             yield
 
-    @contextmanager
-    def summing(self, dtype: DType, count: int, combiner: Combiner = SUM) -> Iterator["Tally"]:
-        """A loop over `positions` whose body adds terms. After it, every member has the totals."""
-        totals = Totals(self.code, dtype, count, combiner)
-        with self.positions() as at:
-            tally = Tally(at, totals.add, totals.values)
-            yield tally
-        if self.teams.members > 1:
-            tally.totals = self._joined(totals.values, dtype, combiner)
-
-    def _joined(self, values: Sequence[Expr], dtype: DType, combiner: Combiner) -> list[Expr]:
-        code, rows = self.code, range(len(values))
-        board = code.shared(dtype, (len(values), THREADS))
+    def all_reduce(self, partial: Accumulators) -> list[Expr]:
+        """The totals of all members' accumulators, for every member."""
+        if self.grid.members == 1:
+            return partial.values
+        code, rows = self.code, range(len(partial.values))
+        tree = code.shared(partial.dtype, (len(rows), THREADS))
         for row in rows:
-            board.store(code, (row, code.thread), values[row])
+            tree.store(code, (row, code.thread), partial.values[row])
         code.barrier()
-        half = self.teams.members
+        half = self.grid.members
         while half := half // 2:
             with code.when(self.member < half):
                 for row in rows:
-                    own, other = board[row, code.thread], board[row, code.thread + half * self.gap]
-                    board.store(code, (row, code.thread), combiner.combine(own, other))
+                    own, other = tree[row, code.thread], tree[row, code.thread + half * self.stride]
+                    tree.store(code, (row, code.thread), partial.combiner.combine(own, other))
             code.barrier()
-        return [code.let(board[row, code.thread - self.member * self.gap]) for row in rows]
+        return [code.let(tree[row, code.thread - self.member * self.stride]) for row in rows]
 
 
-@dataclass(eq=False)
-class Tally:
-    position: Expr
-    add: Callable[[Sequence[Expr]], None]
-    totals: list[Expr]
+def combine_parts(routine: Routine, parts: View, combiner: Combiner, finish: Finish) -> None:
+    """A launch that finishes totals which lie by part, power and line."""
+    count, powers, lines = parts.type.shape
+    grid = ReductionGrid(lines, count, is_contiguous=False)
+    with launch(routine) as code, grid.groups(code) as group:
+        own = Accumulators(code, parts.type.dtype, powers, combiner)
+        with group.positions() as part:
+            own.add([parts[part, power, group.line] for power in range(powers)])
+        totals = group.all_reduce(own)
+        with group.leader():
+            finish(code, group.line, totals)
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()

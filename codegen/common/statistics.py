@@ -1,0 +1,35 @@
+"""The mean and variance of each channel, gathered as a convolution stores its result.
+
+Each task adds into a slot of its own and a last launch adds the slots in order, so the result
+does not depend on the threads. Sums are float64: the variance is a difference of two numbers
+that are 10,000 times as large when the mean is 100 deviations.
+"""
+
+from layoutc.codegen.kernel.routine import Routine
+from layoutc.codegen.tir.builder import Code, Expr
+from layoutc.codegen.tir.formulas import constant, converted, maximum
+from layoutc.ir import DType, TensorType
+
+SUMS, SQUARES = 0, 1
+
+
+class Statistics:
+    """The `partial` sums by slot, power and channel, and the moments that they end as."""
+
+    def __init__(self, routine: Routine, slots: int) -> None:
+        result, *self._moments = routine.outputs
+        self.slots, self.channels = slots, result.type.shape[1]
+        self.partial = routine.scratch(TensorType.plain(DType.f64, (slots, 2, self.channels)))
+        self._count = result.type.size // self.channels
+
+    def store_moments(self, code: Code, channel: Expr, total: Expr, squares: Expr) -> None:
+        values = mean_and_variance(total, squares, self._count)
+        for view, value in zip(self._moments, values, strict=True):
+            index = [channel] * view.type.rank  # its other axes have size 1
+            view.store(code, index, *converted([value], view.type.dtype))
+
+
+def mean_and_variance(total: Expr, squares: Expr, count: int) -> tuple[Expr, Expr]:
+    samples = constant(count, DType.f64)
+    mean = total / samples
+    return mean, maximum(squares / samples - mean * mean, constant(0, DType.f64))

@@ -1,0 +1,43 @@
+"""Building a GPU's kernels, a module at a time."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+
+from layoutc.codegen.cuda.emit.c_source import program_source
+from layoutc.codegen.cuda.emit.nvcc import find_nvcc
+from layoutc.codegen.cuda.emit.source import module_source
+from layoutc.codegen.cuda.gpu import Gpu
+from layoutc.codegen.emit.emitter import Emitter, Symbols
+from layoutc.codegen.kernel.routine import Launch
+from layoutc.codegen.plan.bundle import Bundle
+from layoutc.codegen.plan.weights import WeightOffset
+from layoutc.codegen.tir.builder import ceil_div
+
+# Starting nvcc takes as long as two kernels do. A fixed count keeps builds repeatable.
+_KERNELS_PER_MODULE = 12
+
+
+class CudaEmitter(Emitter[Gpu]):
+    """A fatbin for each few kernels, by TVM's CUDA generator and nvcc."""
+
+    runtime = "cuda"
+
+    def symbols(self, launches: Iterable[Launch]) -> Symbols:
+        return {launch: f"lc_kernel{number}" for number, launch in enumerate(launches)}
+
+    def kernel_jobs(self, symbols: Symbols, folder: Path) -> list[Callable[[], None]]:
+        def build(module: Symbols, source: Path) -> None:
+            source.write_text(module_source(module))
+            find_nvcc().build(source, self.machine)
+
+        modules = enumerate(_modules(symbols))
+        return [partial(build, module, folder / f"module{at}.cu") for at, module in modules]
+
+    def program_source(self, bundle: Bundle, symbols: Symbols, weight: WeightOffset) -> str:
+        return program_source(bundle, self.machine, find_nvcc().major, _modules(symbols), weight)
+
+
+def _modules(symbols: Symbols) -> list[Symbols]:
+    items, count = list(symbols.items()), ceil_div(len(symbols), _KERNELS_PER_MODULE)
+    return [dict(items[at::count]) for at in range(count)]
