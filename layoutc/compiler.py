@@ -30,7 +30,7 @@ from layoutc.frontends.model_graph import ModelGraph
 from layoutc.ir import Graph, to_text, verify
 from layoutc.passes import STANDARD, Pipeline
 from layoutc.passes.checked import run_checked
-from layoutc.passes.pipeline import kernels_of, pins_of, steps_of
+from layoutc.passes.pipeline import choices_under, kernels_of, steps_of
 from layoutc.passes.selection import Choices, LayoutChoice
 from layoutc.runtime import Model, load
 
@@ -51,7 +51,7 @@ class Compiler:
 
     @property
     def select(self) -> passes.Select:
-        choices = replace(self.choices, pins=pins_of(self.pipeline))
+        choices = choices_under(self.pipeline, self.choices)
         kernels, benchmarker = self.target.kernels, self.target.benchmarker
         if not self.tune:
             return passes.Select(kernels, choices)

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from layoutc.errors import UsageError
+from layoutc.passes.fuse_statistics import FuseStatistics
 from layoutc.passes.rewriter import Pass
-from layoutc.passes.selection import LayoutChoice, Pin
+from layoutc.passes.selection import Choices, LayoutChoice, Pin
 
 
 def name_of(step: Pass) -> str:
@@ -82,8 +83,9 @@ def steps_of(pipeline: Pipeline) -> tuple[tuple[str, Pass], ...]:
     return pipeline._steps
 
 
-def pins_of(pipeline: Pipeline) -> tuple[Pin, ...]:
-    return pipeline._pins
+def choices_under(pipeline: Pipeline, choices: Choices) -> Choices:
+    statistics = any(isinstance(step, FuseStatistics) for _, step in pipeline._steps)
+    return replace(choices, pins=pipeline._pins, statistics=statistics)
 
 
 def kernels_of(pipeline: Pipeline) -> tuple[type[Any], ...]:

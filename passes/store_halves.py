@@ -22,6 +22,8 @@ class StoreHalves:
     """
 
     def __call__(self, graph: Graph) -> Graph:
+        if any(node.algorithm for node in graph.nodes):  # as a selected graph's text can be given
+            return graph
         mixed = set(filter(_can_mix, graph.nodes))
         halves, builder = _halves(graph, mixed), Builder()
         new: dict[Value, Value] = {}
@@ -66,7 +68,7 @@ def _halves(graph: Graph, mixed: set[Node]) -> set[Value]:
     def wants(reader: Node, value: Value) -> bool:
         if reader in mixed:
             return value in reader.inputs[:2] or value.shape == reader.types[0].shape
-        return isinstance(reader.op, _MOVERS) and reader.output in halves
+        return isinstance(reader.op, _MOVERS) and reader.outputs[0] in halves
 
     for node in reversed(graph.nodes):
         value, readers = node.outputs[0], graph.readers[node.outputs[0]]

@@ -5,12 +5,28 @@ does not depend on the threads. Sums are float64: the variance is a difference o
 that are 10,000 times as large when the mean is 100 deviations.
 """
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Code, Expr
 from layoutc.codegen.tir.formulas import constant, converted, maximum
-from layoutc.ir import DType, TensorType
+from layoutc.ir import DType, Graph, Node, TensorType
+from layoutc.ops import Conv
+from layoutc.passes.selection import Choices, Match
 
 SUMS, SQUARES = 0, 1
+
+
+def match_statistics(node: Node, graph: Graph, choices: Choices) -> Iterator[Match]:
+    """A convolution, and the moments of its channels."""
+    op = node.op
+    if not choices.statistics or not isinstance(op, Conv) or op.statistics:
+        return
+    for reader in graph.readers[node.output]:
+        if reader.op == op.moments:
+            outputs = node.output, *reader.outputs
+            yield Match((node, reader), replace(op, statistics=True), node.inputs, outputs)
 
 
 class Statistics:

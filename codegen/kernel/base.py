@@ -11,8 +11,8 @@ from layoutc.codegen.kernel.hardware import H
 from layoutc.codegen.kernel.layout_options import LayoutOptions
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.errors import UsageError
-from layoutc.ir import Algorithm, Layout, Node, Op, TensorType
-from layoutc.passes.selection import Candidate
+from layoutc.ir import Algorithm, Graph, Layout, Node, Op, TensorType
+from layoutc.passes.selection import Candidate, Choices, Match
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,18 @@ class Kernel(ABC, Generic[H]):
     machine: H
 
     @classmethod
+    def match(cls, node: Node, graph: Graph, choices: Choices) -> Iterator[Match]:
+        """The groups around a node that it can compute as one of its `ops`.
+
+        A lone node of one of its `ops` needs no match. Selection drops a group that cannot run,
+        such as one whose inner values are read elsewhere.
+        """
+        yield from ()
+
+    @classmethod
     @abstractmethod
     def candidates(cls, op: Any, node: Node, options: LayoutOptions[H]) -> Iterator[Candidate]:
-        """The ways in which it can compute a node, with costs in cycles."""
+        """The ways to compute a node, or a match as one fused node, with costs in cycles."""
 
     @abstractmethod
     def lower(self, op: Any, routine: Routine) -> None:

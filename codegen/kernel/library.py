@@ -1,6 +1,6 @@
 """A target's kernels, as selection and planning see them."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Generic
 
@@ -11,8 +11,8 @@ from layoutc.codegen.kernel.layout_options import LayoutOptions
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.strides import same_memory
 from layoutc.errors import UsageError
-from layoutc.ir import Algorithm, Layout, Node, TensorType
-from layoutc.passes.selection import Candidate, Choices, former_names
+from layoutc.ir import Algorithm, Graph, Layout, Node, TensorType
+from layoutc.passes.selection import Candidate, Choices, Match, former_names
 
 KernelClass = type[Kernel[Any]]
 
@@ -42,6 +42,10 @@ class KernelLibrary(Generic[H]):
                 self._kernels[kernel.name] = kernel
                 self._adopted.add(kernel)
                 self._candidates.clear()
+
+    def matches(self, node: Node, graph: Graph, choices: Choices) -> Iterator[Match]:
+        for kernel in self._kernels.values():
+            yield from kernel.match(node, graph, choices)
 
     def candidates(self, node: Node, choices: Choices) -> Sequence[Candidate]:
         options = LayoutOptions(self.machine, choices)

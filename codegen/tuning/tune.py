@@ -71,10 +71,10 @@ class Tune(Select):
         """The best plan for a layout by the analytic model, and others with the same layouts."""
         choices = replace(self.choices, layout=layout)
         base, _ = Select(self.kernels, choices).problem(graph).solve()
+        offers = Select(self.kernels, replace(choices, breadth=_BREADTH)).offers(graph)
         shortlists = {}
         for node, chosen in base.items():
-            offered = self.offers(node, replace(choices, breadth=_BREADTH))
-            alike = [c for c in offered if boundary(node, c) == boundary(node, chosen)]
+            alike = [c for c in offers[node] if boundary(node, c) == boundary(node, chosen)]
             hopeful = [c for c in alike if c.cost <= _HOPELESS * chosen.cost]
             shortlists[node] = _varied(hopeful)[:_TRIALS]
         for turn in range(max(map(len, shortlists.values()))):
@@ -82,6 +82,7 @@ class Tune(Select):
 
     def _key(self, node: Node, candidate: Candidate) -> str:
         """Caches outlive releases, so what goes into a key must go on printing as it does."""
+        node = candidate.covers.fused if candidate.covers else node
         constants = [value.constant is not None for value in node.inputs]
         layouts = candidate.inputs, candidate.outputs
         conditions, algorithm = (

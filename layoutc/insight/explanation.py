@@ -34,7 +34,7 @@ class ExplainedStep:
     reads: list[int]  # the steps whose results it needs
     chosen: Choice
     runner_up: Choice | None
-    note: str  # why a dimshuffle remains, or that a concat is free
+    note: str  # why a dimshuffle remains, which group it covers, or that a concat is free
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,10 @@ def explain(graph: Graph, compiler: Compiler) -> Explanation:
     places = {node: at for at, node in enumerate(shown)}
 
     def layers(node: Node) -> list[str]:
-        return list(originals[int(node.sources[0])].sources) if node.sources else []
+        if not node.sources:
+            return []
+        original = originals[int(node.sources[0])]
+        return list((plan[original].covers or original).sources)
 
     def source(value: Value) -> Node:
         """The step or input whose memory a value is."""
@@ -84,20 +87,16 @@ def explain(graph: Graph, compiler: Compiler) -> Explanation:
 
     def step(node: Node) -> ExplainedStep:
         if isinstance(node.op, Dimshuffle):
-            chosen, runner_up = (
-                target.kernels.copy(node.input_types[0], node.output.type.layout),
-                None,
-            )
+            chosen = target.kernels.copy(node.input_types[0], node.output.type.layout)
+            runner_up = None
             giver = source(node.inputs[0])
             takers = [x for x in shown if node in map(source, x.inputs)]
             note = _why_shuffled(node, giver, layers(giver), [y for x in takers for y in layers(x)])
         else:
             original = originals[int(node.sources[0])]
-            chosen, runner_up = (
-                plan[original],
-                _runner_up(original, plan[original], problem.offers[original]),
-            )
-            note = "" if node in running else "its parts are computed in place"
+            chosen = plan[original]
+            runner_up = _runner_up(original, chosen, problem.offers[original])
+            note = _covered(chosen) if node in running else "its parts are computed in place"
         return ExplainedStep(
             layers(node),
             node.op.mnemonic,
@@ -119,13 +118,20 @@ def _choice(candidate: Candidate) -> Choice:
     return Choice(str(candidate.algorithm), layouts, round(candidate.cost))
 
 
+def _covered(candidate: Candidate) -> str:
+    if not candidate.covers:
+        return ""
+    return f"it covers {' and '.join(node.op.mnemonic for node in candidate.covers.nodes)}"
+
+
 def _runner_up(node: Node, chosen: Candidate, offers: Sequence[Candidate]) -> Candidate | None:
     """Another algorithm that its neighbours would not notice, or failing that, other layouts."""
 
     def rank(candidate: Candidate) -> tuple[bool, float]:
         return boundary(node, candidate) != boundary(node, chosen), candidate.cost
 
-    return min((x for x in offers if x != chosen), key=rank, default=None)
+    others = [x for x in offers if x != chosen and x.covers == chosen.covers]
+    return min(others, key=rank, default=None)
 
 
 def _why_shuffled(node: Node, giver: Node, given_by: list[str], wanted_by: list[str]) -> str:

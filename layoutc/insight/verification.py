@@ -13,6 +13,7 @@ from layoutc.insight.peer import onnxruntime_results
 from layoutc.insight.references import Reference, distance, magnitude
 from layoutc.ir import Array, Graph, Value, interpret
 from layoutc.passes import FoldConstants
+from layoutc.passes.selection.problem import writes
 from layoutc.runtime import load
 
 _PEER_ERROR = 2.0**-21
@@ -76,13 +77,13 @@ def verify_model(
     if all(output.is_right for output in outputs):
         return Verdict(outputs, None, note)
 
-    values = {str(at): value for at, value in enumerate(x for node in plan for x in node.outputs)}
+    kernels = {value: c.algorithm for node, c in plan.items() for value, _ in writes(node, c)}
+    values = {str(at): value for at, value in enumerate(kernels)}
     expected = Reference(Graph(optimised.nodes, values), inputs, precision)
     for name, array in run(values).items() if values else ():
         if not expected.accepts(name, array):
-            node = values[name].node
             culprit = f"The first layer that diverges is {_named(values[name])}"
-            return Verdict(outputs, f"{culprit}, in its kernel {plan[node].algorithm}.", note)
+            return Verdict(outputs, f"{culprit}, in its kernel {kernels[values[name]]}.", note)
     return Verdict(outputs, _guilty_pass(graph, compiler, inputs, reference), note)
 
 

@@ -1,5 +1,6 @@
 """Choosing every op's layouts and algorithm at once."""
 
+from layoutc.passes.selection.match import Match
 from layoutc.passes.selection.protocol import (
     Candidate,
     CandidateSource,
@@ -15,6 +16,7 @@ __all__ = [
     "CandidateSource",
     "Choices",
     "LayoutChoice",
+    "Match",
     "Pin",
     "Preparation",
     "Select",

@@ -31,8 +31,9 @@ class IntegerProgram:
     def equal_sums(self, left: Iterable[int], right: Iterable[int]) -> None:
         self._rows.append((dict.fromkeys(left, 1.0) | dict.fromkeys(right, -1.0), 0, 0))
 
-    def at_most(self, smaller: int, larger: int) -> None:
-        self._rows.append(({smaller: 1.0, larger: -1.0}, -highspy.kHighsInf, 0))
+    def at_most(self, smaller: Iterable[int], larger: Iterable[int]) -> None:
+        terms = dict.fromkeys(smaller, 1.0) | dict.fromkeys(larger, -1.0)
+        self._rows.append((terms, -highspy.kHighsInf, 0))
 
     def solve(self, start: Sequence[int]) -> tuple[set[int], float]:
         """The binaries that are 1, and the relative gap to the bound, which is 0 at an optimum.

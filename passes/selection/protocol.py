@@ -1,10 +1,11 @@
 """What selection asks of a target."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from layoutc.ir import Algorithm, Layout, Node, Op, TensorType
+from layoutc.ir import Algorithm, Graph, Layout, Node, Op, TensorType
+from layoutc.passes.selection.match import Match
 
 LayoutChoice = Literal["auto", "nchw", "nhwc", "chwn", "blocked"]
 
@@ -26,6 +27,7 @@ class Choices:
     winograd: bool = True
     pins: tuple[Pin, ...] = ()
     breadth: int = 1  # how many schedules to offer for each algorithm
+    statistics: bool = True  # whether a conv may gather the moments that a batchnorm takes of it
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,9 @@ class Preparation:
 
 @dataclass(frozen=True)
 class Candidate:
-    """One way to compute a node.
+    """One way to compute a node, or the group that it `covers`.
 
-    It may stand another `op` in the node's place, and `prepare` inputs for it.
+    It may stand another `op` in their place, and `prepare` inputs for it.
     """
 
     algorithm: Algorithm
@@ -51,10 +53,14 @@ class Candidate:
     cost: float
     op: Op | None = None
     prepare: tuple[Preparation, ...] = ()
+    covers: Match | None = None
 
 
 class CandidateSource(Protocol):
     """A target's kernels."""
+
+    def matches(self, node: Node, graph: Graph, choices: Choices) -> Iterable[Match]:
+        """The groups around a node that a kernel can compute as one."""
 
     def candidates(self, node: Node, choices: Choices) -> Sequence[Candidate]:
         """The ways to compute a node; none if the target cannot."""

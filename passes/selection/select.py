@@ -1,14 +1,15 @@
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from layoutc.errors import ModelError, UsageError
-from layoutc.ir import Algorithm, Builder, Graph, Layout, Node, Value
+from layoutc.errors import ModelError
+from layoutc.ir import Builder, Graph, Layout, Node, Value
 from layoutc.ops import Dimshuffle
-from layoutc.passes.selection import former_names
-from layoutc.passes.selection.problem import Plan, Problem
-from layoutc.passes.selection.protocol import Candidate, CandidateSource, Choices, Pin
+from layoutc.passes.selection.match import Match
+from layoutc.passes.selection.pins import Offers, pinned
+from layoutc.passes.selection.problem import Plan, Problem, members
+from layoutc.passes.selection.protocol import Candidate, CandidateSource, Choices
 
 
 @dataclass(frozen=True)
@@ -27,31 +28,35 @@ class Select:
             warnings.warn(message, stacklevel=2)
         return self.apply(graph, plan)
 
-    def offers(self, node: Node, choices: Choices) -> Sequence[Candidate]:
-        """A layer may come to several nodes, and an algorithm is pinned on those that have it."""
-        pins = [pin for pin in choices.pins if pin.layer in node.sources]
-        *_, layout = choices.layout, *(pin.layout for pin in pins if pin.layout != "auto")
-        offered = self.kernels.candidates(node, replace(choices, layout=layout, pins=()))
-        names = {c.algorithm.name for c in offered}
-        wanted = {_pinned_name(pin, names) for pin in pins}
-        return [c for c in offered if c.algorithm.name in wanted] or offered
+    def offers(self, graph: Graph) -> Offers:
+        """Each node's candidates, and those of the groups that it is the anchor of."""
+        nodes = [node for node in graph.nodes if node.inputs]
+        offers = {node: list(self._candidates(node)) for node in nodes}
+        order = {node: at for at, node in enumerate(nodes)}
+        matches = (x for node in nodes for x in self.kernels.matches(node, graph, self.choices))
+        for match in dict.fromkeys(matches):
+            if match.can_run(graph, order):
+                offers[match.anchor] += [
+                    replace(candidate, covers=match) for candidate in self._candidates(match.fused)
+                ]
+        return pinned(offers, self.choices.pins)
 
     def problem(self, graph: Graph) -> Problem:
-        offers = {node: self.offers(node, self.choices) for node in graph.nodes if node.inputs}
-        for pin in self.choices.pins:
-            names = {c.algorithm.name for n in offers if pin.layer in n.sources for c in offers[n]}
-            if not names:
-                raise UsageError(f"a pin names the layer {pin.layer!r}, which no kernel comes from")
-            if pin.algorithm and _pinned_name(pin, names) not in names:
-                raise UsageError(
-                    f"layer {pin.layer!r} cannot use {pin.algorithm}. "
-                    f"It can use {', '.join(sorted(names))}."
-                )
-        if refused := [node for node, candidates in offers.items() if not candidates]:
+        offers = self.offers(graph)
+        covered = {x for node, own in offers.items() for c in own for x in members(node, c)}
+        if refused := [node for node in offers if node not in covered]:
             lines = (f"\n  {node} on {', '.join(map(str, node.input_types))}" for node in refused)
             raise ModelError(f"the target has no kernel for:{''.join(lines)}")
         cost = cache(lambda source, layout: self.kernels.conversion(source, layout).cost)
         return Problem(graph, offers, cost)
+
+    def _candidates(self, node: Node) -> Sequence[Candidate]:
+        """The last pin of a layout on one of its layers holds."""
+        layout = self.choices.layout
+        for pin in self.choices.pins:
+            if pin.layer in node.sources and pin.layout != "auto":
+                layout = pin.layout
+        return self.kernels.candidates(node, replace(self.choices, layout=layout, pins=()))
 
     def apply(
         self, graph: Graph, plan: Plan, sources: Mapping[Node, tuple[str, ...]] | None = None
@@ -68,34 +73,26 @@ class Select:
             op, type = Dimshuffle(tuple(range(value.type.rank))), value.type.with_layout(layout)
             return builder.append(Node(op, (value,), (type,), value.node.sources, algorithm)).output
 
+        def selected(part: Node | Match, candidate: Candidate) -> Node:
+            inputs = list(map(converted, (new[x] for x in part.inputs), candidate.inputs))
+            for step in candidate.prepare:
+                source = inputs[step.position]
+                types = tuple(x.with_layout(step.layout) for x in step.op.infer([source.type]))
+                prepared = Node(step.op, (source,), types, builder.sources, step.algorithm)
+                inputs[step.position] = builder.append(prepared).output
+            results = zip(part.outputs, candidate.outputs, strict=True)
+            types = tuple(value.type.with_layout(layout) for value, layout in results)
+            op = candidate.op or part.op
+            return Node(op, tuple(inputs), types, builder.sources, candidate.algorithm)
+
+        covered = {member for node, c in plan.items() for member in members(node, c)}
         for node in graph.nodes:
-            selected = node
             if candidate := plan.get(node):
-                builder.sources = sources[node] if sources else node.sources
-                inputs = list(map(converted, (new[x] for x in node.inputs), candidate.inputs))
-                for step in candidate.prepare:
-                    source = inputs[step.position]
-                    types = tuple(x.with_layout(step.layout) for x in step.op.infer([source.type]))
-                    prepared = Node(step.op, (source,), types, builder.sources, step.algorithm)
-                    inputs[step.position] = builder.append(prepared).output
-                results = zip(node.types, candidate.outputs, strict=True)
-                selected = Node(
-                    candidate.op or node.op,
-                    tuple(inputs),
-                    tuple(type.with_layout(layout) for type, layout in results),
-                    builder.sources,
-                    candidate.algorithm,
-                )
-            new.update(zip(node.outputs, builder.append(selected).outputs, strict=True))
-        return builder.finish(
-            {
-                name: converted(new[value], value.type.layout)
-                for name, value in graph.outputs.items()
-            }
-        )
-
-
-def _pinned_name(pin: Pin, offered: Collection[str]) -> str | None:
-    if pin.algorithm is None or pin.algorithm in offered:
-        return pin.algorithm
-    return former_names.current(Algorithm(pin.algorithm)).name
+                part = candidate.covers or node
+                builder.sources = sources[node] if sources else part.sources
+                results = builder.append(selected(part, candidate)).outputs
+                new.update(zip(part.outputs, results, strict=True))
+            elif node not in covered:
+                new.update(zip(node.outputs, builder.append(node).outputs, strict=True))
+        outputs = {name: converted(new[x], x.type.layout) for name, x in graph.outputs.items()}
+        return builder.finish(outputs)

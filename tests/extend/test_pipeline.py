@@ -80,7 +80,7 @@ def test_a_layer_is_pinned():
 
 @pytest.mark.parametrize(
     ("layer", "phrase"),
-    [("conv0", "It can use direct, lowered"), ("other", "no kernel comes from")],
+    [("conv0", "It can use depthwise, direct, im2col"), ("other", "no kernel comes from")],
 )
 def test_a_pin_that_cannot_hold_is_refused(layer, phrase):
     with pytest.raises(layoutc.LayoutcError, match=phrase):

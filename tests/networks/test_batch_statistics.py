@@ -6,6 +6,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import layoutc
 from bench.writer import OnnxWriter
+from layoutc.codegen import target_named
+from layoutc.compiler import Compiler
+from layoutc.extend import STANDARD
+from layoutc.insight.explanation import explain
+from layoutc.insight.verification import verify_model
 from layoutc.ops import Conv, Elementwise
 from tests.networks.small import batchnorm_vectors, filters
 from tests.support import assert_matches, compiled, normal, restricted
@@ -80,3 +85,38 @@ def test_statistics_do_not_depend_on_the_thread_count(tmp_path):
     layoutc.compile(model, output=tmp_path / "net.so")
     one, many = (layoutc.load(tmp_path / "net.so", threads=n).run({"x": x}) for n in (1, 5))
     assert all(np.array_equal(many[name], one[name]) for name in one)
+
+
+def small_network():
+    return network((2, 16, 9, 9), filters(CHANNELS, 16, 3, 3), normal(CHANNELS))
+
+
+@pytest.mark.parametrize(
+    "pipeline",
+    [
+        STANDARD.without("fuse-statistics"),
+        STANDARD.pinning("batchnormalization1", algorithm="reduction"),
+    ],
+    ids=["without the pass", "pinned"],
+)
+def test_the_moments_can_be_kept_apart(pipeline):
+    x, result = normal(2, 16, 9, 9), compiled(small_network(), pipeline=pipeline)
+    assert "reduction" in result.algorithms
+    activation = convolved(x, filters(CHANNELS, 16, 3, 3), normal(CHANNELS))
+    assert_matches(result.model.run({"x": x}), expected(activation))
+
+
+def test_a_pin_on_an_algorithm_without_statistics_holds(cuda):
+    pipeline = STANDARD.pinning("conv0", algorithm="fused_winograd")
+    program = Compiler(cuda(), pipeline=pipeline).program(layoutc.read(small_network()))
+    assert {"fused_winograd", "reduction"} <= {node.algorithm.name for node in program.nodes}
+
+
+def test_explain_and_verify_know_the_group():
+    graph, compiler = layoutc.read(small_network()), Compiler(target_named("cpu"))
+    (conv,) = (step for step in explain(graph, compiler).steps if step.op == "conv")
+    assert (conv.layers, conv.note) == (
+        ["conv0", "batchnormalization1"],
+        "it covers conv and moments",
+    )
+    assert verify_model(graph, compiler, {}).is_right

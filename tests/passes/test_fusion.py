@@ -5,7 +5,6 @@ from layoutc.passes import (
     FoldPadding,
     FuseElementwise,
     FuseEpilogues,
-    FuseStatistics,
 )
 from tests.passes.checks import assert_keeps, assert_rewrites
 
@@ -161,32 +160,3 @@ def test_zero_padding_joins_the_conv():
 
 def test_other_padding_does_not():
     assert_keeps(FoldPadding(), padded_conv(1.0))
-
-
-def moments_of_conv(axes, shape):
-    return f"""
-        {X}
-        {W}
-        {CONV}
-        %m, %v = moments(%c) {{axes={axes}}} : f32[{shape}], f32[{shape}]
-        output 'c' = %c
-        output 'v' = %v
-        """
-
-
-def test_a_conv_gathers_the_statistics_of_its_channels():
-    assert_rewrites(
-        FuseStatistics(),
-        moments_of_conv((0, 2), "1,2,1"),
-        f"""
-        {X}
-        {W}
-        %c, %m, %v = conv(%x, %w) {{{PLAIN}, statistics=True}} : f32[3,2,5], f32[1,2,1], f32[1,2,1]
-        output 'c' = %c
-        output 'v' = %v
-        """,
-    )
-
-
-def test_statistics_over_other_axes_stay_apart():
-    assert_keeps(FuseStatistics(), moments_of_conv((2,), "3,2,1"))

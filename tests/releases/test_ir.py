@@ -68,6 +68,7 @@ def test_text_opens_whole(release, name, stage):
         ("inference", "cuda"),
         ("training", NATIVE),
         sweep("training", "cuda"),
+        sweep("inference", "cuda-fp16"),
     ],
 )
 def test_selected_text_compiles_with_its_own_schedules(release, request, tmp_path, name, stage):
@@ -75,7 +76,8 @@ def test_selected_text_compiles_with_its_own_schedules(release, request, tmp_pat
     if "cuda" in stage:
         request.getfixturevalue("driver")
     graph = recorded.graph(stage)
-    model = layoutc.compile(graph, target=recorded.target, pipeline=Pipeline(), dump=tmp_path)
+    options = {"target": recorded.target, "precision": recorded.precision, "dump": tmp_path}
+    model = layoutc.compile(graph, pipeline=Pipeline(), **options)
     recorded.assert_right(model.run(recorded.inputs))
     (selected,) = tmp_path.glob("*-select.ir")
     assert selected.read_text() == to_text(graph), "it was selected afresh"

@@ -146,6 +146,14 @@ class RandomGraph:
 class NonFiniteGraph(RandomGraph):
     """With the idioms that mean something only on NaN, infinities and signed zeros."""
 
+    def add_batch_statistics(self, x, batch, channels, *image):
+        """A conv and the moments of its result are a group for selection."""
+        if batch * math.prod(image) < 8:
+            return None
+        y = self.net.Conv(x, self.shared(channels, channels, 3, 3), pads=[1] * 4)
+        vectors = batchnorm_vectors(channels)
+        return self.net.node("BatchNormalization", y, *vectors, results=3, training_mode=1)[0]
+
     def add_scrub(self, x, *shape):
         net, zero = self.net, np.float32(0)
         conditions = [

@@ -13,6 +13,7 @@ from layoutc.compiler import Compiler
 from layoutc.ir import interpret
 from layoutc.passes import FoldConstants, Select
 from layoutc.passes.selection import Choices
+from layoutc.passes.selection.problem import members
 from layoutc.runtime.profiler import Profiler
 from tests.kernels.harness import CPUS, assert_close
 from tests.support import assert_matches, random_inputs
@@ -28,9 +29,14 @@ def seeds(quick, total):
 def run_under_a_random_plan(graph, target, inputs, rng, path, winograd=True):
     graph = Compiler(target).optimised(graph)
     select, plan = Select(target.kernels, Choices(winograd=winograd, breadth=3)), {}
-    for node, offers in select.problem(graph).offers.items():
+    covered = set()
+    for node, offers in select.offers(graph).items():
+        offers = [c for c in offers if covered.isdisjoint(members(node, c))]
+        if not offers:
+            continue
         name = rng.choice(sorted({c.algorithm.name for c in offers}))
         plan[node] = rng.choice([c for c in offers if c.algorithm.name == name])
+        covered.update(members(node, plan[node]))
     program = target.write_trial(FoldConstants()(select.apply(graph, plan)), path)
 
     if (

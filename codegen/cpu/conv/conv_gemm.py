@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from layoutc.codegen.common.conv_problem import ConvProblem
 from layoutc.codegen.common.epilogue import epilogue_layouts
+from layoutc.codegen.common.statistics import match_statistics
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.conv.channels import panel_width, stores_vectors
 from layoutc.codegen.cpu.gemm.base import CpuGemm, block_sizes, tile_shapes
@@ -65,6 +66,7 @@ class CpuConvGemm(CpuGemm):
     """A holds a patch for each output pixel, and B the filters."""
 
     ops = (Conv,)
+    match = staticmethod(match_statistics)
 
     @classmethod
     def suits(cls, conv: ConvProblem) -> bool:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 
 from layoutc.codegen.common.conv_problem import ConvProblem
 from layoutc.codegen.common.epilogue import epilogue_layouts
+from layoutc.codegen.common.statistics import match_statistics
 from layoutc.codegen.common.windows import interiors
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.gemm.epilogue import CpuEpilogue, epilogue_cost
@@ -38,6 +39,7 @@ class CpuDepthwise(CpuKernel):
 
     name = "depthwise"
     ops = (Conv,)
+    match = staticmethod(match_statistics)
 
     @classmethod
     def candidates(cls, op: Conv, node: Node, options: CpuLayoutOptions) -> Iterator[Candidate]:

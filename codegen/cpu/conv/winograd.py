@@ -18,6 +18,7 @@ from typing import Self
 
 from layoutc.codegen.common.conv_problem import ConvProblem
 from layoutc.codegen.common.epilogue import epilogue_layouts
+from layoutc.codegen.common.statistics import match_statistics
 from layoutc.codegen.common.winograd import WinogradProblem, winograd_taps, with_transformed_weights
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.conv.channels import LINE, panel_width, stores_vectors
@@ -59,6 +60,7 @@ class CpuWinograd(CpuGemm):
     """F(`tile`×`tile`, r×r). The GEMMs' m counts tiles."""
 
     ops = (Conv,)
+    match = staticmethod(match_statistics)
 
     tile: int
 

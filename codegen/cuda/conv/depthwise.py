@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from layoutc.codegen.common.conv_problem import ConvProblem
 from layoutc.codegen.common.epilogue import epilogue_layouts
+from layoutc.codegen.common.statistics import match_statistics
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.gemm.epilogue import CudaEpilogue, statistics_cost
 from layoutc.codegen.cuda.kernel import CudaKernel, CudaLayoutOptions
@@ -43,6 +44,7 @@ class CudaDepthwise(CudaKernel):
 
     name = "depthwise"
     ops = (Conv,)
+    match = staticmethod(match_statistics)
 
     strip: int
 

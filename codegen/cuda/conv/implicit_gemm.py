@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from layoutc.codegen.common.conv_problem import ConvProblem
 from layoutc.codegen.common.epilogue import epilogue_layouts
+from layoutc.codegen.common.statistics import match_statistics
 from layoutc.codegen.common.windows import tap_index
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.gemm.base import CudaGemm
@@ -47,6 +48,7 @@ class CudaImplicitGemm(CudaGemm):
 
     name = "implicit_gemm"
     ops = (Conv,)
+    match = staticmethod(match_statistics)
 
     repack: int
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from layoutc.codegen.common.conv_problem import ConvProblem
+from layoutc.codegen.common.statistics import match_statistics
 from layoutc.codegen.common.winograd import WinogradProblem
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.conv.winograd_gemm import (
@@ -51,6 +52,7 @@ class CudaWinograd(CudaGemm):
 
     name = "winograd"
     ops = (Conv,)
+    match = staticmethod(match_statistics)
 
     tile: int
 

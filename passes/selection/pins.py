@@ -1,0 +1,50 @@
+"""Holding the candidates of a layer to the algorithm that a user pinned."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from layoutc.errors import UsageError
+from layoutc.ir import Algorithm, Node
+from layoutc.passes.selection import former_names
+from layoutc.passes.selection.problem import members
+from layoutc.passes.selection.protocol import Candidate, Pin
+
+Offers = dict[Node, list[Candidate]]
+
+
+def pinned(offers: Offers, pins: Sequence[Pin]) -> Offers:
+    """A layer may come to several nodes, and an algorithm is pinned on those that can have it."""
+    if not pins:
+        return offers
+    possible: dict[Node, set[str]] = defaultdict(set)
+    for node, candidates in offers.items():
+        for candidate in candidates:
+            for member in members(node, candidate):
+                possible[member].add(candidate.algorithm.name)
+
+    wanted: dict[Node, set[str]] = defaultdict(set)
+    for pin in pins:
+        own = {node: names for node, names in possible.items() if pin.layer in node.sources}
+        name = _checked(pin, set().union(*own.values()))
+        for node, names in own.items():
+            if name in names:
+                wanted[node].add(name)
+
+    def is_allowed(node: Node, candidate: Candidate) -> bool:
+        held = (member for member in members(node, candidate) if member in wanted)
+        return all(candidate.algorithm.name in wanted[member] for member in held)
+
+    return {node: [c for c in own if is_allowed(node, c)] for node, own in offers.items()}
+
+
+def _checked(pin: Pin, names: set[str]) -> str | None:
+    """The present name of the pin's algorithm, which must be among those of its layer."""
+    if not names:
+        raise UsageError(f"a pin names the layer {pin.layer!r}, which no kernel comes from")
+    if not pin.algorithm or pin.algorithm in names:
+        return pin.algorithm
+    current = former_names.current(Algorithm(pin.algorithm)).name
+    if current not in names:
+        offered = ", ".join(sorted(names))
+        raise UsageError(f"layer {pin.layer!r} cannot use {pin.algorithm}. It can use {offered}.")
+    return current
