@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from tvm import tirx
+from tvm import ir, tirx
 
 from layoutc.codegen.tir.builder import Code, Expr, Stmt
 from layoutc.codegen.tir.view import View
@@ -21,11 +21,12 @@ class Role(Enum):
     SHARED_SCRATCH = auto()
     THREAD_SCRATCH = auto()
     FAULT = auto()
+    SCALAR = auto()
 
 
 @dataclass(frozen=True)
 class Argument:
-    """One parameter of a launch: a pointer to so many bytes."""
+    """One parameter of a launch: a pointer to so many bytes, or a scalar of that size."""
 
     role: Role
     position: int  # among the operands of its role
@@ -52,6 +53,8 @@ class Routine:
         self.launches: list[Launch] = []
         # For inputs that could lie within the result: the offset, and the launch that is then idle.
         self.parts: dict[int, tuple[int, Launch]] = {}
+        self.scalars: dict[Argument, int] = {}  # what is passed for each
+        self._variables: dict[Argument, Expr] = {}
         self._views: dict[Argument, View] = {}
         self.inputs = [self._declare(Role.INPUT, type) for type in inputs]
         self.outputs = [self._declare(Role.OUTPUT, type) for type in outputs]
@@ -68,6 +71,13 @@ class Routine:
         """Workspace that lasts from launch to launch, or on a CPU one for each thread."""
         return self._declare(Role.THREAD_SCRATCH if per_thread else Role.SHARED_SCRATCH, type)
 
+    def scalar(self, value: int) -> Expr:
+        """An int64 that is passed at launch. Nodes that differ only in it share their code."""
+        argument = Argument(Role.SCALAR, len(self.scalars), nbytes=8)
+        self.scalars[argument] = value
+        self._variables[argument] = tirx.Var(f"scalar{argument.position}", "int64")
+        return self._variables[argument]
+
     def fault(self) -> View:
         """A flag that fails the run with "bad index" if a kernel sets it."""
         return self._declare(Role.FAULT, TensorType.plain(DType.i32, ()))
@@ -81,10 +91,11 @@ class Routine:
         self.launches.append(Launch(function, arguments, code.task_count, rounds))
 
     def function(self, body: Stmt, *scalars: Expr) -> tuple[Any, tuple[Argument, ...]]:
-        """The function of the arguments that a body uses, and then of the scalars."""
+        """The function of the arguments that a body uses, and then of the given `scalars`."""
         used = set(tirx.analysis.undefined_vars(body, list(scalars)))
-        buffers = {key: view.buffer for key, view in self._views.items() if view.buffer in used}
-        return tirx.PrimFunc([*buffers.values(), *scalars], body), tuple(buffers)
+        every = {key: view.buffer for key, view in self._views.items()} | self._variables
+        parameters = {key: parameter for key, parameter in every.items() if parameter in used}
+        return tirx.PrimFunc([*parameters.values(), *scalars], body), tuple(parameters)
 
     def _declare(self, role: Role, type: TensorType) -> View:
         argument = Argument(role, len(self.operands(role)), type.nbytes)
@@ -92,11 +103,11 @@ class Routine:
         return self._views[argument]
 
 
-def taking_pointers(function: Any, scalars: int = 0) -> Any:
+def taking_pointers(function: Any) -> Any:
     """The function with plain pointers in place of its buffers, which come before its scalars."""
-    parameters = list(function.params)
-    buffers, rest = parameters[: len(parameters) - scalars], parameters[len(parameters) - scalars :]
+    scalars = [x for x in function.params if isinstance(x.ty, ir.PrimType)]
+    buffers = [x for x in function.params if not isinstance(x.ty, ir.PrimType)]
     pointers = [tirx.Var(b.name, tirx.buffer_data_pointer_type(b)) for b in buffers]
     views = [tirx.DeclBuffer(b, data=pointer) for b, pointer in zip(buffers, pointers, strict=True)]
     body = tirx.stmt_seq(*views, function.body)
-    return tirx.PrimFunc([*pointers, *rest], body, function.ret_type, function.attrs)
+    return tirx.PrimFunc([*pointers, *scalars], body, function.ret_type, function.attrs)

@@ -19,6 +19,9 @@ class Address:
     offset: int
 
 
+Place = Address | Value | int  # what is passed for an argument: memory, a constant or a scalar
+
+
 @dataclass
 class BufferAssignment:
     """The buffer that each value lies in, and the launches that are left to run.

@@ -9,13 +9,11 @@ from typing import Any
 from layoutc.codegen.kernel.library import KernelLibrary
 from layoutc.codegen.kernel.routine import Launch, Role
 from layoutc.codegen.plan.arena import Lifetime, aligned, pack, peak
-from layoutc.codegen.plan.buffer_assignment import Address, BufferAssignment, stateless
+from layoutc.codegen.plan.buffer_assignment import Address, BufferAssignment, Place, stateless
 from layoutc.codegen.tir.builder import ceil_div
 from layoutc.ir import Graph, Node, TensorType, Value
 from layoutc.ops import Contraction, Conv, FilterGradient
 from layoutc.runtime.manifest import KernelRecord
-
-Place = Address | Value  # a value is a constant, which is to go in the weight blob
 
 
 @dataclass(frozen=True)
@@ -92,6 +90,7 @@ def plan_program(
             Role.SHARED_SCRATCH: [Address("arena", offsets[buffer]) for buffer in scratch[node]],
             Role.THREAD_SCRATCH: [Address("thread", start) for start in starts],
             Role.FAULT: [Address("fault", 0)],
+            Role.SCALAR: list(routine.scalars.values()),
         }
         for launch in launches:
             arguments = tuple(places[x.role][x.position] for x in launch.arguments)

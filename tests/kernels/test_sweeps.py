@@ -120,6 +120,17 @@ def test_a_slice_backward_through_blocks(target, start, step):
     assert check_candidates(target, op, normal(1, 48, 2, 3), each=8)
 
 
+def test_slices_that_differ_only_in_their_start_share_a_kernel(target):
+    builder, data = Builder(), normal(6, 40)
+    x = builder.input("x", data.shape)
+    rows = {str(at): builder.add(Slice((at, 8), (1, 1), (1, 32)), x) for at in range(6)}
+    result = compiled(builder.finish(rows), target)
+    symbols = target.emitter.symbols(step.launch for step in result.program.steps)
+    assert (len(symbols), len(set(symbols.values()))) == (6, 1)
+    for name, row in result.model.run({"x": data}).items():
+        assert np.array_equal(row[0], data[int(name), 8:])
+
+
 def test_an_index_that_tvm_would_get_wrong_is_refused():
     routine = Routine(*[[TensorType(DType.f32, (1, 8, 2), Layout.parse("NCW4c"))]] * 2)
     with routine.launch() as code, code.tasks(1), code.loop(2) as x:

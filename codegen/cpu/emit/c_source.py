@@ -2,16 +2,17 @@
 
 from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.emit.emitter import Symbols
+from layoutc.codegen.kernel.routine import Launch, Role
+from layoutc.codegen.plan.buffer_assignment import Place
 from layoutc.codegen.plan.bundle import Bundle
-from layoutc.codegen.plan.program import Place, Step
+from layoutc.codegen.plan.program import Step
 from layoutc.codegen.plan.weights import WeightOffset
 from layoutc.ir import Value
 
 
 def program_source(bundle: Bundle, machine: Machine, symbols: Symbols, weight: WeightOffset) -> str:
     prototypes = "\n".join(
-        f"void {symbol}({'void *, ' * len(launch.arguments)}int64_t);"
-        for launch, symbol in symbols.items()
+        f"void {symbol}({_parameters(launch)}, int64_t);" for launch, symbol in symbols.items()
     )
     functions = "\n".join(
         f"static void step{at}(const lc_memory *m, int64_t begin, int64_t end) "
@@ -42,12 +43,18 @@ const lc_program lc_model = {{
 """
 
 
+def _parameters(launch: Launch) -> str:
+    return ", ".join("int64_t" if x.role is Role.SCALAR else "void *" for x in launch.arguments)
+
+
 def _arguments(step: Step, weight: WeightOffset) -> str:
-    def pointer(argument: Place) -> str:
+    def spelled(argument: Place) -> str:
+        if isinstance(argument, int):
+            return str(argument)
         if isinstance(argument, Value):
             return f"(char *)m->weights + {weight(argument)}"
         if argument.space in ("input", "output"):
             return f"(void *)m->{argument.space}s[{argument.offset}]"
         return f"m->{argument.space} + {argument.offset}"
 
-    return ", ".join(map(pointer, step.arguments))
+    return ", ".join(map(spelled, step.arguments))

@@ -40,7 +40,7 @@ def object_code(function: Any, symbol: str, machine: Machine) -> bytes:
         transform.ConvertSSA(),
     ):
         module = lower(module)
-    module = tvm.IRModule({symbol: taking_pointers(module[symbol], scalars=1)})
+    module = tvm.IRModule({symbol: taking_pointers(module[symbol])})
     with tempfile.NamedTemporaryFile(suffix=".o") as file:
         tvm.get_global_func("target.build.llvm")(module, target).write_to_file(file.name, "o")
         return Path(file.name).read_bytes()

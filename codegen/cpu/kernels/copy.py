@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from layoutc.codegen.common.slicing import slice_index
+from layoutc.codegen.common.slicing import slice_index, split_start
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.kernel import CpuKernel, CpuLayoutOptions
 from layoutc.codegen.cpu.loops.padding import copy_padded
@@ -58,6 +58,8 @@ class CpuCopy(CpuKernel):
 
     def _slice(self, op: Slice, routine: Routine) -> None:
         (data,), (result,) = routine.inputs, routine.outputs
+        offset, op = split_start(op, data.type)
+        data = data.shifted(routine.scalar(offset))
         with routine.launch() as code:
             for index in Tiling.over(self.machine, result.type).indices(code):
                 source = slice_index(op, index)

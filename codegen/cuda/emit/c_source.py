@@ -1,16 +1,17 @@
 """A program's modules and steps, as C for the CUDA runtime."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from layoutc.codegen.cuda.gpu import Gpu
 from layoutc.codegen.cuda.loops.block import GridLaunch
 from layoutc.codegen.emit.c_source import embedded
+from layoutc.codegen.emit.emitter import Symbols
 from layoutc.codegen.kernel.routine import Launch
 from layoutc.codegen.plan.arena import end_to_end
-from layoutc.codegen.plan.buffer_assignment import Address
+from layoutc.codegen.plan.buffer_assignment import Address, Place
 from layoutc.codegen.plan.bundle import Bundle, Entry
-from layoutc.codegen.plan.program import Place, Step
+from layoutc.codegen.plan.program import Step
 from layoutc.codegen.plan.weights import WeightOffset
 from layoutc.ir import Value
 
@@ -21,19 +22,22 @@ def program_source(
     bundle: Bundle,
     gpu: Gpu,
     toolkit_major: int,
-    modules: Sequence[Mapping[Launch, str]],
+    symbols: Symbols,
+    modules: Sequence[Symbols],
     weight: WeightOffset,
 ) -> str:
     sizes = {"arena": bundle.arena_bytes, "staging": bundle.staging_bytes}
     starts = end_to_end(sizes | {"state": bundle.state_bytes, "fault": 4, "end": 0})
     kernels = {
-        launch: _kernel(at, symbol, launch)
+        symbol: _kernel(at, symbol, launch)
         for at, module in enumerate(modules)
         for launch, symbol in module.items()
     }
-    numbers = {launch: at for at, launch in enumerate(kernels)}
+    numbers = {symbol: at for at, symbol in enumerate(kernels)}
 
     def argument(entry: Entry, place: Place) -> str:
+        if isinstance(place, int):
+            return f"{{LC_SCALAR, {place}}}"
         if isinstance(place, Value):
             return f"{{LC_WEIGHTS, {weight(place)}}}"
         if place.space in starts:
@@ -43,7 +47,7 @@ def program_source(
     def step(entry: Entry, step: Step) -> str:
         listed = ", ".join(argument(entry, place) for place in step.arguments)
         arguments = f"(const lc_argument[]){{{listed}}}"
-        return f"{{{numbers[step.launch]}, {len(step.arguments)}, {arguments}}}"
+        return f"{{{numbers[symbols[step.launch]]}, {len(step.arguments)}, {arguments}}}"
 
     names = [f"module{at}" for at in range(len(modules))]
     images = "\n".join(embedded(name, f"{name}.fatbin", gpu.architecture) for name in names)

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
+import tvm
+
 from layoutc.codegen.cuda.emit.c_source import program_source
 from layoutc.codegen.cuda.emit.nvcc import find_nvcc
 from layoutc.codegen.cuda.emit.source import module_source
 from layoutc.codegen.cuda.gpu import Gpu
 from layoutc.codegen.emit.emitter import Emitter, Symbols
-from layoutc.codegen.kernel.routine import Launch
+from layoutc.codegen.kernel.routine import Launch, Role
 from layoutc.codegen.plan.bundle import Bundle
 from layoutc.codegen.plan.weights import WeightOffset
 from layoutc.codegen.tir.builder import ceil_div
@@ -24,7 +26,11 @@ class CudaEmitter(Emitter[Gpu]):
     runtime = "cuda"
 
     def symbols(self, launches: Iterable[Launch]) -> Symbols:
-        return {launch: f"lc_kernel{number}" for number, launch in enumerate(launches)}
+        symbols: dict[Launch, str] = {}
+        by_code: dict[object, str] = {}
+        for launch in launches:
+            symbols[launch] = by_code.setdefault(_identity(launch), f"lc_kernel{len(by_code)}")
+        return symbols
 
     def kernel_jobs(self, symbols: Symbols, folder: Path) -> list[Callable[[], None]]:
         def build(module: Symbols, source: Path) -> None:
@@ -35,9 +41,19 @@ class CudaEmitter(Emitter[Gpu]):
         return [partial(build, module, folder / f"module{at}.cu") for at, module in modules]
 
     def program_source(self, bundle: Bundle, symbols: Symbols, weight: WeightOffset) -> str:
-        return program_source(bundle, self.machine, find_nvcc().major, _modules(symbols), weight)
+        major = find_nvcc().major
+        return program_source(bundle, self.machine, major, symbols, _modules(symbols), weight)
+
+
+def _identity(launch: Launch) -> object:
+    """Nodes that are alike share a launch already, so only those with scalars are compared."""
+    has_scalars = any(argument.role is Role.SCALAR for argument in launch.arguments)
+    return tvm.ir.save_json(launch.function) if has_scalars else launch
 
 
 def _modules(symbols: Symbols) -> list[Symbols]:
-    items, count = list(symbols.items()), ceil_div(len(symbols), _KERNELS_PER_MODULE)
+    """Each symbol stands in one of them, once."""
+    distinct = {symbol: launch for launch, symbol in symbols.items()}
+    items = [(launch, symbol) for symbol, launch in distinct.items()]
+    count = ceil_div(len(items), _KERNELS_PER_MODULE)
     return [dict(items[at::count]) for at in range(count)]

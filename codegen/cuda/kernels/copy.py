@@ -6,11 +6,11 @@ A concat's launch has a run of blocks for each part.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from layoutc.codegen.common.slicing import slice_index
+from layoutc.codegen.common.slicing import slice_index, split_start
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.kernel import CudaKernel, CudaLayoutOptions
-from layoutc.codegen.cuda.loops.block import launch
-from layoutc.codegen.cuda.loops.vectors import load, store, vectors
+from layoutc.codegen.cuda.loops.block import Block, launch
+from layoutc.codegen.cuda.loops.vectors import load, store, vector_width, vectors
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Index
 from layoutc.codegen.tir.formulas import constant
@@ -63,6 +63,10 @@ def _pad(op: Pad, routine: Routine) -> None:
 
 def _slice(op: Slice, routine: Routine) -> None:
     (data,), (result,) = routine.inputs, routine.outputs
+    offset, op = split_start(op, data.type)
+    # The kernel has to know the offset's alignment, to load whole vectors.
+    alignment = vector_width(data.type.dtype, offset)
+    data = data.shifted(routine.scalar(offset // alignment).astype(Block.index_type) * alignment)
     with launch(routine) as code:
         for vector in vectors(code, result.type):
             sources = [slice_index(op, index) for index in vector]

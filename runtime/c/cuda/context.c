@@ -14,14 +14,17 @@ struct model_context {
   cu_handle graphs[]; /* one for each entry point */
 };
 
+static uint64_t value_of(const model_context *context, lc_argument argument) {
+  if (argument.kind == LC_SCALAR) return argument.value;
+  return (argument.kind == LC_WEIGHTS ? context->device->weights : context->arena) + argument.value;
+}
+
 static model_status launch(const model_context *context, const lc_step *step) {
-  cu_pointer addresses[step->argument_count];
+  uint64_t values[step->argument_count];
   void *arguments[step->argument_count];
   for (int i = 0; i < step->argument_count; i++) {
-    lc_argument argument = step->arguments[i];
-    cu_pointer base = argument.space == LC_WEIGHTS ? context->device->weights : context->arena;
-    addresses[i] = base + argument.offset;
-    arguments[i] = &addresses[i];
+    values[i] = value_of(context, step->arguments[i]);
+    arguments[i] = &values[i];
   }
   const lc_kernel *kernel = &lc_model.kernels[step->kernel];
   return LC_CALL(LaunchKernel, context->device->functions[step->kernel], kernel->blocks, 1, 1,

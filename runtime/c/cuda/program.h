@@ -11,8 +11,8 @@ typedef struct {
 } lc_kernel;
 
 typedef struct {
-  enum { LC_ARENA, LC_WEIGHTS } space;
-  int64_t offset;
+  enum { LC_ARENA, LC_WEIGHTS, LC_SCALAR } kind;
+  int64_t value; /* an offset in that memory, or the scalar itself */
 } lc_argument;
 
 typedef struct {
