@@ -10,6 +10,7 @@ from layoutc.codegen.kernel.library import KernelLibrary
 from layoutc.codegen.kernel.routine import Launch, Role
 from layoutc.codegen.plan.arena import Lifetime, aligned, pack, peak
 from layoutc.codegen.plan.buffer_assignment import Address, BufferAssignment, Place, stateless
+from layoutc.codegen.plan.dependencies import Dependencies
 from layoutc.codegen.tir.builder import ceil_div
 from layoutc.ir import Graph, Node, TensorType, Value
 from layoutc.ops import Contraction, Conv, FilterGradient
@@ -23,6 +24,7 @@ class Step:
     node: Node
     launch: Launch
     arguments: tuple[Place, ...]
+    depends_on: tuple[int, ...]  # the steps that must have ended, by their place in the program
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ def plan_program(
             return Address("arena", offsets[lifetimes[owner]] + offset)
         return assignment.external.get(owner, owner)
 
-    steps, thread_bytes = [], 0
+    steps, dependencies, thread_bytes = [], Dependencies(), 0
     for node, launches in assignment.launches.items():
         routine = kernels.lower(node)
         sizes = (aligned(argument.nbytes) for argument in routine.operands(Role.THREAD_SCRATCH))
@@ -94,7 +96,8 @@ def plan_program(
         }
         for launch in launches:
             arguments = tuple(places[x.role][x.position] for x in launch.arguments)
-            steps.append(Step(node, launch, arguments))
+            depends_on = dependencies.add(launch.arguments, arguments)
+            steps.append(Step(node, launch, arguments, depends_on))
 
     inputs = {name: value.type for name, value in stateless(graph.inputs, state).items()}
     outputs = {name: value.type for name, value in stateless(graph.outputs, state).items()}

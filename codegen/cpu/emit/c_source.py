@@ -19,10 +19,7 @@ def program_source(bundle: Bundle, machine: Machine, symbols: Symbols, weight: W
         f"{{ while (begin < end) {symbols[step.launch]}({_arguments(step, weight)}, begin++); }}"
         for at, (_, step) in enumerate(bundle.steps)
     )
-    steps = "".join(
-        f"{{step{at}, {step.launch.tasks}, {step.launch.rounds}}}, "
-        for at, (_, step) in enumerate(bundle.steps)
-    )
+    steps = "".join(_step(at, step) for at, (_, step) in enumerate(bundle.steps))
     supported = " && ".join(f'__builtin_cpu_supports("{x}")' for x in machine.features) or "1"
     return f"""\
 {prototypes}
@@ -41,6 +38,11 @@ const lc_program lc_model = {{
     .cpu_is_supported = cpu_is_supported,
 }};
 """
+
+
+def _step(number: int, step: Step) -> str:
+    last_needed = max(step.depends_on, default=-1)
+    return f"{{step{number}, {step.launch.tasks}, {step.launch.rounds}, {last_needed}}}, "
 
 
 def _parameters(launch: Launch) -> str:

@@ -11,12 +11,12 @@
 #include "pool.h"
 #include "program.h"
 
-enum { CLAIMS_PER_SHARE = 16 };
+enum { CLAIMS_PER_SHARE = 16, ROUNDS_PER_PHASE = 4 };
 
-/* How many of a member's tasks are claimed. Rounds use the two counters in turn, so that one can
- * be cleared while the other is in use. */
+/* How many of a member's tasks are claimed, in each round of a phase: the work between two
+ * barriers. Phases use the two sets in turn, so that one can be cleared while the other is in use. */
 typedef struct {
-  _Alignas(64) _Atomic int64_t claimed[2];
+  _Alignas(64) _Atomic int64_t claimed[2][ROUNDS_PER_PHASE];
 } share;
 
 struct model_context {
@@ -39,31 +39,42 @@ static void stamp(model_context *context, int64_t step) {
 /* Each member starts on its own stretch of the tasks, whose data is likely still in its cache
  * from the round before, and then helps the others with theirs. */
 static void run_round(model_context *context, const lc_memory *memory, const lc_step *work,
-                      int64_t round, int counter, int member) {
+                      int64_t round, int set, int slot, int member) {
   int threads = context->threads;
   int64_t tasks = work->tasks / work->rounds, claim = tasks / (threads * CLAIMS_PER_SHARE) + 1;
   for (int turn = 0; turn < threads; turn++) {
     int owner = (member + turn) % threads;
     int64_t first = round * tasks + (tasks * owner + threads - 1) / threads;
     int64_t stop = round * tasks + (tasks * (owner + 1) + threads - 1) / threads;
-    _Atomic int64_t *claimed = &context->shares[owner].claimed[counter];
+    _Atomic int64_t *claimed = &context->shares[owner].claimed[set][slot];
     for (int64_t begin; (begin = first + atomic_fetch_add(claimed, claim)) < stop;)
       work->run(memory, begin, begin + claim < stop ? begin + claim : stop);
   }
 }
 
+static void clear_claims(model_context *context, int set, int member) {
+  for (int slot = 0; slot < ROUNDS_PER_PHASE; slot++)
+    atomic_store_explicit(&context->shares[member].claimed[set][slot], 0, memory_order_relaxed);
+}
+
+/* A step that needs nothing of the present phase joins it, unless steps are being timed. */
 static void run_as_member(void *argument, int member) {
   model_context *context = argument;
   lc_memory memory = context->memory;
   memory.thread += member * lc_model.thread_bytes;
-  int64_t done = 0;
   const lc_step *steps = lc_model.steps + context->entry->first_step;
-  for (const lc_step *work = steps; work < steps + context->entry->step_count; work++) {
-    for (int64_t round = 0; round < work->rounds; round++, done++) {
-      if (done > 0) lc_pool_barrier(context->pool);
-      if (member == 0 && round == 0) stamp(context, work - steps);
-      atomic_store(&context->shares[member].claimed[(done + 1) % 2], 0);
-      run_round(context, &memory, work, round, done % 2, member);
+  int set = 0, slot = 0;
+  int64_t ended = 0; /* the steps before this one are known to have ended */
+  for (int64_t step = 0; step < context->entry->step_count; step++) {
+    for (int64_t round = 0; round < steps[step].rounds; round++, slot++) {
+      int waits = round > 0 || steps[step].last_needed >= ended || context->stamps;
+      if (slot == ROUNDS_PER_PHASE || (slot > 0 && waits)) {
+        lc_pool_barrier(context->pool);
+        clear_claims(context, set, member);
+        set = !set, slot = 0, ended = step;
+      }
+      if (member == 0 && round == 0) stamp(context, step);
+      run_round(context, &memory, &steps[step], round, set, slot, member);
     }
   }
 }

@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
   void (*run)(const lc_memory *memory, int64_t begin, int64_t end);
   int64_t tasks, rounds;
+  int64_t last_needed; /* the latest step of its entry point that it depends on, or -1 */
 } lc_step;
 
 typedef struct {
