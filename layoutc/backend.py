@@ -70,6 +70,8 @@ class _Prepared(BackendRep):
 
 
 class _Backend(Backend):
+    """onnx's interface to a backend, for its conformance tests."""
+
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> _Prepared:
         if not cls.supports_device(device):

@@ -17,14 +17,14 @@ class Mixed(Exception):
 
 
 @dataclass(frozen=True)
-class Place:
+class BatchPosition:
     """Along the axis, samples take turns with so many rows each."""
 
     axis: int
     rows: int = 1
 
 
-Options = dict[Value, set[Place]]
+Options = dict[Value, set[BatchPosition]]
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,12 @@ class Samples:
 
     graph: Graph
     count: int
-    places: Mapping[Value, Place]
+    places: Mapping[Value, BatchPosition]
 
     @classmethod
     def follow(cls, graph: Graph, count: int, axes: Mapping[str, int]) -> "Samples":
         """A lone sample fits several axes of a reshape, and later ops tell which is meant."""
-        places = {graph.inputs[name]: Place(axis) for name, axis in axes.items()}
+        places = {graph.inputs[name]: BatchPosition(axis) for name, axis in axes.items()}
         samples, options = cls(graph, count, places), {x: {own} for x, own in places.items()}
         for node in graph.nodes:
             if any(value in options for value in node.inputs):
@@ -71,7 +71,7 @@ class Samples:
             new.update(zip(node.outputs, builder.node(op, inputs).outputs, strict=True))
         return builder.finish({name: new[value] for name, value in self.graph.outputs.items()})
 
-    def _choose(self, places: dict[Value, Place], options: Options) -> None:
+    def _choose(self, places: dict[Value, BatchPosition], options: Options) -> None:
         for node in self.graph.nodes:
             if given := {value: {places[value]} for value in node.inputs if value in places}:
                 left = self._reachable(node, given).intersection(
@@ -83,7 +83,7 @@ class Samples:
                 best = min(left, key=lambda x: (not self._fills(result, x), x.rows, x.axis))
                 places |= dict.fromkeys(node.outputs, best)
 
-    def _reachable(self, node: Node, options: Options) -> set[Place]:
+    def _reachable(self, node: Node, options: Options) -> set[BatchPosition]:
         """The places in a node's results that all of its inputs lead to."""
         found = set.intersection(
             *(
@@ -113,28 +113,28 @@ class Samples:
                 if not options[value]:
                     raise _mixed(node)
 
-    def _moves(self, node: Node, at: int, before: Place) -> set[Place]:
+    def _moves(self, node: Node, at: int, before: BatchPosition) -> set[BatchPosition]:
         """Where samples may go from this place in one of a node's inputs."""
         given, shape = node.inputs[at].shape, node.types[0].shape
         if not isinstance(node.op, Reshape):
             axis = node.op.carried_axes(node.input_types)[at].get(before.axis)
             if axis is None or shape[axis] != given[before.axis]:
                 return set()
-            return {Place(axis, before.rows)}
+            return {BatchPosition(axis, before.rows)}
         stride = before.rows * math.prod(given[before.axis + 1 :])
         splits = (divmod(stride, math.prod(shape[axis + 1 :]) or 1) for axis in range(len(shape)))
         return {
-            Place(axis, rows)
+            BatchPosition(axis, rows)
             for axis, (rows, rest) in enumerate(splits)
             if rows and not rest and shape[axis] % (rows * self.count) == 0
         }
 
-    def _fills(self, value: Value, place: Place) -> bool:
+    def _fills(self, value: Value, place: BatchPosition) -> bool:
         """Whether the samples have the axis to themselves."""
         return value.shape[place.axis] == self.count * place.rows
 
 
-def _common(node: Node, place: Place, followed: Container[Value]) -> dict[int, int]:
+def _common(node: Node, place: BatchPosition, followed: Container[Value]) -> dict[int, int]:
     """The inputs that all samples share, and their axes that line up with the samples."""
     return {
         at: axis

@@ -19,7 +19,7 @@ from layoutc.runtime.abi import BAD_INDEX, DRIVER_ERROR, FUNCTIONS, NO_DRIVER, d
 from layoutc.runtime.forks import postponing_forks
 from layoutc.runtime.manifest import read_manifest
 from layoutc.runtime.signature import Signature
-from layoutc.runtime.tensors import Operand, Place, address_of, overlap
+from layoutc.runtime.tensors import Operand, RunContext, address_of, overlap
 
 _MAX_THREADS = 8192
 
@@ -84,7 +84,7 @@ class Model:
         given = outputs or {}
         for name in given.keys() - self.outputs.keys():
             raise UsageError(f"there is no output {name!r}. The model has {list(self.outputs)}.")
-        place = Place(self._device, stream, self._manifest.why_fixed)
+        place = RunContext(self._device, stream, self._manifest.why_fixed)
         operands = {name: place.operand(f"input {name!r}", x) for name, x in inputs.items()}
         sized = self._signature.at_batch(self._signature.batch_of(operands))
         read = [place.input(name, operands[name], tensor) for name, tensor in sized.inputs.items()]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layoutc.runtime.model import Model
-from layoutc.runtime.tensors import Place
+from layoutc.runtime.tensors import RunContext
 
 
 class Stateful(Model):
@@ -30,7 +30,7 @@ class Stateful(Model):
 
     def call(self, name: str, inputs: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         """Inputs that the entry point does not take are ignored."""
-        entry, place = self.entries[name], Place(self._device, 0)
+        entry, place = self.entries[name], RunContext(self._device, 0)
         read = [place.input(label, inputs[label], x) for label, x in entry.inputs.items()]
         results = {label: np.empty(x.shape, x.dtype) for label, x in entry.outputs.items()}
         pointers = self._pointers(read), self._pointers(results.values())
@@ -43,7 +43,7 @@ class Stateful(Model):
         return array
 
     def write(self, name: str, array: NDArray[Any]) -> None:
-        checked = Place(None, 0).input(name, array, self.state[name])
+        checked = RunContext(None, 0).input(name, array, self.state[name])
         self._transfer(name, checked, into_state=True)
 
     def _transfer(self, name: str, array: Any, into_state: bool) -> None:

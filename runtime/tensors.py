@@ -35,7 +35,7 @@ def resized(tensors: Mapping[str, Tensor], old: int, new: int) -> dict[str, Tens
 
 
 @dataclass(frozen=True)
-class Place:
+class RunContext:
     """The device and stream of a run, which its arrays must suit. `device` is None on the CPU."""
 
     device: int | None

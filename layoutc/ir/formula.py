@@ -124,6 +124,8 @@ class Formula:
 
 @dataclass(frozen=True, eq=False)
 class Arg(Formula):
+    """The element of one of the op's inputs."""
+
     index: int
 
     def __repr__(self) -> str:
@@ -146,6 +148,8 @@ class Literal(Formula):
 
 @dataclass(frozen=True, eq=False)
 class Call(Formula):
+    """A scalar function of other formulas."""
+
     function: str
     operands: tuple[Formula, ...]
 

@@ -43,6 +43,8 @@ class Op(ABC):
 
 @dataclass(frozen=True)
 class Input(Op):
+    """A tensor that the caller gives."""
+
     name: str
     dtype: DType
     shape: Shape

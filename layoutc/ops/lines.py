@@ -13,6 +13,8 @@ from layoutc.ops.axes import all_but, replace_at, require_axes
 
 @dataclass(frozen=True)
 class AlongAxis(Op):
+    """An op on each line along one axis."""
+
     axis: int
 
     def transposed(self, perm: Axes) -> Op:

@@ -37,6 +37,8 @@ class Dimshuffle(Op):
 
 @dataclass(frozen=True)
 class Reshape(Op):
+    """The same elements in row-major order, in another shape."""
+
     shape: Shape
 
     def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
@@ -53,6 +55,8 @@ class Reshape(Op):
 
 @dataclass(frozen=True)
 class Concat(Op):
+    """The inputs one after another along an axis."""
+
     axis: int
 
     def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
@@ -77,6 +81,8 @@ class Concat(Op):
 
 @dataclass(frozen=True)
 class Pad(Op):
+    """So many copies of a value before and after each axis."""
+
     pads: Pads
     value: float = 0
 

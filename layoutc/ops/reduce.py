@@ -29,6 +29,8 @@ def identity(kind: ReduceKind, dtype: DType) -> float:
 
 @dataclass(frozen=True)
 class AlongAxes(Op):
+    """An op over all the elements that differ only along some axes."""
+
     axes: Axes
 
     @property
@@ -86,6 +88,8 @@ class Moments(AlongAxes):
 
 @dataclass(frozen=True)
 class Softmax(AlongAxes):
+    """The exponentials, scaled so that they sum to 1 along the axes."""
+
     def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         (data,) = inputs
         return (self.reduced(data).with_shape(data.shape),)

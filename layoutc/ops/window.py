@@ -11,6 +11,8 @@ from layoutc.ir import Array, Shape, require
 
 @dataclass(frozen=True)
 class Window:
+    """`size` taps that lie `dilation` apart, at every `stride`-th position of a padded axis."""
+
     size: int = 1
     stride: int = 1
     dilation: int = 1

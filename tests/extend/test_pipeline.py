@@ -1,8 +1,21 @@
+from dataclasses import dataclass
+
 import pytest
 
 import layoutc
 from bench.writer import OnnxWriter
-from layoutc.extend import STANDARD, Arg, Conv, Elementwise, Graph, Pipeline, Reduce, rule
+from layoutc.extend import (
+    STANDARD,
+    Arg,
+    Conv,
+    CpuKernel,
+    Elementwise,
+    Graph,
+    Pipeline,
+    Reduce,
+    Softmax,
+    rule,
+)
 from layoutc.ir import from_text
 from tests.networks.small import odd_network, twin
 from tests.support import assert_matches_onnxruntime
@@ -94,3 +107,22 @@ def test_the_ir_is_dumped_after_each_pass(tmp_path):
     files = sorted((tmp_path / "ir").iterdir())
     assert [path.stem[3:] for path in files[:-1]] == ["read", *STANDARD.names, "select"]
     assert [len(from_text(path.read_text()).nodes) for path in (files[0], files[-1])] == [3, 2]
+
+
+def test_a_users_kernel_keeps_a_name_that_a_built_in_one_took_later():
+    @dataclass(frozen=True)
+    class Mine(CpuKernel):
+        name = "elementwise"
+        ops = (Softmax,)
+
+        @classmethod
+        def candidates(cls, op, node, options):
+            yield from ()
+
+        def lower(self, op, routine):
+            raise NotImplementedError
+
+    net = OnnxWriter()
+    model = net.model({"y": net.Relu(net.input("x", [40]))})
+    result = assert_matches_onnxruntime(model, pipeline=STANDARD.with_kernels(Mine))
+    assert result.algorithms == ["map"]

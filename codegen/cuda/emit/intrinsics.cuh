@@ -50,7 +50,7 @@ LC_INLINE unsigned lc_round_tf32(unsigned bits) {
   return bits;
 }
 
-// 16×8 sums, over 32 bytes of depth.
+// 16×8 sums, over 32 bytes of k.
 #define LC_MMA(name, shape, type)                                                          \
   LC_INLINE void lc_mma_##name(float *sums, const unsigned *a, const unsigned *b) {        \
     asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 "                    \
