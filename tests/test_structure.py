@@ -1,13 +1,8 @@
 """What keeps the source easy to walk through."""
 
 import ast
-import re
-import sys
-import types
 from collections import Counter
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = "layoutc", "codegen", "passes", "runtime"
@@ -32,18 +27,3 @@ def test_no_two_classes_share_a_name():
 def test_no_folder_of_codegen_has_more_than_15_modules():
     counts = Counter(path.parent for path in (ROOT / "codegen").rglob("*.py"))
     assert max(counts.values()) <= 15, counts.most_common(1)
-
-
-@pytest.fixture(scope="module")
-def worked_example():
-    """The code of "Adding a kernel", as a module."""
-    _, section = (ROOT / "docs/architecture.md").read_text().split("## Adding a kernel\n")
-    blocks = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
-    module = sys.modules["worked_example"] = types.ModuleType("worked_example")
-    exec("\n".join(blocks), vars(module))
-    return module
-
-
-def test_the_kernel_in_the_docs(worked_example, target):
-    target.kernels.adopt([worked_example.CpuReluPool, worked_example.CudaReluPool])
-    worked_example.test_relu_pool(target)

@@ -24,7 +24,7 @@ from layoutc.codegen.cpu.machine import Machine, host
 from layoutc.codegen.kernel.library import KernelLibrary
 from layoutc.codegen.target import Target
 
-# Of candidates that cost the same, the earlier wins.
+# Of candidates that cost the same, the earlier wins. So a new kernel goes last.
 KERNELS = (
     CpuCheckIndex,
     CpuCopy,

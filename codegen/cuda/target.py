@@ -26,7 +26,7 @@ from layoutc.errors import ModelError
 from layoutc.ir import Node
 from layoutc.passes import ExpandGradients, FoldConstants, Pass, StoreHalves
 
-# Of candidates that cost the same, the earlier wins.
+# Of candidates that cost the same, the earlier wins. So a new kernel goes last.
 KERNELS = (
     CudaCheckIndex,
     CudaCopy,

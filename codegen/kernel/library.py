@@ -27,6 +27,7 @@ class KernelLibrary(Generic[H]):
         self._shuffle = shuffle(machine)
         built_in: list[KernelClass] = [Alias, shuffle, *kernels]
         self._kernels = {kernel.name: kernel for kernel in built_in}
+        assert len(self._kernels) == len(built_in), "two kernels share a name"
         self._adopted: set[KernelClass] = set()
         self._candidates: dict[Hashable, list[Candidate]] = {}
         self._routines: dict[Hashable, Routine] = {}
@@ -90,7 +91,7 @@ class KernelLibrary(Generic[H]):
         return kernel.configured(self.machine, algorithm if kernel in self._adopted else current)
 
     def _free_name(self, name: str) -> None:
-        """A built-in kernel goes back to its former name, if a user had taken its new one."""
+        """Give a built-in kernel its former name, so that a user's kernel can have this one."""
         owner, former = self._kernels[name], former_names.former(Algorithm(name)).name
         if owner in self._adopted or former in self._kernels:
             raise UsageError(f"there is a kernel named {name!r} already")

@@ -11,7 +11,7 @@ from layoutc.passes.blank_weights import BlankWeights
 from layoutc.passes.fuse_elementwise import why_not_joined
 from layoutc.passes.fuse_epilogues import why_not_absorbed
 from layoutc.passes.selection import Candidate
-from layoutc.passes.selection.problem import boundary
+from layoutc.passes.selection.problem import Plan, boundary
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,8 @@ def explain(graph: Graph, compiler: Compiler) -> Explanation:
 
     weights = sum(x.output.type.nbytes for x in selected.nodes if x.outputs[0].constant is not None)
     memory = weights, program.arena_bytes, program.live_bytes, program.thread_bytes
-    return Explanation(target.machine.name, list(map(step, shown)), list(_declined(graph)), *memory)
+    declined = list(_declined(graph, plan))
+    return Explanation(target.machine.name, list(map(step, shown)), declined, *memory)
 
 
 def _choice(candidate: Candidate) -> Choice:
@@ -148,10 +149,13 @@ def _names(layers: list[str]) -> str:
     return ", ".join(map(repr, list(dict.fromkeys(layers))[:3])) or "a kernel"
 
 
-def _declined(graph: Graph) -> Iterator[Declined]:
+def _declined(graph: Graph, plan: Plan) -> Iterator[Declined]:
+    groups = {x: c.covers.nodes for c in plan.values() if c.covers for x in c.covers.nodes}
     returned = set(graph.outputs.values())
     for reader in (node for node in graph.nodes if isinstance(node.op, Elementwise)):
         for value in dict.fromkeys(reader.inputs):
+            if value.node in groups.get(reader, ()):
+                continue
             has_one_reader = len(graph.readers[value]) == 1 and value not in returned
             if isinstance(value.node.op, Contraction):
                 reason = why_not_absorbed(value, reader, has_one_reader)

@@ -34,7 +34,16 @@ def pinned(offers: Offers, pins: Sequence[Pin]) -> Offers:
         held = (member for member in members(node, candidate) if member in wanted)
         return all(candidate.algorithm.name in wanted[member] for member in held)
 
-    return {node: [c for c in own if is_allowed(node, c)] for node, own in offers.items()}
+    allowed = {node: [c for c in own if is_allowed(node, c)] for node, own in offers.items()}
+    covered = covered_by(allowed)
+    if lost := [node for node in possible if node not in covered]:
+        raise UsageError(f"the pins contradict each other: they leave no kernel for {lost[0]}")
+    return allowed
+
+
+def covered_by(offers: Offers) -> set[Node]:
+    """The nodes that some candidate computes."""
+    return {x for node, own in offers.items() for c in own for x in members(node, c)}
 
 
 def _checked(pin: Pin, names: set[str]) -> str | None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from layoutc.errors import UsageError
 from layoutc.ir import Graph, Layout, Node, TensorType, Value
 from layoutc.passes.selection.integer_program import IntegerProgram
+from layoutc.passes.selection.match import Match
 from layoutc.passes.selection.protocol import Candidate
 
 Plan = dict[Node, Candidate]  # a group's candidate stands under its anchor alone
@@ -100,8 +101,8 @@ class Problem:
             given = written[value] if value.node in picks else {value.type.layout: [always]}
             flows = {(source, wanted): program.variable() for source in given for wanted in needed}
             # A read within a group does not happen if that group is chosen.
-            readers = sum(map(len, needed.values()))
-            is_certain = read.reader is None or readers == len(covering[read.reader])
+            candidates = sum(map(len, needed.values()))
+            is_certain = read.reader is None or candidates == len(covering[read.reader])
             constrain = program.equal_sums if is_certain else program.at_most
             for source, own in given.items():
                 constrain([flows[source, wanted] for wanted in needed], own)
@@ -127,7 +128,7 @@ class Problem:
     def _uniform_plans(self, picks: Picks) -> Iterator[Plan]:
         """For each layout, the plan that keeps to it wherever it can."""
         layouts = dict.fromkeys(c.outputs[0] for variables in picks.values() for c in variables)
-        sides = {node: {c: boundary(node, c)[1:] for c in own} for node, own in picks.items()}
+        sides = {node: {c: _layouts(node, c) for c in own} for node, own in picks.items()}
         for layout in layouts:
             plan: Plan = {}
             covered: set[Node] = set()
@@ -170,6 +171,10 @@ def writes(node: Node, candidate: Candidate) -> list[tuple[Value, Layout]]:
     return list(zip((candidate.covers or node).outputs, candidate.outputs, strict=True))
 
 
-def boundary(node: Node, candidate: Candidate) -> tuple[object, ...]:
-    """All that the neighbours see of a candidate: what it covers, and then its layouts."""
-    return candidate.covers, *(layout for _, layout in reads(node, candidate)), *candidate.outputs
+def boundary(node: Node, candidate: Candidate) -> tuple[Match | None, tuple[Layout, ...]]:
+    """All that the neighbours see of a candidate: what it covers, and its layouts."""
+    return candidate.covers, _layouts(node, candidate)
+
+
+def _layouts(node: Node, candidate: Candidate) -> tuple[Layout, ...]:
+    return *(layout for _, layout in reads(node, candidate)), *candidate.outputs

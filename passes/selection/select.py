@@ -7,7 +7,7 @@ from layoutc.errors import ModelError
 from layoutc.ir import Builder, Graph, Layout, Node, Value
 from layoutc.ops import Dimshuffle
 from layoutc.passes.selection.match import Match
-from layoutc.passes.selection.pins import Offers, pinned
+from layoutc.passes.selection.pins import Offers, covered_by, pinned
 from layoutc.passes.selection.problem import Plan, Problem, members
 from layoutc.passes.selection.protocol import Candidate, CandidateSource, Choices
 
@@ -43,7 +43,7 @@ class Select:
 
     def problem(self, graph: Graph) -> Problem:
         offers = self.offers(graph)
-        covered = {x for node, own in offers.items() for c in own for x in members(node, c)}
+        covered = covered_by(offers)
         if refused := [node for node in offers if node not in covered]:
             lines = (f"\n  {node} on {', '.join(map(str, node.input_types))}" for node in refused)
             raise ModelError(f"the target has no kernel for:{''.join(lines)}")

@@ -77,9 +77,9 @@ def test_every_barrier_is_needed(verdict, kernel):
 @pytest.mark.parametrize(
     ("pattern", "replacement", "objection"),
     [
-        (r"lc_await\(1\)", "lc_await(2)", "a race in shared memory"),
-        (r"(lc_fetch16\(\(&\(shared\w*\[)", r"\g<1>1 + ", "misaligned"),
-        (r"(lc_fetch16\(\(&\(shared\w*\[)", r"\g<1>90000 + ", "out of bounds in shared memory"),
+        (r"lc_cp_async_wait\(1\)", "lc_cp_async_wait(2)", "a race in shared memory"),
+        (r"(lc_cp_async16\(\(&\(shared\w*\[)", r"\g<1>1 + ", "misaligned"),
+        (r"(lc_cp_async16\(\(&\(shared\w*\[)", r"\g<1>90000 + ", "out of bounds in shared memory"),
         (r"(\(&\(input1\[)", r"\g<1>4000 + ", "out of bounds in global memory"),
         (r"(lc_store16\(\(&\(output0\[)", r"\g<1>4 + ", "uninitialised global memory"),
         (r" lc_kernel1\(.*\{", r"\g<0> __nanosleep(1);", "does not know"),

@@ -120,3 +120,10 @@ def test_explain_and_verify_know_the_group():
         "it covers conv and moments",
     )
     assert verify_model(graph, compiler, {}).is_right
+
+
+def test_pins_that_contradict_each_other_on_a_group_are_refused():
+    pipeline = STANDARD.pinning("conv0", algorithm="im2col")
+    pipeline = pipeline.pinning("batchnormalization1", algorithm="direct")
+    with pytest.raises(layoutc.LayoutcError, match=r"pins contradict each other.*moments"):
+        layoutc.compile(small_network(), pipeline=pipeline)

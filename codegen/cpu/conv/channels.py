@@ -1,6 +1,6 @@
 """How a convolution's groups of channels fall into panels and vectors."""
 
-from layoutc.codegen.common.conv_problem import ConvProblem
+from layoutc.codegen.common.conv.problem import ConvProblem
 from layoutc.codegen.cpu.machine import CACHE_LINE
 from layoutc.codegen.tir.strides import Strides
 from layoutc.ir import TensorType

@@ -11,9 +11,9 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from layoutc.codegen.common.conv_problem import ConvProblem
+from layoutc.codegen.common.conv.problem import ConvProblem
+from layoutc.codegen.common.conv.statistics import match_statistics
 from layoutc.codegen.common.epilogue import epilogue_layouts
-from layoutc.codegen.common.statistics import match_statistics
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.conv.channels import panel_width, stores_vectors
 from layoutc.codegen.cpu.gemm.base import CpuGemm, block_sizes, tile_shapes

@@ -12,9 +12,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from layoutc.codegen.common.conv_problem import ConvProblem
+from layoutc.codegen.common.conv.problem import ConvProblem
+from layoutc.codegen.common.conv.statistics import match_statistics
 from layoutc.codegen.common.epilogue import epilogue_layouts
-from layoutc.codegen.common.statistics import match_statistics
 from layoutc.codegen.common.windows import interiors
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.gemm.epilogue import CpuEpilogue, epilogue_cost

@@ -7,7 +7,7 @@ main loop checks no bounds. k follows the input's memory, and the weights are pa
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from layoutc.codegen.common.conv_problem import ConvProblem
+from layoutc.codegen.common.conv.problem import ConvProblem
 from layoutc.codegen.cpu.conv.conv_gemm import CpuConvGemm, KOrder
 from layoutc.codegen.cpu.loops.padding import padded_input, padding_cost
 from layoutc.codegen.kernel.routine import Routine

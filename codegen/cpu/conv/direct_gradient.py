@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
-from layoutc.codegen.common.conv_problem import ConvProblem
+from layoutc.codegen.common.conv.problem import ConvProblem
 from layoutc.codegen.common.windows import tap_index
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.conv.channels import has_vectors

@@ -7,7 +7,7 @@ output pixel, and k over taps and then channels. The main loop then streams that
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from layoutc.codegen.common.conv_problem import ConvProblem
+from layoutc.codegen.common.conv.problem import ConvProblem
 from layoutc.codegen.common.windows import tap_index
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.conv.conv_gemm import CpuConvGemm, KOrder

@@ -16,10 +16,14 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from layoutc.codegen.common.conv_problem import ConvProblem
+from layoutc.codegen.common.conv.problem import ConvProblem
+from layoutc.codegen.common.conv.statistics import match_statistics
+from layoutc.codegen.common.conv.winograd import (
+    WinogradProblem,
+    winograd_taps,
+    with_transformed_weights,
+)
 from layoutc.codegen.common.epilogue import epilogue_layouts
-from layoutc.codegen.common.statistics import match_statistics
-from layoutc.codegen.common.winograd import WinogradProblem, winograd_taps, with_transformed_weights
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.conv.channels import LINE, panel_width, stores_vectors
 from layoutc.codegen.cpu.conv.weight_transform import CpuWeightTransform

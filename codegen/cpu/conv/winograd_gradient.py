@@ -15,8 +15,8 @@ from typing import Self
 
 from tvm import tirx
 
-from layoutc.codegen.common.conv_problem import ConvProblem
-from layoutc.codegen.common.winograd import WinogradProblem, is_interior, winograd_taps
+from layoutc.codegen.common.conv.problem import ConvProblem
+from layoutc.codegen.common.conv.winograd import WinogradProblem, is_interior, winograd_taps
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.conv.channels import has_vectors
 from layoutc.codegen.cpu.conv.filter_gradient import TASKS, CpuFilterGradient

@@ -9,8 +9,8 @@ from functools import partial
 
 from tvm import tirx
 
-from layoutc.codegen.common.conv_problem import ConvProblem
-from layoutc.codegen.common.winograd import WinogradProblem, is_interior
+from layoutc.codegen.common.conv.problem import ConvProblem
+from layoutc.codegen.common.conv.winograd import WinogradProblem, is_interior
 from layoutc.codegen.cpu.conv.channels import LINE
 from layoutc.codegen.cpu.conv.winograd_transform import plane_size, tile_at, transform
 from layoutc.codegen.cpu.gemm.base import CpuGemm

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from layoutc.codegen.common.winograd_matvec import matvec
+from layoutc.codegen.common.conv.winograd_matvec import matvec
 from layoutc.codegen.cpu.conv.channels import LINE
 from layoutc.codegen.tir.builder import VECTORIZED, Code, Expr, Index, ceil_div
 from layoutc.codegen.tir.formulas import constant

@@ -1,7 +1,7 @@
 """What happens to a vector of sums on its way from registers to memory."""
 
+from layoutc.codegen.common.conv.statistics import SQUARES, SUMS, Statistics
 from layoutc.codegen.common.epilogue import AxisGroups, Epilogue
-from layoutc.codegen.common.statistics import SQUARES, SUMS, Statistics
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.loops.register_tile import reduce_tile
 from layoutc.codegen.cpu.machine import Machine
@@ -34,16 +34,16 @@ class CpuEpilogue(Epilogue):
     def open(self, code: Code, slot: Expr, first_channel: Expr, channels: int) -> None:
         self._slot = slot
         if self._statistics:
-            with code.loops([2, channels]) as (power, channel):
-                index = slot, power, first_channel + channel
+            with code.loops([2, channels]) as (moment, channel):
+                index = slot, moment, first_channel + channel
                 self._statistics.partial.store(code, index, constant(0, DType.f64))
 
     def store(self, code: Code, index: Index, total: Expr) -> None:
         value = self.apply(code, total, [extra[index] for extra in self.extras])
         if self._statistics:
             sums, wide = self._statistics.partial, value.astype("float64")
-            for power, term in ((SUMS, wide), (SQUARES, wide * wide)):
-                place = self._slot, power, index[1]
+            for moment, term in ((SUMS, wide), (SQUARES, wide * wide)):
+                place = self._slot, moment, index[1]
                 sums.store(code, place, sums[place] + term)
         self.result.store(code, index, value)
 
@@ -55,8 +55,8 @@ class CpuEpilogue(Epilogue):
                     self._add_slots(code, self._statistics, channels)
 
     def _add_slots(self, code: Code, statistics: Statistics, channels: Span) -> None:
-        def term(power: Expr, lane: Expr, slot: Index) -> Expr:
-            return statistics.partial[*slot, power, channels.start + lane]
+        def term(moment: Expr, lane: Expr, slot: Index) -> Expr:
+            return statistics.partial[*slot, moment, channels.start + lane]
 
         sums = reduce_tile(code, (2, channels.size), self._lanes, [statistics.slots], term)
         for lane in code.vectors(channels.size, self._lanes):

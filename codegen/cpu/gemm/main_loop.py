@@ -29,7 +29,7 @@ from layoutc.ops.axes import replace_at
 SumLoop = Iterator[tuple[Expr, Expr, Expr]]  # a loop over rows of A, the panel's columns, and sums
 
 _K_BLOCKS_IN_L2 = 8
-_WAYS = 32  # the most rows of an unpacked B that stay in cache, since they share a few sets
+_MAX_UNPACKED_K = 32  # more rows of an unpacked B do not stay in cache: they share a few sets
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +136,8 @@ class MainLoop:
         if gemm.tiles_per_block == 1 or nbytes <= 2 * room:
             return 1
         fewest = ceil_div(nbytes, room)
+        # The blocks must be equal. If no count near the fewest divides k, it is cut as finely as
+        # it can be, or not at all.
         counts = (count for count in range(fewest, 2 * fewest + 1) if extent % count == 0)
         return next(counts, extent if extent < fewest else 1)
 
@@ -172,4 +174,4 @@ class MainLoop:
 
 def unpacked_k_block(k: int) -> int:
     """The most rows that divide k and that stay in cache."""
-    return max(rows for rows in range(1, _WAYS + 1) if k % rows == 0)
+    return max(rows for rows in range(1, _MAX_UNPACKED_K + 1) if k % rows == 0)

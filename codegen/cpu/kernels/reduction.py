@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from layoutc.codegen.common.combiners import COMBINERS, MAX, SUM, Combiner
-from layoutc.codegen.common.statistics import mean_and_variance
+from layoutc.codegen.common.conv.statistics import mean_and_variance
 from layoutc.codegen.cpu.kernel import CpuKernel, CpuLayoutOptions
 from layoutc.codegen.cpu.loops.register_tile import TileValues, reduce_tile
 from layoutc.codegen.cpu.loops.tiling import Tile, Tiling

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from layoutc.codegen.common.conv_problem import ConvProblem
+from layoutc.codegen.common.conv.problem import ConvProblem
 from layoutc.codegen.cpu.loops.tiling import Tiling
 from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.kernel.routine import Routine

@@ -9,9 +9,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from layoutc.codegen.common.conv_problem import ConvProblem
+from layoutc.codegen.common.conv.problem import ConvProblem
+from layoutc.codegen.common.conv.statistics import match_statistics
 from layoutc.codegen.common.epilogue import epilogue_layouts
-from layoutc.codegen.common.statistics import match_statistics
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.gemm.epilogue import CudaEpilogue, statistics_cost
 from layoutc.codegen.cuda.kernel import CudaKernel, CudaLayoutOptions

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from layoutc.codegen.common.conv_problem import ConvProblem
-from layoutc.codegen.common.winograd import WinogradProblem
+from layoutc.codegen.common.conv.problem import ConvProblem
+from layoutc.codegen.common.conv.winograd import WinogradProblem
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.conv.winograd_gemm import (
     filters_at,
@@ -118,14 +118,14 @@ def _main_loop(
                 stage = filters.within(k_block % _STAGES).within(position)
                 b = filters_at(weights, gemm, position)
                 b.fetch(code, stage, (_SIDE, block_k), (left, k_block * block_k), group=WARP)
-        code.call("lc_commit")
+        code.call("lc_cp_async_commit")
         return read_tile(code, problem, data, tile, k_block * block_k + k, width)
 
     def end_fetch(k_block: Expr, seen: TileVectors) -> None:
         for position, values in enumerate(transform_inputs(code, problem, seen, dtype)):
             vector = vector_along((k_block % _STAGES, position, row, k), 3, width)
             store(code, inputs, vector, values)
-        code.call("lc_await", 0)
+        code.call("lc_cp_async_wait", 0)
 
     end_fetch(0, begin_fetch(0))
     with code.loop(k_blocks) as k_block:

@@ -8,9 +8,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from layoutc.codegen.common.conv_problem import ConvProblem
+from layoutc.codegen.common.conv.problem import ConvProblem
+from layoutc.codegen.common.conv.statistics import match_statistics
 from layoutc.codegen.common.epilogue import epilogue_layouts
-from layoutc.codegen.common.statistics import match_statistics
 from layoutc.codegen.common.windows import tap_index
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.gemm.base import CudaGemm
@@ -56,11 +56,11 @@ class CudaImplicitGemm(CudaGemm):
     def candidates(cls, op: Conv, node: Node, options: CudaLayoutOptions) -> Iterator[Candidate]:
         given, weights, *_ = node.input_types
         instruction = MathInstruction.of(op, given, options.machine)
-        if not instruction.exists:
+        if not instruction.is_supported:
             return
         for data in options.types(given):
             yield from cls._offers(op, node, options, data, repack=False)
-            has_vectors = Access.to(data, 1, weights.shape[1], instruction) is Access.VECTORS
+            has_vectors = Access.of(data, 1, weights.shape[1], instruction) is Access.VECTORS
             if not has_vectors and op.groups == 1 and node.inputs[1].constant is not None:
                 yield from cls._offers(op, node, options, data, repack=True)
 
@@ -135,8 +135,8 @@ def _problem(
 ) -> GemmProblem:
     channels = data.shape[1] // conv.groups
     k = channels * math.prod(weights.shape[2:])
-    a_access = Access.to(data, 1, channels, instruction)
-    b_access = Access.to(weights, 1, channels, instruction)
+    a_access = Access.of(data, 1, channels, instruction)
+    b_access = Access.of(weights, 1, channels, instruction)
     if b_access is Access.ALONG_ROWS:  # one channel, and many taps
         b_access = Access.ALONG_K
     m, n = conv.pixels, conv.group_outputs

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from layoutc.codegen.common.winograd_matvec import matvec
+from layoutc.codegen.common.conv.winograd_matvec import matvec
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.gpu import Gpu
 from layoutc.codegen.cuda.loops.block import launch

@@ -11,9 +11,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from layoutc.codegen.common.conv_problem import ConvProblem
-from layoutc.codegen.common.statistics import match_statistics
-from layoutc.codegen.common.winograd import WinogradProblem
+from layoutc.codegen.common.conv.problem import ConvProblem
+from layoutc.codegen.common.conv.statistics import match_statistics
+from layoutc.codegen.common.conv.winograd import WinogradProblem
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.conv.winograd_gemm import (
     filters_at,

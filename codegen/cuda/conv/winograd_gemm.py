@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 
-from layoutc.codegen.common.conv_problem import ConvProblem
+from layoutc.codegen.common.conv.problem import ConvProblem
+from layoutc.codegen.common.conv.winograd import (
+    WinogradProblem,
+    winograd_taps,
+    with_transformed_weights,
+)
 from layoutc.codegen.common.epilogue import epilogue_layouts
-from layoutc.codegen.common.winograd import WinogradProblem, winograd_taps, with_transformed_weights
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.conv.weight_transform import CudaWeightTransform
 from layoutc.codegen.cuda.gemm.operand import GemmOperand
@@ -22,7 +26,7 @@ def suits_winograd(op: Conv, node: Node, options: CudaLayoutOptions) -> bool:
     data, weights, *_ = node.inputs
     instruction = MathInstruction.of(op, data.type, options.machine)
     is_3x3 = winograd_taps(ConvProblem.of(op, data.type, weights.type)) == 3
-    if not (options.choices.winograd and is_3x3 and op.groups == 1 and instruction.exists):
+    if not (options.choices.winograd and is_3x3 and op.groups == 1 and instruction.is_supported):
         return False
     if weights.constant is not None:
         return True

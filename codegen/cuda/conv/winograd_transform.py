@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Sequence
 
-from layoutc.codegen.common.winograd import WinogradProblem
-from layoutc.codegen.common.winograd_matvec import matvec
+from layoutc.codegen.common.conv.winograd import WinogradProblem
+from layoutc.codegen.common.conv.winograd_matvec import matvec
 from layoutc.codegen.cuda.gemm.epilogue import CudaEpilogue
 from layoutc.codegen.cuda.loops.block import Block
 from layoutc.codegen.cuda.loops.vectors import load, vector_along

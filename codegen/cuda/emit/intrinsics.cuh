@@ -24,21 +24,21 @@ LC_MOVES(8, uint2)
 LC_MOVES(16, uint4)
 
 // From global to shared memory in the background, or zeros if the source is not `present`.
-#define LC_FETCH(bytes, cache)                                                           \
-  LC_INLINE void lc_fetch##bytes(void *to, const void *from, bool present) {             \
-    asm volatile("cp.async." cache ".shared.global [%0], [%1], " #bytes ", %2;"          \
-                 ::"r"(lc_window(to)), "l"(__cvta_generic_to_global(from)),              \
-                 "r"(present ? bytes : 0));                                              \
+#define LC_CP_ASYNC(bytes, cache)                                               \
+  LC_INLINE void lc_cp_async##bytes(void *to, const void *from, bool present) { \
+    asm volatile("cp.async." cache ".shared.global [%0], [%1], " #bytes ", %2;" \
+                 ::"r"(lc_window(to)), "l"(__cvta_generic_to_global(from)),     \
+                 "r"(present ? bytes : 0));                                     \
   }
-LC_FETCH(4, "ca")
-LC_FETCH(16, "cg")
+LC_CP_ASYNC(4, "ca")
+LC_CP_ASYNC(16, "cg")
 
-LC_INLINE void lc_commit() { asm volatile("cp.async.commit_group;"); }
+LC_INLINE void lc_cp_async_commit() { asm volatile("cp.async.commit_group;"); }
 
-#define lc_await(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
+#define lc_cp_async_wait(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
 
 // Four matrices of 8 rows by 16 bytes. Each lane names one row.
-LC_INLINE void lc_load_fragments(unsigned *to, const void *row) {
+LC_INLINE void lc_ldmatrix(unsigned *to, const void *row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                : "r"(lc_window(row)));

@@ -15,7 +15,14 @@ STAGES = 3  # of the pipeline through shared memory
 _VECTORS_PER_K_BLOCK = 4
 _SPLITS = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32
 _LONGEST_SPLIT = 2 * LONGEST_FLOAT32_SUM  # the terms that one accumulator takes
+EPILOGUE_PADDING = 8  # after each row of sums in shared memory, to spread the rows over banks
+
 _REGISTERS = 65536  # of a multiprocessor
+_OTHER_REGISTERS = 112  # of a thread, besides its sums
+_SUMS_STORED_PER_CYCLE = 16
+_LONE_SLOWDOWN = 1.25  # of a block that has no other to fill its gaps
+# The instructions to fetch one vector, or else four elements.
+_FETCH_INSTRUCTIONS = {Access.VECTORS: 10, Access.ALONG_K: 80, Access.ALONG_ROWS: 100}
 
 # A block's m and n, and its warps along each.
 _SMALL_TILES = (128, 32, 4, 1), (128, 16, 4, 1), (64, 64, 2, 2), (32, 128, 1, 4), (32, 64, 1, 2)
@@ -26,7 +33,7 @@ _NARROWEST = 16  # it loads too much for what it multiplies, so it is only for p
 
 @dataclass(frozen=True)
 class CudaGemm(CudaKernel):
-    """A block computes `tile_m` by `tile_n` sums, over one of `split_k` stretches of k."""
+    """A thread block computes `tile_m` by `tile_n` sums, over one of `split_k` stretches of k."""
 
     tile_m: int
     tile_n: int
@@ -60,8 +67,8 @@ class CudaGemm(CudaKernel):
         """The blocks that a multiprocessor holds at once."""
         row_bytes = (_VECTORS_PER_K_BLOCK + 1) * VECTOR_BYTES  # with its padding
         stages = STAGES * (self.tile_m + self.tile_n) * row_bytes
-        shared = max(stages, 4 * self.tile_m * (self.tile_n + 8))
-        registers = self.tile_m * self.tile_n + 112 * self.threads
+        shared = max(stages, 4 * self.tile_m * (self.tile_n + EPILOGUE_PADDING))
+        registers = self.tile_m * self.tile_n + _OTHER_REGISTERS * self.threads
         return max(min(self.machine.shared_bytes // shared, _REGISTERS // registers), 1)
 
     def grid(self, problem: GemmProblem) -> tuple[int, int, int, int]:
@@ -76,11 +83,12 @@ class CudaGemm(CudaKernel):
         """`memory` is the time to read and write each operand once, which the product hides."""
         gpu, k_blocks = self.machine, self.k_blocks(problem)
         overlapped, alone = self._k_block_cycles(problem)
-        epilogue = self.tile_m * self.tile_n / 16
+        epilogue = self.tile_m * self.tile_n / _SUMS_STORED_PER_CYCLE
         queued = ceil_div(math.prod(self.grid(problem)), gpu.multiprocessors)
         busy = queued * (k_blocks * overlapped + epilogue)
         waiting = k_blocks * max(alone, costs.LATENCY / (STAGES - 1)) + 2 * costs.LATENCY
         waves = ceil_div(queued, self.blocks_per_sm)
+        # The slowest of throughput, latency and memory, which hides most of the arithmetic.
         cost = costs.LAUNCH + max(busy, waves * (waiting + epilogue), memory) + 0.1 * busy
         if self.split_k > 1:
             sums = problem.batch * problem.m * problem.n
@@ -97,11 +105,11 @@ class CudaGemm(CudaKernel):
         fetches = 0.0
         for rows, access in ((self.tile_m, problem.a_access), (self.tile_n, problem.b_access)):
             per_vector = 1 if access is Access.VECTORS else instruction.vector / 4
-            fetches += rows * access.value * per_vector
+            fetches += rows * _FETCH_INSTRUCTIONS[access] * per_vector
         issuing = fetches * _VECTORS_PER_K_BLOCK / WARP / 2
         nbytes = (self.tile_m + self.tile_n) * _VECTORS_PER_K_BLOCK * VECTOR_BYTES
         cycles = max(arithmetic, reading, nbytes * gpu.multiprocessors / gpu.l2_rate) + issuing
-        return cycles, 1.25 * cycles * max(4 / warps, 1)
+        return cycles, _LONE_SLOWDOWN * cycles * max(4 / warps, 1)
 
 
 def block_k(problem: GemmProblem) -> int:

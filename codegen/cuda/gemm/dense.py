@@ -34,7 +34,7 @@ class CudaDense(CudaGemm):
     def candidates(cls, op: MatMul, node: Node, options: CudaLayoutOptions) -> Iterator[Candidate]:
         gpu, (data, weights, *_), result = options.machine, node.input_types, node.output.type
         instruction, column_major = MathInstruction.of(op, data, gpu), transposed(result.rank)
-        if not instruction.exists:
+        if not instruction.is_supported:
             return
         b_layouts = [column_major, weights.layout]
         if node.inputs[1].constant is not None:
@@ -69,6 +69,6 @@ def _problem(
     (batch, m), (k, n), last = batch_and_m(weights, result), weights.shape[-2:], result.rank - 1
     # A constant's last vector is filled up with zeros, so it too can be read whole.
     block = weights.layout.block(last - 1)
-    a_access = Access.to(data, last, k, instruction)
-    b_access = Access.to(weights, last - 1, ceil_div(k, block) * block, instruction)
+    a_access = Access.of(data, last, k, instruction)
+    b_access = Access.of(weights, last - 1, ceil_div(k, block) * block, instruction)
     return GemmProblem(batch, m, n, k, instruction, a_access, b_access)

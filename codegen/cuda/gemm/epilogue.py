@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from layoutc.codegen.common.combiners import SUM
+from layoutc.codegen.common.conv.statistics import SQUARES, SUMS, Statistics
 from layoutc.codegen.common.epilogue import AxisGroups, Epilogue
-from layoutc.codegen.common.statistics import SQUARES, SUMS, Statistics
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.gpu import Gpu
 from layoutc.codegen.cuda.loops.block import Block
@@ -51,7 +51,7 @@ class CudaEpilogue(Epilogue):
         self._totals = totals = Accumulators(code, DType.f64, 2 * len(channels))
         yield
         self._totals = None
-        places = [(slot, power, channel) for power in (SUMS, SQUARES) for channel in channels]
+        places = [(slot, moment, channel) for moment in (SUMS, SQUARES) for channel in channels]
         for place, total in zip(places, totals.values, strict=True):
             self.statistics.partial.store(code, place, total)
 

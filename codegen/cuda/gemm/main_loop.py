@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from layoutc.codegen.cuda.gemm.base import STAGES, CudaGemm, block_k
+from layoutc.codegen.cuda.gemm.base import EPILOGUE_PADDING, STAGES, CudaGemm, block_k
 from layoutc.codegen.cuda.gemm.epilogue import CudaEpilogue, GemmOutput
 from layoutc.codegen.cuda.gemm.operand import GemmOperand
 from layoutc.codegen.cuda.gemm.problem import GemmProblem
@@ -75,13 +75,13 @@ class _BlockTile:
             with code.when(code.index(k_block) < count):
                 a.fetch(code, a_ring.within(stage), (gemm.tile_m, k), (self.top, first_k))
                 b.fetch(code, b_ring.within(stage), (gemm.tile_n, k), (self.left, first_k))
-            code.call("lc_commit")
+            code.call("lc_cp_async_commit")
 
         sums = WarpTile.of(code, instruction, *gemm.warp_shape)
         with code.loop(STAGES - 1) as k_block:
             fetch(k_block)
         with code.loop(count) as k_block:
-            code.call("lc_await", STAGES - 2)
+            code.call("lc_cp_async_wait", STAGES - 2)
             code.barrier()  # this k-block's stage is whole, and the last one's is free
             fetch(k_block + STAGES - 1)
             (row, column), stage = self._warp_corner, k_block % STAGES
@@ -93,9 +93,9 @@ class _BlockTile:
         gemm, code, problem = self.gemm, self.code, self.problem
         staged, width = self._staged(sums, output.is_row_major), output.vector_width(problem.n)
         epilogue = output.sink if isinstance(output.sink, CudaEpilogue) else None
-        order = 1 if output.is_row_major else -1
-        with code.thread_loop([gemm.tile_m, gemm.tile_n // width][::order]) as place:
-            row, number = place[::order]
+        m, vectors = gemm.tile_m, gemm.tile_n // width
+        with code.thread_loop([m, vectors] if output.is_row_major else [vectors, m]) as place:
+            row, number = place if output.is_row_major else reversed(place)
             column = number * width
             with code.when(self.top + row < problem.m, self.left + column < problem.n):
                 own = vector_along((row, column), 1, width)
@@ -111,7 +111,7 @@ class _BlockTile:
         code, m, n, dtype = self.code, self.gemm.tile_m, self.gemm.tile_n, sums.sums.type.dtype
         code.recycle_shared()
         if is_row_major:
-            staged = code.shared(dtype, (m, n), padding=8)
+            staged = code.shared(dtype, (m, n), EPILOGUE_PADDING)
         else:
             staged = code.shared(dtype, (n, m), padding=4).merged([[1], [0]])
         sums.store_sums(staged.at(self._warp_corner))

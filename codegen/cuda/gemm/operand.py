@@ -50,7 +50,7 @@ class GemmOperand:
             is_present = tirx.all(code.index(first_k + k) < self.k, *inside)
             if self.view.type.dtype is dtype and nbytes >= 4:  # what cp.async can copy
                 places = address(tile, (row, k)), address(self.view, index)
-                code.call(f"lc_fetch{nbytes}", *places, is_present)
+                code.call(f"lc_cp_async{nbytes}", *places, is_present)
             else:
                 (value,) = converted([self.view[index]], dtype)
                 tile.store(code, (row, k), tirx.if_then_else(is_present, value, constant(0, dtype)))
@@ -60,7 +60,9 @@ class GemmOperand:
     ) -> Iterator[tuple[Expr, Expr]]:
         """Loop over a thread's rows, and its accesses within them."""
         if self.access is Access.VECTORS:
-            # Eight lanes write at once. Rows that lie `across` apart fall on different banks.
+            # Eight lanes write at once, so they take rows that lie `across` apart, which fall on
+            # different banks. With 4 vectors across, lanes 0 to 3 take row 0, lanes 4 to 7 row 4,
+            # the next eight lanes rows 1 and 5, and so on.
             extents = height // 8, across, 8 // across, across
             with code.thread_loop(extents, UNROLLED, group) as (eight, near, far, k):
                 yield eight * 8 + far * across + near, k

@@ -1,7 +1,7 @@
 """What a GEMM multiplies, and with which instruction."""
 
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, auto
 
 from layoutc.codegen.cuda.gpu import VECTOR_BYTES, Gpu, Precision
 from layoutc.codegen.tir.strides import Strides
@@ -24,7 +24,7 @@ class MathInstruction:
         return cls(dtypes, tensor_cores=dtypes.operand is DType.f16 or gpu.precision != "fp32")
 
     @property
-    def exists(self) -> bool:
+    def is_supported(self) -> bool:
         return self.dtypes.accumulator is DType.f32
 
     @property
@@ -40,14 +40,17 @@ class MathInstruction:
 
 
 class Access(Enum):
-    """What neighbouring threads read. The value is the instructions for a vector, or 4 elements."""
+    """How an operand's tile is read: in 128-bit vectors, or by threads that take one element each.
 
-    VECTORS = 10
-    ALONG_K = 80
-    ALONG_ROWS = 100
+    Neighbouring threads then go along k, or along the rows, whichever lies side by side.
+    """
+
+    VECTORS = auto()
+    ALONG_K = auto()
+    ALONG_ROWS = auto()
 
     @classmethod
-    def to(cls, type: TensorType, axis: int, run: int, instruction: MathInstruction) -> "Access":
+    def of(cls, type: TensorType, axis: int, run: int, instruction: MathInstruction) -> "Access":
         """For a tensor in which k follows an axis, in runs that start at multiples of `run`."""
         modes = Strides.of(type).axes[axis]
         if not modes or modes[-1].stride != 1:

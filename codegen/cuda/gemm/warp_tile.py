@@ -103,7 +103,7 @@ class _TensorCoreTile(WarpTile):
         code = self.code
         with code.loop(held.type.shape[0], kind=UNROLLED) as at:
             source = address(tile, (16 * at + row, k))
-            code.call("lc_load_fragments", address(held, (at, 0)), source)
+            code.call("lc_ldmatrix", address(held, (at, 0)), source)
         if self.instruction.name == "tf32":
             with code.loops(held.type.shape, UNROLLED) as index:
                 rounded = tirx.call_pure_extern("uint32", "lc_round_tf32", held[index])

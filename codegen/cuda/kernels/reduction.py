@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from layoutc.codegen.common.combiners import COMBINERS, MAX, SUM, Combiner
-from layoutc.codegen.common.statistics import mean_and_variance
+from layoutc.codegen.common.conv.statistics import mean_and_variance
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.kernel import CudaKernel, CudaLayoutOptions
 from layoutc.codegen.cuda.loops.block import Block, launch
@@ -101,29 +101,29 @@ class CudaReduction(CudaKernel):
         routine: Routine,
         lines: _ReducedLines,
         dtype: DType,
-        powers: int,
+        moments: int,
         combiner: Combiner,
         finish: Finish,
     ) -> None:
-        """Combine the elements, and with two `powers` their squares as well."""
+        """Combine the elements, and with two `moments` their squares as well."""
         whole, (data,) = lines.grid, routine.inputs
         stretch = ceil_div(whole.length, self.parts)
-        shape = self.parts, powers, whole.lines
+        shape = self.parts, moments, whole.lines
         parts = routine.scratch(TensorType.plain(dtype, shape)) if self.parts > 1 else None
         grid = ReductionGrid(self.parts * whole.lines, stretch, whole.is_contiguous)
         with launch(routine) as code, grid.groups(code) as group:
             part, line = unflatten(group.line, [self.parts, whole.lines])
-            own = Accumulators(code, dtype, powers, combiner)
+            own = Accumulators(code, dtype, moments, combiner)
             with group.positions() as position:
                 at = part * stretch + position
                 with code.when(code.index(at) < whole.length):
                     value = code.let(*converted([data[lines.index(line, at)]], dtype))
-                    own.add([value, value * value][:powers])
+                    own.add([value, value * value][:moments])
             totals = group.all_reduce(own)
             with group.leader():
                 if parts:
-                    for power, total in enumerate(totals):
-                        parts.store(code, (part, power, line), total)
+                    for moment, total in enumerate(totals):
+                        parts.store(code, (part, moment, line), total)
                 else:
                     finish(code, line, totals)
         if parts:

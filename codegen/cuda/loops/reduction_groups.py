@@ -104,13 +104,13 @@ class ReductionGroup:
 
 
 def combine_parts(routine: Routine, parts: View, combiner: Combiner, finish: Finish) -> None:
-    """A launch that finishes totals which lie by part, power and line."""
-    count, powers, lines = parts.type.shape
+    """A launch that finishes totals which lie by part, moment and line."""
+    count, moments, lines = parts.type.shape
     grid = ReductionGrid(lines, count, is_contiguous=False)
     with launch(routine) as code, grid.groups(code) as group:
-        own = Accumulators(code, parts.type.dtype, powers, combiner)
+        own = Accumulators(code, parts.type.dtype, moments, combiner)
         with group.positions() as part:
-            own.add([parts[part, power, group.line] for power in range(powers)])
+            own.add([parts[part, moment, group.line] for moment in range(moments)])
         totals = group.all_reduce(own)
         with group.leader():
             finish(code, group.line, totals)

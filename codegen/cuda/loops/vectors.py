@@ -31,13 +31,17 @@ def vector_along(index: Index, axis: int, width: int) -> Vector:
 
 def vectors(code: Block, type: TensorType) -> Iterator[Vector]:
     """Give each thread one vector of a tensor, in the order of its memory."""
-    *outer, axis = major_to_minor(type) or [0]
-    extent = math.prod(type.shape[axis : axis + 1])
+    if type.size == 1:
+        with code.items([1]):
+            yield [[0] * type.rank]
+        return
+    *outer, axis = major_to_minor(type)
+    extent = type.shape[axis]
     width = vector_width(type.dtype, extent)
     with code.items([*(type.shape[a] for a in outer), extent // width]) as (*digits, number):
         own = dict(zip(outer, digits, strict=True))
         first = [own.get(other, 0) for other in range(type.rank)]
-        yield vector_along(replace_at(first, axis, number * width), axis, width) if first else [()]
+        yield vector_along(replace_at(first, axis, number * width), axis, width)
 
 
 def load(
@@ -77,7 +81,7 @@ def working_dtype(dtype: DType) -> DType:
 
 
 class Accumulators:
-    """CudaScan totals in a thread's registers."""
+    """Running totals in a thread's registers."""
 
     def __init__(self, code: Code, dtype: DType, count: int, combiner: Combiner = SUM) -> None:
         self._code, self.dtype, self.combiner = code, dtype, combiner

@@ -1,7 +1,7 @@
-"""The bookkeeping of Winograd's F(m×m, r×r): its tiles, and its transformed weights.
+"""The bookkeeping of Winograd's algorithm: its tiles, and its transformed weights.
 
-A tile of `side` by `side` inputs gives m by m outputs. At each of its `positions` there is one
-GEMM, whose m counts the tiles, n the filters and k the channels.
+A tile of `side` by `side` inputs gives `tile` by `tile` outputs. At each of its `positions` there
+is one GEMM, whose m counts the tiles, n the filters and k the channels.
 """
 
 import math
@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from tvm import tirx
 
-from layoutc.codegen.common.conv_problem import ConvProblem
+from layoutc.codegen.common.conv.problem import ConvProblem
 from layoutc.codegen.tir.builder import Expr, ceil_div, unflatten
 from layoutc.ir import Algorithm, Layout
 from layoutc.ops import Conv, WinogradWeights

@@ -30,7 +30,7 @@ def match_statistics(node: Node, graph: Graph, choices: Choices) -> Iterator[Mat
 
 
 class Statistics:
-    """The `partial` sums by slot, power and channel, and the moments that they end as."""
+    """The `partial` sums by slot, moment and channel, and the moments that they end as."""
 
     def __init__(self, routine: Routine, slots: int) -> None:
         result, *self._moments = routine.outputs
