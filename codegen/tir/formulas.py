@@ -44,7 +44,10 @@ def _disguised(code: Code, operands: Sequence[Expr]) -> list[Expr]:
 
 
 def inline_formula(formula: Formula, arguments: Sequence[Expr]) -> Expr:
-    """As one expression, for the term of a reduction. It suits only plain arithmetic."""
+    """As one expression, for the term of a reduction.
+
+    It takes only sums and products, and does not hide them: TVM may simplify them as real numbers.
+    """
     dtypes = [dtype_of(argument) for argument in arguments]
     return formula.fold(dtypes, arguments, constant, lambda x, _, ops: _LOWERINGS[x.function](*ops))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from layoutc.building.network import Network
 from layoutc.gradients.derivatives import derivative
 from layoutc.gradients.rule import Flow, differentiates
-from layoutc.ir import Arg, Axes, Call, Formula, Value
+from layoutc.ir import Arg, Axes, Call, Formula, Literal, Value
 from layoutc.ops import Elementwise, Reduce, Sums
 
 _CHEAP = {"add", "sub", "mul", "neg"}
@@ -45,13 +45,23 @@ def sums(
     """The outermost axis is summed last, so that threads can share the rest."""
     values, terms = list(values), list(terms)
     for at, term in enumerate(terms):
-        if any(isinstance(x, Call) and x.function not in _CHEAP for x in term.terms):
+        if not all(map(_can_inline, term.terms)):
             terms[at] = Arg(len(values))
             values.append(_computed(net, term, values))
     terms, values = _narrowed(terms, values)
     first, rest = (axes[:1], axes[1:]) if len(axes) > 1 else ((), axes)
     totals = net.emit(Sums(rest, tuple(terms)), *values)
     return [net.add(Reduce(first, "sum"), total) if first else total for total in totals]
+
+
+def _can_inline(term: Formula) -> bool:
+    """Within a sum, TVM would take `x - x` and `x * 0` for 0 even if x is not finite."""
+    match term:
+        case Call("sub", (a, b)):
+            return set(a.arguments).isdisjoint(b.arguments)
+        case Call(function):
+            return function in _CHEAP
+    return not (isinstance(term, Literal) and term.value == 0)
 
 
 def _computed(net: Network, formula: Formula, values: Sequence[Value]) -> Value:

@@ -259,3 +259,12 @@ def test_a_compiled_step_of_resnet18_without_kinks_against_pytorch():
     assert_matches({k: engine.read(slot_of("momentum", k)) for k in gradients}, gradients)
     statistics = {name: tensors[name].numpy() for name in engine.statistics}
     assert_matches({name: engine.read(name) for name in statistics}, statistics)
+
+
+def test_a_summed_gradient_keeps_the_nan_of_infinity_times_zero(target):
+    net = Network()
+    x, scale = net.input("x", (2, 8)), net.input("scale", (1, 1))
+    y = net.map(lambda x, scale: (x - x) * scale + x * 0.0 * scale, x, scale)
+    graph = with_gradients(net.finish({"y": y}))
+    inputs = {"x": np.full((2, 8), np.inf, np.float32), "scale": np.ones((1, 1), np.float32)}
+    assert np.isnan(compiled(graph, target).model.run(inputs)["scale"]).all()
