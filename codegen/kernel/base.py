@@ -35,7 +35,7 @@ class Kernel(ABC, Generic[H]):
 
     @classmethod
     @abstractmethod
-    def candidates(cls, op: Any, node: Node, options: LayoutOptions[H]) -> Iterator[Candidate]:
+    def candidates(cls, op: Any, node: Node, options: LayoutOptions[H], /) -> Iterator[Candidate]:
         """The ways to compute a node, or a match as one fused node, with costs in cycles."""
 
     @abstractmethod

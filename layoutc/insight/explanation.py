@@ -11,7 +11,7 @@ from layoutc.passes.blank_weights import BlankWeights
 from layoutc.passes.fuse_elementwise import why_not_joined
 from layoutc.passes.fuse_epilogues import why_not_absorbed
 from layoutc.passes.selection import Candidate
-from layoutc.passes.selection.problem import Plan, boundary
+from layoutc.passes.selection.problem import Plan, Problem, boundary
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,9 @@ def explain(graph: Graph, compiler: Compiler) -> Explanation:
             original = originals[int(node.sources[0])]
             chosen = plan[original]
             runner_up = _runner_up(original, chosen, problem.offers[original])
-            note = _covered(chosen) if node in running else "its parts are computed in place"
+            note = (
+                _covered(chosen, problem) if node in running else "its parts are computed in place"
+            )
         return ExplainedStep(
             layers(node),
             node.op.mnemonic,
@@ -119,10 +121,15 @@ def _choice(candidate: Candidate) -> Choice:
     return Choice(str(candidate.algorithm), layouts, round(candidate.cost))
 
 
-def _covered(candidate: Candidate) -> str:
+def _covered(candidate: Candidate, problem: Problem) -> str:
     if not candidate.covers:
         return ""
-    return f"it covers {' and '.join(node.op.mnemonic for node in candidate.covers.nodes)}"
+    nodes = candidate.covers.nodes
+    note = f"it covers {' and '.join(node.op.mnemonic for node in nodes)}"
+    alone = [[c.cost for c in problem.offers[node] if not c.covers] for node in nodes]
+    if all(alone):  # a pin may leave them none
+        note += f", which apart take at least {sum(map(min, alone)):,.0f} cycles"
+    return note
 
 
 def _runner_up(node: Node, chosen: Candidate, offers: Sequence[Candidate]) -> Candidate | None:

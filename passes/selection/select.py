@@ -9,7 +9,7 @@ from layoutc.ops import Dimshuffle
 from layoutc.passes.selection.match import Match
 from layoutc.passes.selection.pins import Offers, covered_by, pinned
 from layoutc.passes.selection.problem import Plan, Problem, members
-from layoutc.passes.selection.protocol import Candidate, CandidateSource, Choices
+from layoutc.passes.selection.protocol import Candidate, CandidateSource, Choices, LayoutChoice
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class Select:
         order = {node: at for at, node in enumerate(nodes)}
         matches = (x for node in nodes for x in self.kernels.matches(node, graph, self.choices))
         for match in dict.fromkeys(matches):
-            if match.can_run(graph, order):
+            layouts = {self._pinned_layout(member) for member in match.nodes} - {None}
+            if len(layouts) <= 1 and match.can_run(graph, order):
                 offers[match.anchor] += [
                     replace(candidate, covers=match) for candidate in self._candidates(match.fused)
                 ]
@@ -51,12 +52,15 @@ class Select:
         return Problem(graph, offers, cost)
 
     def _candidates(self, node: Node) -> Sequence[Candidate]:
-        """The last pin of a layout on one of its layers holds."""
-        layout = self.choices.layout
-        for pin in self.choices.pins:
-            if pin.layer in node.sources and pin.layout != "auto":
-                layout = pin.layout
+        layout = self._pinned_layout(node) or self.choices.layout
         return self.kernels.candidates(node, replace(self.choices, layout=layout, pins=()))
+
+    def _pinned_layout(self, node: Node) -> LayoutChoice | None:
+        """The last pin on one of its layers holds."""
+        for pin in reversed(self.choices.pins):
+            if pin.layer in node.sources and pin.layout != "auto":
+                return pin.layout
+        return None
 
     def apply(
         self, graph: Graph, plan: Plan, sources: Mapping[Node, tuple[str, ...]] | None = None

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import layoutc
-from layoutc.codegen import target_named
+from layoutc.codegen import Target, target_named
 from layoutc.compiler import Compiler
 from layoutc.insight import verification
 from layoutc.ir import interpret
@@ -40,9 +40,7 @@ def verdict_on(monkeypatch):
         results = {name: np.array(answer, value.type.dtype.numpy).reshape(value.shape)}
         library = SimpleNamespace(run=lambda _: runs.pop() if runs else {})
         runs = [results]
-        monkeypatch.setattr(verification, "write_library", lambda *_: None)
-        monkeypatch.setattr(verification, "plan_program", lambda *_: None)
-        monkeypatch.setattr(verification.Bundle, "of", lambda _: None)
+        monkeypatch.setattr(Target, "write_trial", lambda *_: None)
         monkeypatch.setattr(verification, "load", lambda *_, **__: library)
         return verification.verify_model(graph, Compiler(target_named("cpu")), inputs, file)
 

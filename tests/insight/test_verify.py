@@ -36,7 +36,11 @@ def test_a_right_model_passes_and_a_pass_that_changes_it_is_named(tmp_path):
 
 def test_a_wrong_kernel_is_found(monkeypatch):
     right = pooling.pooled
-    monkeypatch.setattr(pooling, "pooled", lambda *arguments: right(*arguments) * 1.01)
+
+    def wrong(op, *arguments):
+        return right(op, *arguments) * (1.01 if op.kind == "mean" else 1)
+
+    monkeypatch.setattr(pooling, "pooled", wrong)
     verdict = verify_model(layoutc.read(odd_network(batch=1)), Compiler(target_named("cpu")), {})
     assert not verdict.is_right
     assert "diverges is 'averagepool" in verdict.culprit

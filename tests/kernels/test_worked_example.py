@@ -61,5 +61,5 @@ def test_explain_does_not_call_a_chosen_group_declined(worked_example):
     graph = builder.finish({"y": builder.add(relu, pooled)})
     pipeline = STANDARD.with_kernels(PoolActivation)
     explained = explain(graph, Compiler(target_named("cpu"), Choices("nhwc"), pipeline))
-    assert "it covers pool and elementwise" in [step.note for step in explained.steps]
+    assert any("it covers pool and elementwise" in step.note for step in explained.steps)
     assert not explained.declined

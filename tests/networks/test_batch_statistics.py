@@ -115,10 +115,8 @@ def test_a_pin_on_an_algorithm_without_statistics_holds(cuda):
 def test_explain_and_verify_know_the_group():
     graph, compiler = layoutc.read(small_network()), Compiler(target_named("cpu"))
     (conv,) = (step for step in explain(graph, compiler).steps if step.op == "conv")
-    assert (conv.layers, conv.note) == (
-        ["conv0", "batchnormalization1"],
-        "it covers conv and moments",
-    )
+    assert conv.layers == ["conv0", "batchnormalization1"]
+    assert conv.note.startswith("it covers conv and moments, which apart take at least")
     assert verify_model(graph, compiler, {}).is_right
 
 
@@ -127,3 +125,14 @@ def test_pins_that_contradict_each_other_on_a_group_are_refused():
     pipeline = pipeline.pinning("batchnormalization1", algorithm="direct")
     with pytest.raises(layoutc.LayoutcError, match=r"pins contradict each other.*moments"):
         layoutc.compile(small_network(), pipeline=pipeline)
+
+
+def test_a_group_does_not_override_a_pinned_layout():
+    pipeline = STANDARD.pinning("conv0", layout="nhwc").pinning(
+        "batchnormalization1", layout="chwn"
+    )
+    program = Compiler(target_named("cpu"), pipeline=pipeline).program(
+        layoutc.read(small_network())
+    )
+    layouts = {x.op.mnemonic: str(x.input_types[0].layout) for x in program.nodes}
+    assert (layouts["conv"], layouts["moments"]) == ("NHWC", "CHWN")

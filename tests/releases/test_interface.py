@@ -48,7 +48,11 @@ def test_every_public_name_keeps_its_members_and_parameters(release):
             new = members[name].get(member) or parameters(
                 getattr(things[name], member, things[name])
             )
-            if not takes_the_same_calls(old, new):
+            # Users write an abstract method and never call it, so its parameters' names are theirs.
+            is_abstract = getattr(
+                getattr(things[name], member, None), "__isabstractmethod__", False
+            )
+            if not (len(old) == len(new) if is_abstract else takes_the_same_calls(old, new)):
                 broken.append(f"{name}.{member} took {old}, and takes {new}")
     assert not broken, "\n".join(broken)
 

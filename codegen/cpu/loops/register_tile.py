@@ -39,6 +39,7 @@ def reduce_tile(
 ) -> TileValues:
     """Combine `term` over the `extents`, in order, for each row and column of a tile.
 
+    The term is one expression: it may emit no statement, as `code.let` and `lower_formula` do.
     A last vector that would overhang moves back to end at the last column, so that no term is
     taken outside the tile. `extend` may add to the loops.
     """
