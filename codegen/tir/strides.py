@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from layoutc.ir import Layout, Shape, TensorType
@@ -28,6 +29,7 @@ class Strides:
     axes: tuple[tuple[Mode, ...], ...]
 
     @classmethod
+    @lru_cache(maxsize=4096)
     def of(cls, type: TensorType) -> Strides:
         layout = type.layout
         owners = (*layout.order, *(axis for axis, _ in layout.blocks))

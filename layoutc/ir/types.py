@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -95,7 +96,7 @@ class TensorType:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property  # the cost model asks thousands of times
     def nbytes(self) -> int:
         """The bytes that the tensor takes in memory, padding included."""
         return math.prod(self.layout.physical_shape(self.shape)) * self.dtype.numpy.itemsize
