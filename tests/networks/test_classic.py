@@ -12,6 +12,8 @@ from tests.support import assert_matches, compiled, random_inputs
 
 # Their only 3×3 convolutions are strided or depthwise.
 WITHOUT_WINOGRAD = {"shufflenet"}
+# They take the longest, and have no kind of layer that the others lack.
+SLOWEST = {"densenet121", "inception_v2", "vgg19", "zfnet512"}
 
 
 def check_with_winograd_on_and_off(name, model):
@@ -32,7 +34,9 @@ def check_with_winograd_on_and_off(name, model):
 
 
 @pytest.mark.xdist_group("large models")
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.sweep] * (x in SLOWEST)) for x in NAMES]
+)
 def test_light_network(name):
     check_with_winograd_on_and_off(name, light_network(name))
 

@@ -82,7 +82,13 @@ def descendants(pid):
     return [x for child in map(int, children) for x in (child, *descendants(child))]
 
 
-@pytest.mark.parametrize("options", [("allreduce",), ("bmuf", "--block-size=32", "--nesterov")])
+@pytest.mark.parametrize(
+    "options",
+    [
+        pytest.param(("allreduce",), marks=pytest.mark.sweep),
+        ("bmuf", "--block-size=32", "--nesterov"),
+    ],
+)
 def test_a_job_ends_when_a_rank_dies_and_resumes(tmp_path, options):
     process = started(command := on_ranks(2, *options), long_run(tmp_path))
     os.kill(descendants(process.pid)[-1], signal.SIGKILL)
