@@ -14,6 +14,7 @@ from tests import standin
 from tests.support import assert_matches, normal
 
 
+@pytest.mark.sweep
 def test_the_archive_checks_itself_with_weights_made_from_seeds(tmp_path):
     choice = "--target cuda:sm_80 --networks resnet18 --precisions fp16 --batches 1"
     pack.main([str(tmp_path / "gpu.tar.gz"), *choice.split()])

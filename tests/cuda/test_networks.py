@@ -35,7 +35,9 @@ def cases(models, name=lambda model: model):
     ]
 
 
-@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize(
+    "precision", ["fp32", pytest.param("tf32", marks=pytest.mark.sweep), "fp16"]
+)
 def test_resnet18(cuda, precision):
     model, inputs = resnet18(trained_weights()), {"image": normal(1, 3, 224, 224)}
     result = compiled(model, cuda(precision))

@@ -11,6 +11,9 @@ from tests.support import normal
 
 RESIDUAL = call("max", Arg(0) + Arg(1) + Arg(2), 0)
 
+# The narrowest vectors and the widest on every commit, and AVX2's in the sweep.
+WIDTHS = [CPUS[0], pytest.param(CPUS[1], marks=pytest.mark.sweep), CPUS[2]]
+
 GENERAL = {"cpu": "direct", "cuda": "implicit_gemm"}  # the algorithm that takes every convolution
 
 
@@ -18,7 +21,7 @@ def conv(rank=2, stride=1, pad=(0, 0), dilation=1, **fields):
     return Conv((stride,) * rank, (pad,) * rank, (dilation,) * rank, **fields)
 
 
-@pytest.mark.parametrize("target", CPUS, ids=lambda cpu: f"{cpu.machine.lanes} lanes")
+@pytest.mark.parametrize("target", WIDTHS, ids=lambda cpu: f"{cpu.machine.lanes} lanes")
 def test_every_algorithm_with_an_epilogue_and_partial_tiles(target):
     algorithms = check_candidates(
         target,
@@ -59,7 +62,7 @@ def test_convolution(target, op, data, weights):
     )
 
 
-@pytest.mark.parametrize("target", CPUS, ids=lambda cpu: f"{cpu.machine.lanes} lanes")
+@pytest.mark.parametrize("target", WIDTHS, ids=lambda cpu: f"{cpu.machine.lanes} lanes")
 def test_staged_winograd_and_panels_in_slabs(target):
     small_cache = cpu_target(replace(target.machine, l2_bytes=16 << 10))
     op, operands = (

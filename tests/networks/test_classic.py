@@ -12,8 +12,7 @@ from tests.support import assert_matches, compiled, random_inputs
 
 # Their only 3×3 convolutions are strided or depthwise.
 WITHOUT_WINOGRAD = {"shufflenet"}
-# They take the longest, and have no kind of layer that the others lack.
-SLOWEST = {"densenet121", "inception_v2", "vgg19", "zfnet512"}
+QUICKEST = {"resnet50", "shufflenet", "squeezenet"}  # the others are for the sweep
 
 
 def check_with_winograd_on_and_off(name, model):
@@ -35,7 +34,7 @@ def check_with_winograd_on_and_off(name, model):
 
 @pytest.mark.xdist_group("large models")
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[pytest.mark.sweep] * (x in SLOWEST)) for x in NAMES]
+    "name", [pytest.param(x, marks=[pytest.mark.sweep] * (x not in QUICKEST)) for x in NAMES]
 )
 def test_light_network(name):
     check_with_winograd_on_and_off(name, light_network(name))

@@ -23,7 +23,7 @@ def convolutions(result):
     return [node for node in result.nodes if isinstance(node.op, Conv)]
 
 
-@pytest.mark.parametrize("batch", [1, 5])
+@pytest.mark.parametrize("batch", [pytest.param(1, marks=pytest.mark.sweep), 5])
 @pytest.mark.parametrize("layout", FORCED)
 def test_a_forced_layout_is_used_by_every_kernel_on_images(layout, batch):
     result = assert_matches_onnxruntime(odd_network(batch), layout=layout)

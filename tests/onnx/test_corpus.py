@@ -6,8 +6,14 @@ from bench.peers import OnnxRuntime
 from tests.corpus import corpus_path
 from tests.support import assert_matches, compiled
 
+SLOWEST = {"basic_pitch", "ppocr_v3_det", "sinet", "yolox_nano"}
 CASES = [
-    pytest.param(entry, which, id=f"{entry.name}-{which}", marks=[pytest.mark.sweep] * which)
+    pytest.param(
+        entry,
+        which,
+        id=f"{entry.name}-{which}",
+        marks=[pytest.mark.sweep] if which or entry.name in SLOWEST else [],
+    )
     for entry in MODELS
     for which in range(len(entry.shapes) or 1)
 ]

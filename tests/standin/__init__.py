@@ -5,15 +5,22 @@ import fcntl
 import hashlib
 import platform
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 SOURCES = Path(__file__).parent
 # Products are rounded before they are added unless the PTX says fma.
 FLAGS = "-std=c++20 -O3 -fPIC -fvisibility=hidden -fwrapv -fno-strict-aliasing -ffp-contract=off"
 FLAGS += " -fno-math-errno -Wall -Werror" + " -march=native" * (platform.machine() == "x86_64")
+
+
+def _object(folder, source):
+    path = folder / f"{source.stem}.o"
+    subprocess.run(["c++", *FLAGS.split(), "-pthread", "-c", source, "-o", path], check=True)
+    return path
 
 
 @cache
@@ -28,7 +35,9 @@ def library_path():
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "libcuda.so.1").exists():
             linking = "-shared", "-pthread", "-Wl,-soname,libcuda.so.1", "-o", folder / "new"
-            subprocess.run(["c++", *FLAGS.split(), *SOURCES.glob("*.cpp"), *linking], check=True)
+            with ThreadPoolExecutor() as pool:
+                objects = list(pool.map(partial(_object, folder), sorted(SOURCES.glob("*.cpp"))))
+            subprocess.run(["c++", *objects, *linking], check=True)
             (folder / "new").rename(folder / "libcuda.so.1")
     return folder / "libcuda.so.1"
 

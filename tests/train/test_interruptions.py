@@ -66,7 +66,9 @@ def assert_resumes_exactly(folder, command):
         assert (folder / name).read_bytes() == (unbroken / name).read_bytes()
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize(
+    "number", [pytest.param(signal.SIGKILL, marks=pytest.mark.sweep), signal.SIGINT]
+)
 def test_a_stopped_run_resumes_bit_for_bit(tmp_path, number):
     process = started(TRAIN, long_run(tmp_path))
     process.send_signal(number)
@@ -158,6 +160,7 @@ def test_block_momentum_follows_the_formula_on_unequal_shares(tmp_path, options,
     assert_matches(weights(tmp_path / "solver_iter_19.caffemodel"), common)
 
 
+@pytest.mark.sweep
 def test_block_momentum_averages_statistics_and_warns_of_a_high_gain(tmp_path):
     net = data() + layer("BatchNorm", "bn", "data") + dense("fc", "bn") + solvers.LOSS
     done = run(on_ranks(2, "bmuf", "--block-momentum=0"), solvers.write(tmp_path, net, max_iter=2))
@@ -169,6 +172,7 @@ def test_block_momentum_averages_statistics_and_warns_of_a_high_gain(tmp_path):
     assert own["bn/2"] == 1
 
 
+@pytest.mark.sweep
 def test_block_momentum_resumes_only_with_its_settings(tmp_path):
     run(on_ranks(2, "bmuf", "--nesterov"), solvers.write(tmp_path, LINEAR, max_iter=2))
     command = on_ranks(2, "bmuf", "--snapshot", latest(tmp_path))
