@@ -12,7 +12,7 @@ from tests.support import assert_matches, compiled, random_inputs
 
 # Their only 3×3 convolutions are strided or depthwise.
 WITHOUT_WINOGRAD = {"shufflenet"}
-QUICKEST = {"resnet50", "shufflenet", "squeezenet"}  # the others are for the sweep
+QUICKEST = {"shufflenet", "squeezenet"}  # the others are for the sweep
 
 
 def check_with_winograd_on_and_off(name, model):

@@ -87,8 +87,8 @@ def descendants(pid):
 @pytest.mark.parametrize(
     "options",
     [
-        pytest.param(("allreduce",), marks=pytest.mark.sweep),
-        ("bmuf", "--block-size=32", "--nesterov"),
+        ("allreduce",),
+        pytest.param(("bmuf", "--block-size=32", "--nesterov"), marks=pytest.mark.sweep),
     ],
 )
 def test_a_job_ends_when_a_rank_dies_and_resumes(tmp_path, options):

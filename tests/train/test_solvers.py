@@ -218,7 +218,9 @@ def test_a_snapshot_is_read_by_opencv_and_by_the_compiler(cli, tmp_path):
     assert relative_error(peer.forward(), ours) < 1e-4
 
 
-@pytest.mark.parametrize("net", ["LeNet", "with batchnorm and dropout"])
+@pytest.mark.parametrize(
+    "net", [pytest.param("LeNet", marks=pytest.mark.sweep), "with batchnorm and dropout"]
+)
 def test_a_step_on_the_gpu_matches_the_cpus(cli, tmp_path, driver, net):
     solvers.write(tmp_path, RANDOM, momentum=0.9, weight_decay=0.01, solver_mode="GPU")
     if net == "LeNet":

@@ -9,7 +9,7 @@ from tests.networks.small import filters, odd_network
 from tests.support import cli, compiled, normal, restricted
 
 
-@pytest.mark.parametrize("name", ["cpu", "cuda:sm_80"])
+@pytest.mark.parametrize("name", ["cpu", pytest.param("cuda:sm_80", marks=pytest.mark.sweep)])
 def test_two_compiles_give_the_same_bytes(tmp_path, name):
     libraries = []
     for seed in "12":
