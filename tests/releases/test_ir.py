@@ -12,6 +12,7 @@ import layoutc
 from bench.tolerance import TOLERANCES
 from layoutc.extend import STANDARD, Pipeline
 from layoutc.ir import from_text, interpret, to_text
+from layoutc.passes import FoldConstants
 from tests.support import assert_matches
 
 STAGES = "read", "x86_64", "aarch64", "avx512", "cuda"
@@ -80,6 +81,8 @@ def test_selected_text_compiles_with_its_own_schedules(release, request, tmp_pat
     model = layoutc.compile(graph, pipeline=Pipeline(), **options)
     recorded.assert_right(model.run(recorded.inputs))
     (selected,) = tmp_path.glob("*-select.ir")
+    if recorded.precision == "fp16":  # that target folds the weights once more before it selects
+        graph = FoldConstants()(graph)
     assert selected.read_text() == to_text(graph), "it was selected afresh"
 
 
