@@ -10,7 +10,7 @@ from layoutc.ops import Concat, Contraction, Dimshuffle, Elementwise
 from layoutc.passes.blank_weights import BlankWeights
 from layoutc.passes.fuse_elementwise import why_not_joined
 from layoutc.passes.fuse_epilogues import why_not_absorbed
-from layoutc.passes.selection import Candidate
+from layoutc.passes.selection import Candidate, Match
 from layoutc.passes.selection.problem import Plan, Problem, boundary
 
 
@@ -112,7 +112,7 @@ def explain(graph: Graph, compiler: Compiler) -> Explanation:
 
     weights = sum(x.output.type.nbytes for x in selected.nodes if x.outputs[0].constant is not None)
     memory = weights, program.arena_bytes, program.live_bytes, program.thread_bytes
-    declined = list(_declined(graph, plan))
+    declined = [*_declined(graph, plan), *_losing_groups(problem, plan)]
     return Explanation(target.machine.name, list(map(step, shown)), declined, *memory)
 
 
@@ -154,6 +154,19 @@ def _why_shuffled(node: Node, giver: Node, given_by: list[str], wanted_by: list[
 
 def _names(layers: list[str]) -> str:
     return ", ".join(map(repr, list(dict.fromkeys(layers))[:3])) or "a kernel"
+
+
+def _losing_groups(problem: Problem, plan: Plan) -> Iterator[Declined]:
+    chosen = {candidate.covers for candidate in plan.values()}
+    offered = (candidate for own in problem.offers.values() for candidate in own)
+    cheapest: dict[Match, Candidate] = {}
+    for candidate in sorted(offered, key=lambda candidate: candidate.cost):
+        if candidate.covers and candidate.covers not in chosen:
+            cheapest.setdefault(candidate.covers, candidate)
+    for match, best in cheapest.items():
+        cost = f"{best.algorithm.name} takes {best.cost:,.0f} cycles for the group"
+        reason = f"{cost}, and the plan is cheaper without it"
+        yield Declined(list(match.nodes[0].sources), list(match.nodes[-1].sources), reason)
 
 
 def _declined(graph: Graph, plan: Plan) -> Iterator[Declined]:

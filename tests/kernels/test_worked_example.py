@@ -63,3 +63,18 @@ def test_explain_does_not_call_a_chosen_group_declined(worked_example):
     explained = explain(graph, Compiler(target_named("cpu"), Choices("nhwc"), pipeline))
     assert any("it covers pool and elementwise" in step.note for step in explained.steps)
     assert not explained.declined
+
+
+def test_explain_gives_the_cost_of_a_group_that_loses(worked_example):
+    class Dear(worked_example.CpuActivationPool):
+        @classmethod
+        def candidates(cls, op, node, options):
+            layout = node.output.type.layout
+            yield cls(options.machine).offer([layout], [layout], 10**9)
+
+    builder = Builder()
+    x = builder.add(Elementwise(call("max", Arg(0), 0)), builder.input("x", (1, 16, 8, 8)))
+    graph = builder.finish({"y": builder.add(worked_example.POOL, x)})
+    compiler = Compiler(target_named("cpu"), pipeline=STANDARD.with_kernels(Dear))
+    (declined,) = explain(graph, compiler).declined
+    assert declined.reason.startswith("activation_pool takes 1,000,000,001 cycles")
