@@ -1,6 +1,6 @@
 """From a selected graph to a shared library. This is the only package that imports TVM."""
 
-from layoutc.codegen.emit.library import Destination, Progress, write_library
+from layoutc.codegen.emit.library import Destination, Progress, quietly, write_library
 from layoutc.codegen.plan.bundle import BatchAxes, Bundle, Entry
 from layoutc.codegen.plan.program import Program, plan_program
 from layoutc.codegen.target import Target
@@ -18,6 +18,7 @@ __all__ = [
     "Target",
     "Tune",
     "plan_program",
+    "quietly",
     "target_named",
     "write_library",
 ]

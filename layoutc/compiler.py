@@ -21,6 +21,7 @@ from layoutc.codegen import (
     Target,
     Tune,
     plan_program,
+    quietly,
     target_named,
     write_library,
 )
@@ -44,7 +45,7 @@ class Compiler:
     pipeline: Pipeline = STANDARD
     tune: bool = False
     dump: Path | None = None
-    progress: Progress = lambda stage, done, total: None
+    progress: Progress = quietly
 
     def __post_init__(self) -> None:
         self.target.kernels.adopt(kernels_of(self.pipeline))
