@@ -19,6 +19,6 @@ def padded_axes(windows: Sequence[Window]) -> list[int]:
     return [axis for axis, window in enumerate(windows) if any(window.pads)]
 
 
-def interiors(windows: Sequence[Window], shape: Sequence[int]) -> dict[int, range]:
+def interiors(windows: Sequence[Window], shape: Sequence[int]) -> dict[int, slice]:
     """For each padded axis, the positions whose taps need no bounds check."""
     return {axis: windows[axis].interior(shape[axis]) for axis in padded_axes(windows)}

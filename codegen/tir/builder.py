@@ -144,7 +144,7 @@ class Code:
         *,
         first: Expr = 0,
         count: int | None = None,
-        interior: range | None = None,
+        interior: range | slice | None = None,
     ) -> Iterator[Span]:
         """Loop over an axis in steps: all of them, or `count` from the `first` on.
 
@@ -153,7 +153,7 @@ class Code:
         """
         whole, total = extent // step, ceil_div(extent, step)
         low = high = whole
-        if interior:
+        if interior and interior.start < interior.stop:
             low = min(ceil_div(interior.start, step), whole)
             high = max(min(interior.stop // step, whole), low)
         is_all = count is None or count >= total

@@ -1,7 +1,11 @@
 """The builder that layers, gradients and update rules are written with."""
 
+import itertools
+import keyword
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -13,13 +17,19 @@ from layoutc.ir import (
     Builder,
     DType,
     Formula,
+    Guard,
     Node,
     Op,
+    Symbol,
+    TensorType,
     Value,
     call,
     evaluate_constant,
     require,
 )
+from layoutc.ir.binding import symbols_in
+from layoutc.ir.guards import Condition, Relation, assumptions, expect
+from layoutc.ir.sizes import highest, is_at_most, is_fixed, lowest
 from layoutc.ops import (
     LRN,
     CheckIndex,
@@ -27,28 +37,36 @@ from layoutc.ops import (
     Dimshuffle,
     Elementwise,
     Gather,
+    Iota,
     MatMul,
     Moments,
     Pad,
     Pool,
+    ReadSize,
     Reshape,
+    Sizes,
     Slice,
 )
 from layoutc.ops.axes import replace_at
+from layoutc.ops.elementwise import broadcast_shape
 
 _TAP_COST = 1 << 14  # a NumPy call, in elements
+_RESERVED = r"x\d+|inf|nan"  # what a formula takes for something else
 
 
 class Network(Builder):
     """A graph builder with NumPy-like helpers, which folds constants and keeps to the limits.
 
     Ops on constants are computed at once, so that shape arithmetic yields numbers.
-    Empty tensors are constants too, so no kernel ever meets one.
+    Empty tensors of fixed shape are constants too. What type rules assume of sizes is guarded.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self._layers = self._folding = 0
+        self._guarded: set[Condition] = set()
+        self._counts: dict[Value, int] = {}
+        self._names: set[str] = set()
 
     def count_layer(self) -> None:
         self._layers += 1
@@ -60,11 +78,12 @@ class Network(Builder):
         return super().append(node)
 
     def emit(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
-        types = op.infer([value.type for value in inputs])
-        if inputs and not any(type.size for type in types):
+        with self.guarding():
+            types = op.infer([value.type for value in inputs])
+        if inputs and all(map(_is_always_empty, types)):
             return tuple(self.constant(np.empty(type.shape), type.dtype) for type in types)
         node = Node(op, tuple(map(self._known_if_empty, inputs)), types, self.sources)
-        if inputs and all(value.constant is not None for value in node.inputs):
+        if inputs and all(x.constant is not None for x in node.inputs) and not symbols_in(node):
             self._count_folding(node)
         if constants := evaluate_constant(node):
             return tuple(self.node(constant, ()).output for constant in constants)
@@ -73,6 +92,45 @@ class Network(Builder):
     def add(self, op: Op, *inputs: Value) -> Value:
         (result,) = self.emit(op, *inputs)
         return result
+
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        """What `expect` assumes within the block becomes guards of the graph."""
+        with assumptions() as assumed:
+            yield
+        for condition, problem in assumed.items():
+            if condition not in self._guarded:
+                self._guarded.add(condition)
+                self.node(Guard(condition.left, condition.relation, condition.right, problem), ())
+
+    def expect(self, left: int, relation: Relation, right: int, problem: str) -> None:
+        """Refuse the model now if the sizes cannot fit, and guard each run if they might not."""
+        with self.guarding():
+            expect(left, relation, right, problem)
+
+    def symbol(self, name: str, low: int, high: int, usual: int | None = None) -> Symbol:
+        """A new symbol, under a name that is free and that IR text can spell."""
+        stem = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
+        if not stem.isidentifier() or keyword.iskeyword(stem) or re.fullmatch(_RESERVED, stem):
+            stem = f"size_{stem}"
+        numbered = (f"{stem}_{number}" for number in itertools.count(2))
+        name = next(x for x in itertools.chain([stem], numbered) if x not in self._names)
+        self._names.add(name)
+        return Symbol(name, low, high, low + (high - low + 3) // 4 if usual is None else usual)
+
+    def read_size(self, count: Value, name: str, low: int, high: int) -> int:
+        """The value of a tensor of one integer, as a size. One outside the bounds fails the run."""
+        if count.constant is not None:
+            return int(count.constant.item())
+        if count not in self._counts:
+            symbol = self.symbol(name, lowest(low), highest(high))
+            self.node(ReadSize(symbol), [self.reshape(self.cast(count, DType.i64), ())])
+            self._counts[count] = symbol.size
+        return self._counts[count]
+
+    def sizes(self, values: Sequence[int], shape: Sequence[int] | None = None) -> Value:
+        """An i64 tensor of sizes, by default a vector. It is a constant if they are fixed."""
+        return self.add(Sizes(tuple(values), (len(values),) if shape is None else tuple(shape)))
 
     def _count_folding(self, node: Node) -> None:
         size = sum(type.size for type in node.types)
@@ -93,16 +151,25 @@ class Network(Builder):
         )
 
     def _known_if_empty(self, value: Value) -> Value:
-        return value if value.type.size else self.constant(np.empty(value.shape), value.type.dtype)
+        if _is_always_empty(value.type):
+            return self.constant(np.empty(value.shape), value.type.dtype)
+        return value
 
     def full(self, shape: Sequence[int], number: float, dtype: DType) -> Value:
+        if not is_fixed(*shape):
+            return self.expand(self.constant(number, dtype), shape)
         limits.made(*shape)
         return self.constant(np.broadcast_to(np.array(number, dtype.numpy), shape))
 
     def positions(self, like: Value, axis: int, dtype: DType = DType.i64) -> Value:
         """0, 1, 2, ... along one axis of a tensor, shaped to broadcast against it."""
-        counted = self.constant(np.arange(limits.made(like.shape[axis])), dtype)
+        counted = self.arange(like.shape[axis], dtype)
         return self.reshape(counted, replace_at((1,) * like.type.rank, axis, like.shape[axis]))
+
+    def arange(self, count: int, dtype: DType = DType.i64) -> Value:
+        if is_fixed(count):
+            return self.constant(np.arange(limits.made(count)), dtype)
+        return self.cast(self.add(Iota(count)), dtype)
 
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:
         return value if value.shape == tuple(shape) else self.add(Reshape(tuple(shape)), value)
@@ -121,13 +188,17 @@ class Network(Builder):
         return self.reshape(vector, (1, channels) + (1,) * (like.type.rank - 2))
 
     def slice(self, data: Value, axis: int, taken: range) -> Value:
-        if taken == range(data.shape[axis]):
+        return self.narrow(data, axis, taken.start if taken else 0, len(taken), taken.step)
+
+    def narrow(self, data: Value, axis: int, start: int, count: int, step: int = 1) -> Value:
+        """`count` elements along an axis. Unlike a range's, these may be run-time sizes."""
+        rank, step = data.type.rank, step if highest(count) > 1 else 1
+        if (start, count, step) == (0, data.shape[axis], 1):
             return data
-        rank = data.type.rank
         op = Slice(
-            starts=replace_at((0,) * rank, axis, taken.start),
-            steps=replace_at((1,) * rank, axis, taken.step if len(taken) > 1 else 1),
-            shape=replace_at(data.shape, axis, len(taken)),
+            starts=replace_at((0,) * rank, axis, start),
+            steps=replace_at((1,) * rank, axis, step),
+            shape=replace_at(data.shape, axis, count),
         )
         return self.add(op, data)
 
@@ -137,9 +208,10 @@ class Network(Builder):
 
     def expand(self, data: Value, shape: Sequence[int]) -> Value:
         """Broadcast a tensor and a shape against each other."""
-        shape = np.broadcast_shapes(data.shape, tuple(shape))
-        data = self.with_rank(data, len(shape))
-        steps = tuple(int(old == new) for old, new in zip(data.shape, shape, strict=True))
+        data = self.with_rank(data, max(len(shape), data.type.rank))
+        with self.guarding():
+            shape = broadcast_shape([data.shape, (*[1] * (data.type.rank - len(shape)), *shape)])
+        steps = tuple(int(old != 1 or new == 1) for old, new in zip(data.shape, shape, strict=True))
         return data if all(steps) else self.add(Slice((0,) * len(shape), steps, shape), data)
 
     def gather(self, data: Value, indices: dict[int, Value]) -> Value:
@@ -161,9 +233,10 @@ class Network(Builder):
         if not isinstance(indices, Value):
             indices = self.constant(indices, DType.i64)
         known = [] if indices.constant is None else indices.constant.ravel().tolist()
-        run = range(data.shape[axis])[known[0] :][: len(known)] if known else None
-        if run and known == list(run):
-            taken = self.slice(data, axis, run)
+        start = (known[0] + data.shape[axis] if known[0] < 0 else known[0]) if known else 0
+        is_run = known and known == list(range(known[0], known[0] + len(known)))
+        if is_run and is_at_most(0, start) and is_at_most(start + len(known), data.shape[axis]):
+            taken = self.narrow(data, axis, start, len(known))
         else:
             taken = self.take_along_axes(data, {axis: indices})
         return self.reshape(taken, (*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :]))
@@ -190,3 +263,7 @@ class Network(Builder):
         )
         factor = self.map(lambda s, v: s / call("sqrt", v + epsilon), scale, variance)
         return self.map(lambda x, m, f, b: (x - m) * f + b, data, mean, factor, bias)
+
+
+def _is_always_empty(type: TensorType) -> bool:
+    return is_fixed(*type.shape) and not type.size

@@ -5,7 +5,8 @@ from layoutc.ir.formula import Arg, Call, Formula, Literal, call
 from layoutc.ir.graph import Algorithm, Graph, Node, Value
 from layoutc.ir.interpreter import evaluate_constant, interpret
 from layoutc.ir.layout import Layout
-from layoutc.ir.op import Carried, Constant, Input, Op
+from layoutc.ir.op import Carried, Constant, Guard, Input, Op
+from layoutc.ir.sizes import Size, Symbol, Undecided
 from layoutc.ir.text import from_text, to_text
 from layoutc.ir.types import Array, Axes, DType, InvalidIR, Shape, TensorType, require
 from layoutc.ir.verifier import verify
@@ -22,6 +23,7 @@ __all__ = [
     "DType",
     "Formula",
     "Graph",
+    "Guard",
     "Input",
     "InvalidIR",
     "Layout",
@@ -29,7 +31,10 @@ __all__ = [
     "Node",
     "Op",
     "Shape",
+    "Size",
+    "Symbol",
     "TensorType",
+    "Undecided",
     "Value",
     "call",
     "evaluate_constant",

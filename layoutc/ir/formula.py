@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from layoutc.ir.scalars import SCALARS
+from layoutc.ir.sizes import Size
 from layoutc.ir.types import Array, DType, require
 
 T = TypeVar("T")
@@ -134,7 +135,7 @@ class Arg(Formula):
 
 @dataclass(frozen=True, eq=False)
 class Literal(Formula):
-    """A number that takes the dtype of the operands beside it."""
+    """A number or a `Size`, which takes the dtype of the operands beside it."""
 
     value: float
 
@@ -143,7 +144,7 @@ class Literal(Formula):
 
     @property
     def default_dtype(self) -> DType:
-        return {bool: DType.bool_, int: DType.i64}.get(type(self.value), DType.f32)
+        return {bool: DType.bool_, int: DType.i64, Size: DType.i64}.get(type(self.value), DType.f32)
 
 
 @dataclass(frozen=True, eq=False)

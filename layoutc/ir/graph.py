@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from layoutc.ir.op import Constant, Input, Op
+from layoutc.ir.op import Constant, Guard, Input, Op
 from layoutc.ir.types import Array, Shape, TensorType
 
 
@@ -34,6 +34,10 @@ class Node:
     def __repr__(self) -> str:
         origin = f" from {', '.join(map(repr, self.sources))}" if self.sources else ""
         return f"<{self.op.mnemonic}{origin}>"
+
+    @property
+    def needs_kernel(self) -> bool:
+        return not isinstance(self.op, Input | Constant | Guard)
 
     @property
     def input_types(self) -> tuple[TensorType, ...]:
@@ -91,8 +95,9 @@ class Graph:
         return readers
 
     def pruned(self) -> Graph:
-        """The graph without the nodes that no output needs. Inputs stay, being its signature."""
-        needed = {value.node for value in (*self.inputs.values(), *self.outputs.values())}
+        """Without the nodes that no output needs. Inputs stay, and what checks or sets sizes."""
+        needed = {value.node for value in self.outputs.values()}
+        needed.update(node for node in self.nodes if node.op.is_kept)
         for node in reversed(self.nodes):
             if node in needed:
                 needed.update(value.node for value in node.inputs)

@@ -4,43 +4,61 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from layoutc.ir.binding import bound, solved, symbols_in
 from layoutc.ir.formula import widened
 from layoutc.ir.graph import Graph, Node
 from layoutc.ir.op import Constant
+from layoutc.ir.sizes import Symbol
 from layoutc.ir.types import Array, TensorType, require, unrepeated
+
+Alter = Callable[[Node, int, Array], Array]
 
 
 def interpret(
-    graph: Graph,
-    inputs: Mapping[str, Array],
-    alter: Callable[[Node, int, Array], Array] | None = None,
+    graph: Graph, inputs: Mapping[str, Array], alter: Alter | None = None
 ) -> dict[str, Array]:
     """`alter` may change each result of each node, as rounding would."""
-    values = {}
-    for name, value in graph.inputs.items():
+    for name in graph.inputs:
         require(name in inputs, f"no value was given for input {name!r}")
-        shape = inputs[name].shape
-        require(shape == value.shape, f"input {name!r} has shape {shape}, not {value.shape}")
-        values[value] = inputs[name]
+    shapes = {name: array.shape for name, array in inputs.items()}
+    sizes = solved(shapes, {name: value.shape for name, value in graph.inputs.items()})
+    results = run_nodes(graph, inputs, sizes, alter)
+    return {name: widened(array) for name, array in results.items()}
 
+
+def run_nodes(
+    graph: Graph, inputs: Mapping[str, Array], sizes: dict[Symbol, int], alter: Alter | None = None
+) -> dict[str, Array]:
+    """`sizes` has the symbols that are known so far, and gains those that the nodes define."""
+    values = {value: inputs[name] for name, value in graph.inputs.items()}
     kept = set(graph.outputs.values())
     for node in graph.nodes:
         if node.outputs[0] in values:
             continue
-        results = node.op.evaluate([values[value] for value in node.inputs], node.input_types)
+        results = _results(node, [values[value] for value in node.inputs], sizes)
         if alter:
             results = tuple(alter(node, at, result) for at, result in enumerate(results))
         values.update(zip(node.outputs, results, strict=True))
         for value in set(node.inputs) - kept:
             if graph.readers[value][-1] is node:
                 del values[value]
-    return {name: widened(values[value]) for name, value in graph.outputs.items()}
+    return {name: values[value] for name, value in graph.outputs.items()}
+
+
+def _results(node: Node, inputs: list[Array], sizes: dict[Symbol, int]) -> tuple[Array, ...]:
+    op, input_types, types = node.op, node.input_types, node.types
+    if sizes:
+        known = {symbol: size for symbol, size in sizes.items() if symbol not in op.defines}
+        op, input_types, types = bound((op, input_types, types), known)
+        if not op.is_kept and all(type.size == 0 for type in types):
+            return tuple(np.empty(type.shape, type.dtype.numpy) for type in types)
+    return op.run(inputs, input_types, sizes)
 
 
 def evaluate_constant(node: Node) -> list[Constant] | None:
     """A node's results, rounded to their types, if all that it reads is constant."""
     arrays = [array for value in node.inputs if (array := value.constant) is not None]
-    if not arrays or len(arrays) < len(node.inputs):
+    if not node.needs_kernel or len(arrays) < len(node.inputs) or symbols_in(node):
         return None
     with np.errstate(all="ignore"):
         results = node.op.evaluate(arrays, node.input_types)

@@ -2,25 +2,30 @@
 
 import ast
 import hashlib
+import operator
 import re
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
+from layoutc.errors import ModelError
+from layoutc.ir.binding import symbols_in
 from layoutc.ir.formula import Arg, Formula, Literal, call
 from layoutc.ir.graph import Algorithm, Graph, Node, Value
 from layoutc.ir.layout import Layout
 from layoutc.ir.op import Constant, Input, Op
+from layoutc.ir.sizes import FUNCTIONS, Symbol
 from layoutc.ir.types import Array, DType, InvalidIR, TensorType, require
 from layoutc.ir.verifier import verify
 
 HEADER = "layoutc-ir 1"
+_SIZED_HEADER = "layoutc-ir 2"  # which adds run-time sizes
 _INLINE_ELEMENTS = 16
 
 _STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
-_TYPE = r"(\w+)\[([\d,]*)\](?:@(\w+))?"
+_TYPE = r"(\w+)\[([^\]]*)\](?:@(\w+))?"
 _NODE = re.compile(
     rf"(?P<results>%\w+(?:, %\w+)*) = (?P<op>\w+)\((?P<inputs>[^)]*)\)"
     rf"(?: \{{(?P<attributes>(?:{_STRING}|[^}}'\"])*)\}})?"
@@ -28,13 +33,25 @@ _NODE = re.compile(
     rf"(?: by (?P<algorithm>\w+)\((?P<parameters>[^)]*)\))?(?: from (?P<sources>.+))?"
 )
 _OUTPUT = re.compile(rf"output (?P<name>{_STRING}) = (?P<value>%\w+)")
+_SYMBOL = re.compile(r"size (\w+) = (\d+)\.\.(\d+), usually (\d+)")
+_OPERATORS: dict[type, Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+}
 _DTYPES = {str(dtype): dtype for dtype in DType}
+
+
+Symbols = dict[str, Symbol]
 
 
 def to_text(graph: Graph, weights: MutableMapping[str, Array] | None = None) -> str:
     """Large constants are printed as keys, under which they are put in `weights`."""
     names: dict[Value, str] = {}
-    lines = [HEADER]
+    symbols = symbols_in(graph)
+    lines = [_SIZED_HEADER if symbols else HEADER]
+    lines += [f"size {x.name} = {x.low}..{x.high}, usually {x.usual}" for x in symbols]
     for node in graph.nodes:
         for value in node.outputs:
             names[value] = f"%{len(names)}"
@@ -63,13 +80,21 @@ def _attributes(op: Op, weights: MutableMapping[str, Array]) -> dict[str, object
             weights[key] = array
             return {"key": key}
     values = {field: getattr(op, field.name) for field in fields(op)}
-    return {field.name: value for field, value in values.items() if value != field.default}
+    return {
+        field.name: value.name if isinstance(value, Symbol) else value
+        for field, value in values.items()
+        if value != field.default
+    }
 
 
 def from_text(text: str, weights: Mapping[str, Array] | None = None) -> Graph:
     text = text.removeprefix("\ufeff")  # Windows editors start a file with a byte order mark
     lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    require(lines and lines[0][1] == HEADER, f"IR text must start with the line {HEADER!r}")
+    require(
+        lines and lines[0][1] in (HEADER, _SIZED_HEADER),
+        f"IR text must start with a line such as {HEADER!r}",
+    )
+    symbols: Symbols = {}
     values: dict[str, Value] = {}
     nodes, outputs = [], {}
     for number, line in lines[1:]:
@@ -77,12 +102,14 @@ def from_text(text: str, weights: Mapping[str, Array] | None = None) -> Graph:
             if match := _OUTPUT.fullmatch(line):
                 outputs[ast.literal_eval(match["name"])] = values[match["value"]]
             elif match := _NODE.fullmatch(line):
-                nodes.append(_parse_node(match, values, weights or {}))
+                nodes.append(_parse_node(match, values, weights or {}, symbols))
+            elif match := _SYMBOL.fullmatch(line):
+                symbols[match[1]] = Symbol(match[1], *map(int, match.groups()[1:]))
             else:
                 raise InvalidIR("this is neither a node nor an output")
         except KeyError as error:
             raise InvalidIR(f"line {number}: {error} is not defined") from None
-        except (InvalidIR, SyntaxError, TypeError, ValueError) as error:
+        except (ModelError, ArithmeticError, SyntaxError, TypeError, ValueError) as error:
             raise InvalidIR(f"line {number}: {error}") from None
     graph = Graph(tuple(nodes), outputs)
     verify(graph)
@@ -90,10 +117,10 @@ def from_text(text: str, weights: Mapping[str, Array] | None = None) -> Graph:
 
 
 def _parse_node(
-    match: re.Match[str], values: dict[str, Value], weights: Mapping[str, Array]
+    match: re.Match[str], values: dict[str, Value], weights: Mapping[str, Array], symbols: Symbols
 ) -> Node:
-    types = tuple(_parse_type(*parts) for parts in re.findall(_TYPE, match["types"]))
-    attributes = _parse_keywords(match["attributes"] or "")
+    types = tuple(_parse_type(symbols, *parts) for parts in re.findall(_TYPE, match["types"]))
+    attributes = _parse_keywords(match["attributes"] or "", symbols)
     dtype, shape = types[0].dtype, types[0].shape
     op: Op
     if match["op"] == Input.mnemonic:
@@ -106,7 +133,7 @@ def _parse_node(
 
     algorithm = None
     if match["algorithm"]:
-        parameters = _parse_keywords(match["parameters"])
+        parameters = _parse_keywords(match["parameters"], symbols)
         algorithm = Algorithm(match["algorithm"], tuple(parameters.items()))
     inputs = tuple(values[name] for name in re.findall(r"%\w+", match["inputs"]))
     node = Node(
@@ -118,32 +145,44 @@ def _parse_node(
     return node
 
 
-def _parse_type(dtype: str, shape: str, layout: str) -> TensorType:
-    plain = TensorType.plain(_DTYPES[dtype], tuple(map(int, re.findall(r"\d+", shape))))
+def _parse_type(symbols: Symbols, dtype: str, shape: str, layout: str) -> TensorType:
+    sizes = _parse_value(ast.parse(f"({shape},)", mode="eval").body, symbols) if shape else ()
+    plain = TensorType.plain(_DTYPES[dtype], sizes)
     return plain.with_layout(Layout.parse(layout)) if layout else plain
 
 
-def _parse_keywords(text: str) -> dict[str, Any]:
+def _parse_keywords(text: str, symbols: Symbols) -> dict[str, Any]:
     tree = ast.parse(f"_({text})", mode="eval").body
     if not isinstance(tree, ast.Call) or tree.args:
         raise InvalidIR(f"expected name=value pairs, not {text!r}")
-    keywords = {str(keyword.arg): _parse_value(keyword.value) for keyword in tree.keywords}
+    keywords = {str(x.arg): _parse_value(x.value, symbols) for x in tree.keywords}
     for name in {"formula", "epilogue"} & keywords.keys():
         if not isinstance(keywords[name], Formula):
             keywords[name] = Literal(keywords[name])
+    if keywords.get("symbol") in symbols:
+        keywords["symbol"] = symbols[keywords["symbol"]]
     return keywords
 
 
-def _parse_value(tree: ast.expr) -> Any:
+def _parse_value(tree: ast.expr, symbols: Symbols) -> Any:
+    def parsed(trees: Sequence[ast.expr]) -> list[Any]:
+        return [_parse_value(x, symbols) for x in trees]
+
     match tree:
+        case ast.Call(func=ast.Name(id=function), args=operands) if function in FUNCTIONS:
+            return FUNCTIONS[function](*parsed(operands))
         case ast.Call(func=ast.Name(id=function), args=operands):
-            return call(function, *map(_parse_value, operands))
+            return call(function, *parsed(operands))
         case ast.Name(id="inf" | "nan" as number):
             return float(number)
         case ast.Name(id=name) if re.fullmatch(r"x\d+", name):
             return Arg(int(name[1:]))
+        case ast.Name(id=name):
+            return symbols[name].size
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
+            return _OPERATORS[type(op)](*parsed([left, right]))
         case ast.UnaryOp(op=ast.USub(), operand=operand):
-            return -_parse_value(operand)
+            return -_parse_value(operand, symbols)
         case ast.Tuple(elts=elements):
-            return tuple(map(_parse_value, elements))
+            return tuple(parsed(elements))
     return ast.literal_eval(tree)

@@ -13,9 +13,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from layoutc.errors import ModelError
 from layoutc.ir.layout import Layout
+from layoutc.ir.sizes import Size
 
 Array = NDArray[Any]
-Shape = tuple[int, ...]
+Shape = tuple[int, ...]  # a dimension may also be a `Size`
 Axes = tuple[int, ...]
 
 # By precision, the largest error of a right result, over its largest magnitude.
@@ -82,7 +83,8 @@ class TensorType:
 
     @classmethod
     def plain(cls, dtype: DType, shape: Shape) -> TensorType:
-        return cls(dtype, tuple(int(size) for size in shape), Layout.plain(len(shape)))
+        sizes = tuple(size if isinstance(size, Size) else int(size) for size in shape)
+        return cls(dtype, sizes, Layout.plain(len(shape)))
 
     def __str__(self) -> str:
         layout = "" if self.layout.is_plain else f"@{self.layout}"

@@ -1,8 +1,10 @@
 """The rules that every graph obeys."""
 
+from layoutc.ir.binding import symbols_in
 from layoutc.ir.graph import Graph, Node, Value
 from layoutc.ir.op import Constant, Input
-from layoutc.ir.types import InvalidIR, require
+from layoutc.ir.sizes import may_equal
+from layoutc.ir.types import InvalidIR, TensorType, require
 
 
 def verify(graph: Graph) -> None:
@@ -25,10 +27,25 @@ def verify(graph: Graph) -> None:
         require(value.type.layout.is_plain, f"callers see {name!r}, so its layout must be plain")
 
 
+def verify_symbols(graph: Graph) -> None:
+    """Each symbol has its own name, and gets its value from an input or from an earlier node."""
+    known = set(symbols_in(tuple(value.type for value in graph.inputs.values())))
+    for node in graph.nodes:
+        known.update(node.op.defines)
+        unknown = [symbol.name for symbol in symbols_in(node) if symbol not in known]
+        require(not unknown, f"{node}: nothing before it gives {', '.join(unknown)} a value")
+    require(len({symbol.name for symbol in known}) == len(known), "two sizes have the same name")
+
+
+def _may_be_alike(a: TensorType, b: TensorType) -> bool:
+    """Guards make sizes equal that differ in form, and a pass may put one in the other's place."""
+    return (a.dtype, a.rank) == (b.dtype, b.rank) and all(map(may_equal, a.shape, b.shape))
+
+
 def _verify_types(node: Node) -> None:
     inferred = node.op.infer(node.input_types)
     require(
-        inferred == tuple(type.with_shape(type.shape) for type in node.types),
+        len(inferred) == len(node.types) and all(map(_may_be_alike, inferred, node.types)),
         f"it gives {', '.join(map(str, inferred))}, not {', '.join(map(str, node.types))}",
     )
     for type in node.types:

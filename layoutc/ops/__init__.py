@@ -11,6 +11,7 @@ from layoutc.ops.movement import Concat, Dimshuffle, Pad, Reshape, Slice
 from layoutc.ops.pool import LRN, Pool
 from layoutc.ops.recurrence import Recurrence
 from layoutc.ops.reduce import Moments, Reduce, Softmax
+from layoutc.ops.sizes import Iota, ReadSize, Sizes
 from layoutc.ops.window import Window
 from layoutc.ops.winograd import WinogradWeights
 
@@ -26,15 +27,18 @@ __all__ = [
     "Elementwise",
     "FilterGradient",
     "Gather",
+    "Iota",
     "MatMul",
     "Moments",
     "Pad",
     "Pool",
     "PoolWithPlaces",
+    "ReadSize",
     "Recurrence",
     "Reduce",
     "Resample",
     "Reshape",
+    "Sizes",
     "Slice",
     "Softmax",
     "Sums",

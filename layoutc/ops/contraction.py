@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from layoutc.ir import Arg, Array, DType, Formula, Op, Shape, TensorType, require
 from layoutc.ir.formula import widened
+from layoutc.ir.guards import expect_shape
 from layoutc.ops.elementwise import Elementwise
 
 
@@ -59,11 +60,10 @@ class Contraction(Op):
             self.sum_dtype(data), self.product_shape(data.shape, weights.shape)
         )
         (result,) = Elementwise(self.epilogue).infer([product, *extras])
-        require(
-            result.shape == product.shape and result.dtype in dtypes,
-            f"the epilogue turns {product} into {result}",
-        )
-        return (result,)
+        problem = f"the epilogue turns {product} into {result}"
+        require(result.dtype in dtypes, problem)
+        expect_shape(result.shape, product.shape, problem)
+        return (result.with_shape(product.shape),)
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
         data, weights, *extras = inputs

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from layoutc.ir import Array, Carried, Shape, TensorType, require
+from layoutc.ir.sizes import is_fixed
 from layoutc.ops.axes import Pads, all_but
 from layoutc.ops.contraction import Contraction
 from layoutc.ops.reduce import Moments
@@ -44,6 +45,10 @@ class Conv(Contraction):
         require(
             len(ranks) == 1 and len(data) > 2,
             f"data {data}, weights {weights}, strides, pads and dilations differ in rank",
+        )
+        require(
+            is_fixed(data[1], *weights),
+            f"channels and filters must have fixed sizes, and the shapes are {data} and {weights}",
         )
         require(
             self.groups >= 1

@@ -8,6 +8,7 @@ import numpy as np
 
 from layoutc.ir import Array, Axes, Carried, DType, Op, TensorType, require
 from layoutc.ir.formula import widened
+from layoutc.ir.guards import expect
 from layoutc.ops.axes import all_but, replace_at, require_axes
 
 
@@ -54,10 +55,9 @@ class TopK(AlongAxis):
     def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         (data,) = inputs
         require_axes((self.axis,), data.rank)
-        require(
-            0 <= self.count <= data.shape[self.axis],
-            f"axis {self.axis} of {data} does not have {self.count} elements",
-        )
+        problem = f"axis {self.axis} of {data} does not have {self.count} elements"
+        expect(0, "<=", self.count, problem)
+        expect(self.count, "<=", data.shape[self.axis], problem)
         shape = replace_at(data.shape, self.axis, self.count)
         return data.with_shape(shape), TensorType.plain(DType.i64, shape)
 

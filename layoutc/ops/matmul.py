@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from layoutc.ir import Array, Carried, Shape, TensorType, require
+from layoutc.ir.guards import expect
 from layoutc.ops.axes import all_but
 from layoutc.ops.contraction import Contraction
 from layoutc.ops.elementwise import broadcast_shape
@@ -14,10 +15,9 @@ class MatMul(Contraction):
     """[..., M, K] times [..., K, N]. Both have one rank, and the leading axes broadcast."""
 
     def product_shape(self, data: Shape, weights: Shape) -> Shape:
-        require(
-            len(data) == len(weights) >= 2 and data[-1] == weights[-2],
-            f"matrices of shapes {data} and {weights} cannot be multiplied",
-        )
+        problem = f"matrices of shapes {data} and {weights} cannot be multiplied"
+        require(len(data) == len(weights) >= 2, problem)
+        expect(data[-1], "==", weights[-2], problem)
         return (*broadcast_shape([data[:-2], weights[:-2]]), data[-2], weights[-1])
 
     def product(self, data: Array, weights: Array) -> Array:

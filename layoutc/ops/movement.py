@@ -1,13 +1,18 @@
 """Ops that move elements without arithmetic."""
 
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from layoutc.ir import Array, Axes, Carried, Op, Shape, TensorType, require
-from layoutc.ops.axes import Pads, all_but, permute, replace_at, require_axes
+from layoutc.ir.guards import expect
+from layoutc.ir.sizes import is_at_most, minimum
+from layoutc.ops.axes import Pads, all_but, permute, require_axes
+from layoutc.ops.elementwise import common_size
 
 
 @dataclass(frozen=True)
@@ -43,10 +48,10 @@ class Reshape(Op):
 
     def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         (data,) = inputs
-        require(
-            math.prod(self.shape) == data.size and all(size >= 0 for size in self.shape),
-            f"{data} cannot be reshaped to {self.shape}",
-        )
+        problem = f"{data} cannot be reshaped to {self.shape}"
+        expect(math.prod(self.shape), "==", data.size, problem)
+        for size in self.shape:
+            expect(0, "<=", size, problem)
         return (data.with_shape(self.shape),)
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
@@ -61,13 +66,13 @@ class Concat(Op):
 
     def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         require_axes((self.axis,), min(input.rank for input in inputs))
-        apart = {input.with_shape(replace_at(input.shape, self.axis, 1)) for input in inputs}
-        require(
-            len(apart) == 1,
-            f"{' and '.join(map(str, inputs))} cannot be joined along axis {self.axis}",
+        problem = f"{' and '.join(map(str, inputs))} cannot be joined along axis {self.axis}"
+        require(len({(input.dtype, input.rank) for input in inputs}) == 1, problem)
+        shape = tuple(
+            sum(sizes) if axis == self.axis else common_size(set(sizes), problem)
+            for axis, sizes in enumerate(zip(*(input.shape for input in inputs), strict=True))
         )
-        total = sum(input.shape[self.axis] for input in inputs)
-        return (inputs[0].with_shape(replace_at(inputs[0].shape, self.axis, total)),)
+        return (inputs[0].with_shape(shape),)
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
         return (np.concatenate(inputs, self.axis),)
@@ -88,10 +93,10 @@ class Pad(Op):
 
     def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         (data,) = inputs
-        require(
-            len(self.pads) == data.rank and all(min(pair) >= 0 for pair in self.pads),
-            f"{data} cannot be padded by {self.pads}",
-        )
+        problem = f"{data} cannot be padded by {self.pads}"
+        require(len(self.pads) == data.rank, problem)
+        for amount in itertools.chain(*self.pads):
+            expect(0, "<=", amount, problem)
         sizes = zip(data.shape, self.pads, strict=True)
         return (data.with_shape(tuple(size + sum(pair) for size, pair in sizes)),)
 
@@ -102,7 +107,7 @@ class Pad(Op):
         return replace(self, pads=permute(self.pads, perm))
 
     def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
-        return [{axis: axis for axis, pads in enumerate(self.pads) if not any(pads)}]
+        return [{axis: axis for axis, pads in enumerate(self.pads) if pads == (0, 0)}]
 
 
 @dataclass(frozen=True)
@@ -123,8 +128,13 @@ class Slice(Op):
         for start, step, count, size in zip(
             self.starts, self.steps, self.shape, data.shape, strict=True
         ):
-            ends = (start, start + step * (count - 1)) if count else ()
-            require(count >= 0 and all(0 <= end < size for end in ends), problem)
+            expect(0, "<=", count, problem)
+            first, last = (start, start + step * (count - 1))[:: -1 if step < 0 else 1]
+            reads = minimum(count, 1)  # an empty slice may start anywhere
+            if not is_at_most(0, first):
+                expect(0, "<=", reads * first, problem)
+            if not is_at_most(last + 1, size):
+                expect(reads * (last + 1), "<=", size, problem)
         return (data.with_shape(self.shape),)
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
@@ -139,9 +149,11 @@ class Slice(Op):
 
     def then(self, second: "Slice") -> "Slice":
         """The one slice that does what both do."""
-        starts = np.add(self.starts, np.multiply(self.steps, second.starts))
-        steps = np.multiply(self.steps, second.steps)
-        return Slice(tuple(starts.tolist()), tuple(steps.tolist()), second.shape)
+        skipped = map(operator.mul, self.steps, second.starts)
+        starts = map(operator.add, self.starts, skipped)
+        return Slice(
+            tuple(starts), tuple(map(operator.mul, self.steps, second.steps)), second.shape
+        )
 
     def _indices(self) -> list[Array]:
         axes = zip(self.starts, self.steps, self.shape, strict=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from layoutc.ir import Array, Carried, Formula, Op, TensorType, require
 from layoutc.ir.formula import widened
+from layoutc.ir.guards import expect_shape
 from layoutc.ops.elementwise import broadcast_shape
 
 T = TypeVar("T")
@@ -48,16 +49,18 @@ class Recurrence(Op):
             and set(self.sources) <= set(range(len(states))),
             "its stages and states do not fit each other",
         )
+        problem = f"weights {', '.join(map(str, weights))} do not fit {', '.join(map(str, states))}"
         require(
             first.rank == 3
-            and all(state.shape == (1, *first.shape[1:]) for state in states)
             and all(matrix.shape[1:] == first.shape[2:] * 2 for matrix in weights)
             and all(type.dtype == first.dtype for type in (*weights, *states)),
-            f"weights {', '.join(map(str, weights))} do not fit {', '.join(map(str, states))}",
+            problem,
         )
+        for state in states:
+            expect_shape(state.shape, (1, *first.shape[1:]), problem)
         whole = (self.steps, *first.shape[1:])
         stretched = broadcast_shape([whole, *(operand.shape for operand in operands)])
-        require(stretched == whole, f"the operands do not broadcast to {whole}")
+        expect_shape(stretched, whole, f"the operands do not broadcast to {whole}")
         for stage, formula in zip(self.stages, self.formulas, strict=True):
             dtype = formula.dtype([x.dtype for x in self._arguments(inputs, stage)])
             require(dtype == first.dtype, f"{formula} gives {dtype}, not {first.dtype}")

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from layoutc.ir import Array, Shape, require
+from layoutc.ir.guards import expect
+from layoutc.ir.sizes import is_fixed
 
 
 @dataclass(frozen=True)
@@ -25,18 +27,28 @@ class Window:
 
     def positions(self, extent: int) -> int:
         """How many windows fit along an axis of this extent."""
-        require(
-            min(self.size, self.stride, self.dilation) >= 1 and min(self.pads) >= 0,
-            f"sizes, strides and dilations must be positive, and pads not negative: {self}",
-        )
         padded = extent + sum(self.pads)
-        require(padded >= self.reach, f"a window of {self.reach} does not fit in {padded} elements")
+        if not self._is_valid_for(padded):  # the cost model asks often, and messages take time
+            problem = (
+                f"sizes, strides and dilations must be positive, and pads not negative: {self}"
+            )
+            require(min(self.size, self.stride, self.dilation) >= 1, problem)
+            for amount in self.pads:
+                expect(0, "<=", amount, problem)
+            problem = f"a window of {self.reach} does not fit in {padded} elements"
+            expect(0 if self == Window() else self.reach, "<=", padded, problem)
         return (padded - self.reach) // self.stride + 1
 
-    def interior(self, extent: int) -> range:
+    def interior(self, extent: int) -> slice:
         """The positions at which no tap falls on padding."""
         before, _ = self.pads
-        return range(-(-before // self.stride), (extent + before - self.reach) // self.stride + 1)
+        return slice(-(-before // self.stride), (extent + before - self.reach) // self.stride + 1)
+
+    def _is_valid_for(self, padded: int) -> bool:
+        if not is_fixed(padded, *self.pads):
+            return False
+        is_positive = min(self.size, self.stride, self.dilation) >= 1
+        return is_positive and min(self.pads) >= 0 and padded >= self.reach
 
 
 def taps(

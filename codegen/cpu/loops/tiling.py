@@ -59,7 +59,7 @@ class Tiling:
     row_axis: int | None
     rows: int
     columns: int
-    interiors: Mapping[int, range] = field(default_factory=dict)
+    interiors: Mapping[int, slice] = field(default_factory=dict)
     effort: int = 1  # the work for one element, as against copying it
 
     @classmethod
