@@ -5,7 +5,7 @@ from functools import partial, reduce
 
 from layoutc.frontends.onnx.activations import ACTIVATIONS, leaky
 from layoutc.frontends.onnx.layer import OnnxLayer, converts, dtype_of
-from layoutc.ir import DType, Formula, Value, call, require
+from layoutc.ir import DType, Formula, Value, call
 
 _NAMED_ALIKE = (
     "Abs", "Acos", "Acosh", "Add", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Div",
@@ -145,14 +145,3 @@ def cast(layer: OnnxLayer) -> Value:
 @converts("CastLike")
 def cast_like(layer: OnnxLayer) -> Value:
     return layer.net.cast(layer.input(), layer.input(1).type.dtype)
-
-
-@converts("Dropout")
-def dropout(layer: OnnxLayer) -> list[Value]:
-    is_random = layer.scalar("training_mode", 2, False) and layer.scalar("ratio", 1, 0.5) != 0
-    require(not is_random, "dropout in training mode is random; export the model for inference")
-    data = layer.input()
-    return [
-        data,
-        layer.net.full(data.shape, 1, DType.bool_ if layer.opset >= 10 else data.type.dtype),
-    ]

@@ -9,7 +9,6 @@ from layoutc.building.limits import made
 from layoutc.building.network import Network
 from layoutc.frontends.onnx.layer import OnnxLayer, axis_of, converts
 from layoutc.ir import DType, Formula, Value, call, require
-from layoutc.ops import Concat
 
 
 @converts("Gather")
@@ -36,20 +35,6 @@ def gather_nd(layer: OnnxLayer) -> Value:
     columns = (net.slice(indices, len(places), range(at, at + 1)) for at in range(depth))
     picked = net.gather(data, {shared + at: net.reshape(x, shape) for at, x in enumerate(columns)})
     return net.reshape(picked, (*places, *rest))
-
-
-@converts("ScatterND")
-def scatter_nd(layer: OnnxLayer) -> Value:
-    """Exporters write assignment to a slice this way, with indices that fold to constants."""
-    net, (data, indices, updates) = layer.net, layer.all_inputs()
-    layer.choice("reduction", "none")
-    depth = indices.shape[-1]
-    indexed, rest = data.shape[:depth], data.shape[depth:]
-    places = np.array(layer.setting("indices", 1), np.int64).reshape(-1, depth)
-    sources = np.arange(made(*indexed)).reshape(indexed)
-    sources[tuple(places.T)] = sources.size + np.arange(len(places))
-    rows = net.reshape(data, (sources.size, *rest)), net.reshape(updates, (len(places), *rest))
-    return net.take(net.add(Concat(0), *rows), 0, sources)
 
 
 @converts("OneHot")

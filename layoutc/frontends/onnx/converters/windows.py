@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from layoutc.frontends.deconvolution import conv_transpose
 from layoutc.frontends.onnx.layer import OnnxLayer, converts
-from layoutc.ir import DType, Value, call, require
+from layoutc.ir import Value, call, require
 from layoutc.ops import Conv, Pool, Reduce, Window
 
 
@@ -90,7 +90,7 @@ def _biased(layer: OnnxLayer, result: Value) -> Value:
     return result
 
 
-def _pool_windows(layer: OnnxLayer) -> tuple[list[Window], list[Window]]:
+def pool_windows(layer: OnnxLayer) -> tuple[list[Window], list[Window]]:
     """As they are declared, and as `ceil_mode` extends them."""
     declared = _windows(layer, layer.attribute("kernel_shape"))
     if layer.attribute("ceil_mode", 0):
@@ -98,16 +98,9 @@ def _pool_windows(layer: OnnxLayer) -> tuple[list[Window], list[Window]]:
     return declared, declared
 
 
-@converts("MaxPool")
-def max_pool(layer: OnnxLayer) -> Value:
-    net, data, (_, windows) = layer.net, layer.input(), _pool_windows(layer)
-    real = data if data.type.dtype.is_float else net.cast(data, DType.f32)  # only 8 bits are valid
-    return net.cast(net.add(Pool.spatial("max", windows), real), data.type.dtype)
-
-
 @converts("AveragePool")
 def average_pool(layer: OnnxLayer) -> Value:
-    (declared, windows), counted = _pool_windows(layer), None
+    (declared, windows), counted = pool_windows(layer), None
     if layer.attribute("count_include_pad", 0):
         pairs = list(zip(declared, windows, strict=True))
         require(
@@ -124,7 +117,7 @@ def lp_pool(layer: OnnxLayer) -> Value:
     net, data, order = layer.net, layer.input(), layer.attribute("p", 2)
     powers = net.map(lambda x: call("pow", call("abs", x), order), data)
     if layer.proto.op_type == "LpPool":
-        _, windows = _pool_windows(layer)
+        _, windows = pool_windows(layer)
         mean = net.add(Pool.spatial("mean", windows, tuple(w.pads for w in windows)), powers)
         total = net.map(lambda x: x * math.prod(window.size for window in windows), mean)
     else:
