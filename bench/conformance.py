@@ -17,7 +17,7 @@ from onnx.reference import ReferenceEvaluator
 
 from layoutc import LayoutcError, backend
 from layoutc.frontends.onnx.layer import CONVERTERS
-from layoutc.frontends.onnx.scope import is_supported
+from layoutc.frontends.onnx.refusals import CONTROL_FLOW, is_supported
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 TABLE_HEADING = "## ONNX's node cases"
@@ -89,7 +89,7 @@ def _table(outcomes: dict[str, Outcome]) -> str:
         "| --- | --- | --- | --- |",
     ]
     for op in supported_ops():
-        how = "native" if op in (*CONVERTERS, "If") else "function"
+        how = "native" if op in (*CONVERTERS, *CONTROL_FLOW) else "function"
         lines.append(f"| {op} | {how} | {by_op[op]['passed']} | {by_op[op]['refused']} |")
     return "\n".join(lines) + "\n"
 

@@ -1,13 +1,19 @@
 """Ops that are defined by other ops: a model's local functions, and ONNX's own."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import onnx
 
-from layoutc.frontends.onnx.layer import OnnxLayer
+from layoutc.frontends.onnx.layer import STANDARD_DOMAINS, OnnxLayer
 from layoutc.ir import InvalidIR, Value
 
-STANDARD_DOMAINS = ("", "ai.onnx")
+FunctionKey = tuple[str, str, str]  # domain, name and overload
+Functions = Mapping[FunctionKey, onnx.FunctionProto]
+
+
+def function_key(node: onnx.NodeProto) -> FunctionKey:
+    return node.domain, node.op_type, node.overload
 
 
 def opset_of(proto: onnx.ModelProto | onnx.FunctionProto) -> int:

@@ -10,6 +10,8 @@ from layoutc.building.network import Network
 from layoutc.errors import ModelError
 from layoutc.ir import Array, Axes, DType, Input, InvalidIR, Value, require
 
+STANDARD_DOMAINS = ("", "ai.onnx")
+
 _REQUIRED: Any = object()
 
 
@@ -125,12 +127,16 @@ def array_of(tensor: onnx.TensorProto) -> Array:
 Converter = Callable[[OnnxLayer], Value | Sequence[Value]]
 C = TypeVar("C", bound=Converter)
 
-CONVERTERS: dict[str, Converter] = {}
+CONVERTERS: dict[str, Converter] = {}  # by `op_name`
 
 
-def converts(*op_types: str) -> Callable[[C], C]:
+def op_name(domain: str, op_type: str) -> str:
+    return op_type if domain in STANDARD_DOMAINS else f"{domain}.{op_type}"
+
+
+def converts(*op_types: str, domain: str = "") -> Callable[[C], C]:
     def register(converter: C) -> C:
-        CONVERTERS.update(dict.fromkeys(op_types, converter))
+        CONVERTERS.update({op_name(domain, op_type): converter for op_type in op_types})
         return converter
 
     return register

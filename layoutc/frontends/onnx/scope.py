@@ -12,19 +12,12 @@ from layoutc.building.limits import MAX_NESTING
 from layoutc.building.network import Network
 from layoutc.errors import ModelError
 from layoutc.frontends.onnx import converters  # noqa: F401
-from layoutc.frontends.onnx.functions import (
-    STANDARD_DOMAINS,
-    has_standard_body,
-    opset_of,
-    standard_body,
-)
-from layoutc.frontends.onnx.layer import CONVERTERS, DependsOnData, OnnxLayer, array_of
+from layoutc.frontends.onnx.functions import Functions, function_key, opset_of, standard_body
+from layoutc.frontends.onnx.layer import CONVERTERS, DependsOnData, OnnxLayer, array_of, op_name
 from layoutc.frontends.onnx.ordering import label, needed_nodes
-from layoutc.frontends.onnx.refusals import REASONS, refusal
+from layoutc.frontends.onnx.refusals import Unsupported, require_supported
 from layoutc.frontends.onnx.schemas import check_call, check_node
 from layoutc.ir import InvalidIR, Value, require
-
-FunctionKey = tuple[str, str, str]  # domain, name and overload
 
 
 @dataclass(frozen=True)
@@ -35,23 +28,14 @@ class Scope:
     """
 
     net: Network
-    functions: Mapping[FunctionKey, onnx.FunctionProto]
+    functions: Functions
     opset: int
     tensors: dict[str, Value | onnx.TensorProto | onnx.NodeProto | None]
     arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
     depth: int = 0
 
     def check(self, nodes: Sequence[onnx.NodeProto]) -> None:
-        """Refuse all that is unsupported, here or in any function that the nodes call."""
-        pending, called, unsupported = list(nodes), set(), []
-        for node in pending:
-            if (key := _key(node)) in self.functions:
-                pending += [] if key in called else self.functions[key].node
-                called.add(key)
-            elif not is_supported(node, self.opset):
-                unsupported.append(node)
-        if unsupported:
-            raise refusal(unsupported)
+        require_supported(nodes, self.functions, self.opset)
 
     def run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Value | None]:
         require(
@@ -63,8 +47,12 @@ class Scope:
         for node in nodes:
             if not self.depth:
                 self.net.sources = (label(node),)
-            with blaming(f"{node.op_type} node {label(node)!r}"):
-                results = self._convert(node)
+            try:
+                with blaming(f"{node.op_type} node {label(node)!r}"):
+                    results = self._convert(node)
+            except Unsupported:  # in a branch that is taken, so list those of every branch
+                require_supported(nodes, self.functions, self.opset, in_branches=True)
+                raise
             self.tensors.update(dict.fromkeys(node.output, node))
             self.tensors.update(zip(node.output, results, strict=False))
         return [self.lookup(name) for name in outputs]
@@ -82,24 +70,25 @@ class Scope:
         return found
 
     def converted(self, layer: OnnxLayer) -> Value | Sequence[Value]:
-        return CONVERTERS[layer.proto.op_type](layer)
+        return CONVERTERS[op_name(layer.proto.domain, layer.proto.op_type)](layer)
 
     def _convert(self, node: onnx.NodeProto) -> Sequence[Value | None]:
         self.net.count_layer()
         inputs = [self.lookup(name) for name in node.input]
         layer = OnnxLayer(self.net, node, self.opset, inputs, dict(self._attributes(node)))
-        if _key(node) in self.functions:
-            check_call(node, self.functions[_key(node)])
-            return self._call(self.functions[_key(node)], layer)
+        if function := self.functions.get(function_key(node)):
+            check_call(node, function)
+            return self._call(function, layer)
         check_node(node, layer.attributes, self.opset)
-        if node.op_type == "If":
+        op = op_name(node.domain, node.op_type)
+        if op == "If":
             branch = layer.attribute(
                 "then_branch" if layer.scalar("condition", 0) else "else_branch"
             )
             weights = {tensor.name: tensor for tensor in branch.initializer}
             inner = replace(self, tensors=self.tensors | weights, depth=self.depth + 1)
             return inner.run(branch.node, [output.name for output in branch.output])
-        if node.op_type not in CONVERTERS:
+        if op not in CONVERTERS:
             return self._call(standard_body(layer), layer)
         results = self.converted(layer)
         return [results] if isinstance(results, Value) else results
@@ -128,16 +117,6 @@ class Scope:
         return inner.run(function.node, [own if wanted else "" for own, wanted in pairs])
 
 
-def is_supported(node: onnx.NodeProto, opset: int) -> bool:
-    if node.domain not in STANDARD_DOMAINS or node.op_type in REASONS:
-        return False
-    return node.op_type in (*CONVERTERS, "If") or has_standard_body(node.op_type, opset)
-
-
-def _key(node: onnx.NodeProto) -> FunctionKey:
-    return node.domain, node.op_type, node.overload
-
-
 @contextmanager
 def blaming(culprit: str) -> Iterator[None]:
     """Malformed attributes and tensors surface as many kinds of error; name where they stand."""
@@ -145,5 +124,7 @@ def blaming(culprit: str) -> Iterator[None]:
         yield
     except DependsOnData as error:
         raise DependsOnData(f"{culprit}: {error}", error.inputs) from None
+    except Unsupported as error:
+        raise Unsupported(f"{culprit}: {error}") from None
     except (ModelError, ArithmeticError, LookupError, TypeError, ValueError) as error:
         raise ModelError(f"{culprit}: {error}") from None
