@@ -17,6 +17,7 @@ from layoutc.codegen.cpu.kernels.pooling import CpuPooling
 from layoutc.codegen.cpu.kernels.reduction import CpuReduction
 from layoutc.codegen.cpu.kernels.rnn import CpuRnn
 from layoutc.codegen.cpu.kernels.scan import CpuScan
+from layoutc.codegen.cpu.kernels.scatter import CpuScatter
 from layoutc.codegen.cpu.kernels.shuffle import CpuShuffle
 from layoutc.codegen.cpu.kernels.top_k import CpuTopK
 from layoutc.codegen.cpu.kernels.unpooling import CpuUnpooling
@@ -47,6 +48,7 @@ KERNELS = (
     CpuUnpooling,
     CpuWeightTransform,
     CpuWinogradGradient,
+    CpuScatter,
 )
 
 

@@ -16,6 +16,7 @@ from layoutc.codegen.cuda.kernels.pooling import CudaPooling
 from layoutc.codegen.cuda.kernels.reduction import CudaReduction
 from layoutc.codegen.cuda.kernels.rnn import CudaRnn
 from layoutc.codegen.cuda.kernels.scan import CudaScan
+from layoutc.codegen.cuda.kernels.scatter import CudaScatter
 from layoutc.codegen.cuda.kernels.shuffle import CudaShuffle
 from layoutc.codegen.cuda.kernels.top_k import CudaTopK
 from layoutc.codegen.cuda.kernels.unpooling import CudaUnpooling
@@ -46,6 +47,7 @@ KERNELS = (
     CudaUnpooling,
     CudaWeightTransform,
     CudaWinograd,
+    CudaScatter,
 )
 
 

@@ -11,6 +11,7 @@ from layoutc.ops.movement import Concat, Dimshuffle, Pad, Reshape, Slice
 from layoutc.ops.pool import LRN, Pool
 from layoutc.ops.recurrence import Recurrence
 from layoutc.ops.reduce import Moments, Reduce, Softmax
+from layoutc.ops.scatter import Scatter
 from layoutc.ops.sizes import Iota, ReadSize, Sizes
 from layoutc.ops.window import Window
 from layoutc.ops.winograd import WinogradWeights
@@ -38,6 +39,7 @@ __all__ = [
     "Reduce",
     "Resample",
     "Reshape",
+    "Scatter",
     "Sizes",
     "Slice",
     "Softmax",

@@ -1,0 +1,38 @@
+"""One update of a scatter. Updates can meet only if they differ along its axes alone."""
+
+from collections.abc import Iterator
+
+from layoutc.codegen.kernel.layout_options import broadcast_layout
+from layoutc.codegen.kernel.routine import Routine
+from layoutc.codegen.tir.builder import Code, Expr, Index
+from layoutc.codegen.tir.formulas import lower_formula
+from layoutc.ir import Arg, Layout, Node, TensorType, call
+from layoutc.ops import Scatter
+
+
+def operand_layouts(node: Node, layout: Layout) -> list[Layout]:
+    """For a result in this layout."""
+    return [layout, layout, *(broadcast_layout(layout, type) for type in node.input_types[2:])]
+
+
+def independent_updates(op: Scatter, updates: TensorType) -> TensorType:
+    """One element for each sequence of updates that no other can meet."""
+    shape = tuple(1 if axis in op.axes else size for axis, size in enumerate(updates.shape))
+    return updates.with_shape(shape).with_layout(updates.layout)
+
+
+def update_steps(code: Code, op: Scatter, updates: TensorType) -> Iterator[dict[int, Expr]]:
+    """Loop along the scatter's axes, in the order in which updates apply."""
+    axes = sorted(op.axes)
+    with code.loops([updates.shape[axis] for axis in axes]) as step:
+        yield dict(zip(axes, step, strict=True))
+
+
+def apply_update(code: Code, op: Scatter, routine: Routine, position: Index) -> None:
+    (_, updates, *indices), (result,) = routine.inputs, routine.outputs
+    target, value = list(position), updates[position]
+    for axis, view in zip(op.axes, indices, strict=True):
+        target[axis] = view[position].astype(code.index_type)
+    if op.reduction != "none":
+        value = lower_formula(code, call(op.reduction, Arg(0), Arg(1)), [result[target], value])
+    result.store(code, target, value)

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+from layoutc.ops import Scatter
+from tests.kernels.harness import check_candidates
+from tests.support import normal
+
+SHAPE = (2, 19, 6, 13)
+
+
+def indices(extent, *shape):
+    return np.random.default_rng(0).integers(extent, size=shape)
+
+
+def test_the_last_of_repeated_updates_wins_along_two_axes(target):
+    places = indices(13, 2, 1, 9, 15), indices(6, 1, 1, 9, 1)
+    assert check_candidates(target, Scatter((3, 2)), normal(*SHAPE), normal(2, 19, 9, 15), *places)
+
+
+@pytest.mark.parametrize(
+    ("reduction", "dtype"),
+    [
+        ("add", "f4"),
+        *(
+            pytest.param(*x, marks=pytest.mark.sweep)
+            for x in [("max", "f4"), ("min", "i1"), ("mul", "i4"), ("add", "u8"), ("none", "?")]
+        ),
+    ],
+)
+def test_each_element_has_its_own_index(target, reduction, dtype):
+    data, updates = (abs(normal(*x) * 3).round() for x in (SHAPE, (2, 30, 5, 11)))
+    if dtype == "f4":
+        data.flat[::37] = updates.flat[::41] = np.nan
+    operands = data.astype(dtype), updates.astype(dtype), indices(19, *updates.shape)
+    assert check_candidates(target, Scatter((1,), reduction), *operands)
