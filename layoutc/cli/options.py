@@ -19,6 +19,8 @@ Threads = Annotated[
 ]
 Device = Annotated[int, typer.Option(min=0, help="The GPU to run a CUDA library on.")]
 
+_EXTENT = re.compile(r"([0-9]{1,18})(?:\.\.([0-9]{1,18})(?::([1-9][0-9]{0,17}))?)?")
+
 
 def by_name(flag: str, settings: Sequence[str], inputs: Sequence[str] = ()) -> dict[str, str]:
     """Parse a repeated NAME=VALUE option. If there is only one input, its name may be left out."""
@@ -38,6 +40,25 @@ def by_name(flag: str, settings: Sequence[str], inputs: Sequence[str] = ()) -> d
 
 
 def sizes_of(flag: str, text: str, example: str) -> tuple[int, ...]:
-    if not re.fullmatch(r"[0-9]+([x,][0-9]+)*", text):
-        raise UsageError(f"{flag} takes sizes such as {example}, not {text!r}")
-    return tuple(map(int, re.split("[x,]", text)))
+    sizes = extents_of(flag, text, example)
+    if any(isinstance(size, range) for size in sizes):
+        raise UsageError(f"{flag} takes sizes such as {example} and no ranges, not {text!r}")
+    return tuple(size for size in sizes if isinstance(size, int))
+
+
+def extents_of(flag: str, text: str, example: str) -> tuple[int | range, ...]:
+    """Sizes and inclusive ranges, which may have a step: 1x3x32..960x32..960:32."""
+    extents: list[int | range] = []
+    tight = re.sub(r"\s*(\.\.|:)\s*", r"\1", " ".join(text.strip("()[] ").split()))
+    for word in re.split(r" ?[xX\u00d7,] ?| ", tight):
+        if not (match := _EXTENT.fullmatch(word)):
+            raise UsageError(f"{flag} takes sizes such as {example}, not {text!r}")
+        low, high, step = match.groups()
+        extents.append(range(int(low), int(high) + 1, int(step or 1)) if high else int(low))
+    return tuple(extents)
+
+
+def sizes_by_name(flag: str, settings: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
+    """Inputs' shapes, or single dimensions' sizes."""
+    given = by_name(flag, settings or ())
+    return {name: sizes_of(flag, text, "1x3x224x224") for name, text in given.items()}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from layoutc.cli.options import by_name, sizes_of
+from layoutc.cli.options import by_name, extents_of, sizes_by_name
 from layoutc.errors import UsageError
 
 if TYPE_CHECKING:
@@ -42,7 +42,18 @@ class Recipe:
     ] = False
     shape: Annotated[
         list[str] | None,
-        typer.Option(metavar="INPUT=1x3x224x224", help="Fix an input's shape. May be repeated."),
+        typer.Option(
+            metavar="NAME=1x3x32..960x224",
+            help="An input's shape, or a named dimension's size. "
+            "32..960 is a range, and 32..960:32 has a step. May be repeated.",
+        ),
+    ] = None
+    usual: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=1x3x640x224",
+            help="The size within the ranges that matters most for speed. May be repeated.",
+        ),
     ] = None
     inputs: Annotated[
         str | None,
@@ -102,9 +113,10 @@ class Recipe:
             weights=self.weights,
             random_weights=self.random_weights,
             shapes={
-                x: sizes_of("--shape", text, "1x3x224x224")
+                x: extents_of("--shape", text, "1x3x224x224 or 1x3x32..960x32..960")
                 for x, text in by_name("--shape", self.shape or ()).items()
             },
+            usual=sizes_by_name("--usual", self.usual),
             inputs=self.inputs.split(",") if self.inputs else None,
             outputs=self.outputs.split(",") if self.outputs else None,
             constants={name: _value_of(text) for name, text in self._constants.items()},

@@ -8,6 +8,7 @@ from onnx import ModelProto
 
 from layoutc.errors import UsageError
 from layoutc.frontends.caffe import read_caffe
+from layoutc.frontends.dimensions import Given
 from layoutc.frontends.files import Format, format_of
 from layoutc.frontends.interface import Interface, numbers_of
 from layoutc.frontends.onnx import read_onnx
@@ -21,7 +22,8 @@ def read(
     *,
     weights: str | os.PathLike[str] | None = None,
     random_weights: bool = False,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Given | None = None,
+    usual: Given | None = None,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
@@ -29,13 +31,19 @@ def read(
     """Read an ONNX model, or a Caffe definition.
 
     A Caffe definition takes `weights`, a .caffemodel or HDF5 file, or `random_weights` for timing.
-    `shapes` fixes inputs' dimensions; a symbolic batch is 1 unless it is given. `outputs` names
-    the tensors to return in place of the model's own, and drops what they do not need. `inputs`
-    names inner tensors to take as inputs, and drops what only led to them. `constants` gives
-    inputs a value for good, so that what follows from it folds away.
+
+    `shapes` settles inputs' dimensions, by an input's name or by a dimension's. Each is a size, an
+    inclusive pair of sizes or a `range`; a symbolic batch is 1 unless it is given. `usual` says in
+    the same way which size of a range matters most for speed.
+
+    `outputs` names the tensors to return in place of the model's own, and drops what they do not
+    need. `inputs` names inner tensors to take as inputs, and drops what only led to them.
+    `constants` gives inputs a value for good, so that what follows from it folds away.
     """
     fixed = {name: numbers_of(name, value) for name, value in (constants or {}).items()}
-    interface = Interface(dict(shapes or {}), _names(inputs), _names(outputs), fixed)
+    interface = Interface(
+        dict(shapes or {}), _names(inputs), _names(outputs), fixed, dict(usual or {})
+    )
     if weights and random_weights:
         raise UsageError("give --weights or --random-weights, not both")
     if isinstance(model, ModelProto) or format_of(model) is Format.ONNX:

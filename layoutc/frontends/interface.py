@@ -6,21 +6,25 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from layoutc.building.network import Network
 from layoutc.errors import UsageError
-from layoutc.frontends.shapes import Declared, resolve_shapes, spell
+from layoutc.frontends.dimensions import Declared, Given, spell
+from layoutc.frontends.shapes import Dimensions
 from layoutc.ir import Array, DType, Shape
+from layoutc.ir.sizes import is_fixed
 
 
 @dataclass(frozen=True)
 class Interface:
     """Where a model is cut, and which shapes and values its inputs get. See `layoutc.read`."""
 
-    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    shapes: Given = field(default_factory=dict)
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     constants: Mapping[str, Array] = field(default_factory=dict)
+    usual: Given = field(default_factory=dict)
 
-    def with_shapes(self, shapes: Mapping[str, Sequence[int]]) -> "Interface":
+    def with_shapes(self, shapes: Given) -> "Interface":
         """They come last, so that they decide the symbols that they share with others."""
         others = {name: shape for name, shape in self.shapes.items() if name not in shapes}
         return replace(self, shapes={**others, **shapes})
@@ -29,10 +33,11 @@ class Interface:
         """Of the part of the model that computes these inner tensors."""
         shapes = {name: x for name, x in self.shapes.items() if name not in tensors}
         constants = {name: x for name, x in self.constants.items() if name not in tensors}
-        return Interface(shapes, outputs=tensors, constants=constants)
+        usual = {name: x for name, x in self.usual.items() if name not in tensors}
+        return Interface(shapes, outputs=tensors, constants=constants, usual=usual)
 
     def input_shapes(
-        self, declared: Mapping[str, Declared], needed: Collection[str]
+        self, net: Network, declared: Mapping[str, Declared], needed: Collection[str]
     ) -> dict[str, Shape]:
         """Of the `needed` inputs. A constant that has all its axes gives its own shape."""
         declared, given = dict(declared), {}
@@ -52,10 +57,13 @@ class Interface:
                 given[name] = array.shape
             else:
                 declared[name] = array.shape
-        return resolve_shapes(declared, {**given, **self.shapes}, needed)
+        return Dimensions(net, declared, {**given, **self.shapes}, self.usual).shapes(needed)
 
     def constant(self, name: str, shape: Shape, dtype: DType) -> Array:
-        """One number fills the shape, and a flat list is read in row-major order."""
+        """One number fills the shape, and a flat list is read in row-major order.
+
+        Where the shape has a range, only one number will do, and it is left to be broadcast.
+        """
         given = self.constants[name]
         with np.errstate(all="ignore"):
             array = given.astype(dtype.numpy)
@@ -63,8 +71,8 @@ class Interface:
         if not np.all(is_kept):
             raise UsageError(f"input {name!r} is {dtype.numpy}, and cannot be {given[~is_kept][0]}")
         if not array.ndim:
-            return np.broadcast_to(array, shape)
-        if array.shape not in (shape, (np.prod(shape),)):
+            return np.broadcast_to(array, shape) if is_fixed(*shape) else array
+        if not is_fixed(*shape) or array.shape not in (shape, (np.prod(shape),)):
             raise _misfit(name, array, shape)
         return array.reshape(shape)
 

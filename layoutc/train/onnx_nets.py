@@ -8,13 +8,15 @@ from typing import Literal, get_args
 import onnx
 
 from layoutc.building import losses
+from layoutc.building.network import Network
 from layoutc.building.trainable import DATA, WEIGHTS, Trainable
 from layoutc.errors import ModelError, UsageError
 from layoutc.frontends.onnx.importer import declared_shapes
 from layoutc.frontends.onnx.training import import_trainable, parameters_of, untie
-from layoutc.frontends.shapes import resolve_shapes
+from layoutc.frontends.shapes import Dimensions
 from layoutc.gradients.derivatives import sigmoid
 from layoutc.ir import Arg, Shape, Value
+from layoutc.ir.sizes import is_fixed
 from layoutc.ops import Dimshuffle, Elementwise, Reduce, Reshape, Softmax
 from layoutc.train.engine import Nets
 
@@ -36,7 +38,12 @@ def nets_of(
             f"input {name!r} has no fixed shape. Give a sample's as shape=(3, 224, 224)."
         )
     wanted = (batch, *(size for size in sample or (sizes or ())[1:] if not isinstance(size, str)))
-    shape, parameters = resolve_shapes(declared, {name: wanted})[name], parameters_of(model, frozen)
+    shape = Dimensions(Network(), declared, {name: wanted}, {}).shapes([name])[name]
+    if not is_fixed(*shape) or 0 in shape:
+        raise UsageError(
+            f"training takes one positive size for each dimension and no ranges, not {wanted}"
+        )
+    parameters = parameters_of(model, frozen)
     if unknown := [name for name in frozen if WEIGHTS + name not in parameters]:
         raise UsageError(f"the model has no weights named {unknown[0]!r} to freeze")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from layoutc.errors import ModelError
-from layoutc.frontends.shapes import Declared
+from layoutc.frontends.dimensions import Declared
 from layoutc.protos import Proto
 
 T = TypeVar("T")

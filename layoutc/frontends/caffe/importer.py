@@ -13,8 +13,8 @@ from layoutc.frontends.caffe.layer import CONVERTERS, CaffeLayer
 from layoutc.frontends.caffe.phases import takes_part
 from layoutc.frontends.caffe.weights import RandomWeights, Weights
 from layoutc.frontends.caffe.wiring import Top, Wiring
+from layoutc.frontends.dimensions import Declared
 from layoutc.frontends.interface import Interface, refuse_unread
-from layoutc.frontends.shapes import Declared
 from layoutc.ir import DType, Graph, InvalidIR, Value, require
 from layoutc.protos import Proto
 
@@ -143,12 +143,14 @@ def _add_inputs(
             )
     sizes = {wiring.name(top): declared[top] for top in (*declared, *inputs.values())}
     values = {}
-    for name, shape in interface.input_shapes(sizes, inputs).items():
+    for name, shape in interface.input_shapes(net, sizes, inputs).items():
         top = inputs[name]
         if top.position == 0:
             feeds.warn_of_preprocessing(wiring.layers[top.layer])
         if name in interface.constants:
-            values[top] = net.constant(interface.constant(name, shape, DType.f32))
+            values[top] = net.expand(
+                net.constant(interface.constant(name, shape, DType.f32)), shape
+            )
         else:
             values[top] = net.input(name, shape)
     return values

@@ -7,7 +7,14 @@ import onnx
 
 from layoutc.errors import LayoutcError
 from layoutc.frontends.interface import Interface
-from layoutc.frontends.onnx.importer import batch_axes, import_model, own_inputs, require_tensors
+from layoutc.frontends.onnx.importer import (
+    batch_axes,
+    import_model,
+    own_inputs,
+    require_tensors,
+    shapes_of,
+)
+from layoutc.frontends.shapes import Settings
 from layoutc.ir import Value
 
 _BATCH = "batch"
@@ -84,11 +91,13 @@ def _outline(
         value_info=model.graph.value_info,
     )
     free = batch_axes(own, head)
+    given = Settings.of(head.shapes, shapes_of(own), "shape")
     for input in graph.input:
-        sizes = zip(input.type.tensor_type.shape.dim, head.shapes.get(input.name, ()), strict=False)
-        for axis, (dim, size) in enumerate(sizes):
-            if axis != free.get(input.name):
-                dim.dim_value = int(size)
+        shape = given.shapes.get(input.name)
+        for axis, dim in enumerate(input.type.tensor_type.shape.dim):
+            size = shape[axis] if shape else given.places.get(dim.dim_param)
+            if isinstance(size, int) and axis != free.get(input.name):
+                dim.dim_value = size
     for tensor in model.graph.initializer:
         declared = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
         graph.input.append(declared)

@@ -9,13 +9,14 @@ from google.protobuf.message import Message
 
 from layoutc.building.network import Network
 from layoutc.errors import ModelError, UsageError
+from layoutc.frontends.dimensions import Declared
 from layoutc.frontends.interface import Interface, refuse_unread
 from layoutc.frontends.model_graph import ModelGraph
 from layoutc.frontends.onnx.functions import opset_of
 from layoutc.frontends.onnx.layer import dtype_of
 from layoutc.frontends.onnx.ordering import cut_at, needed_nodes, reads
 from layoutc.frontends.onnx.scope import Scope, blaming
-from layoutc.frontends.shapes import Declared, free_batch_axes
+from layoutc.frontends.shapes import free_batch_axes
 from layoutc.ir import DType, InvalidIR, require
 
 OLDEST_OPSET = 7
@@ -36,12 +37,12 @@ def import_model(
 
     declared, constants = {x.name: x for x in inputs}, {}
     needed = _needed_inputs(declared, nodes, wanted, interface)
-    for name, shape in interface.input_shapes(_shapes_of(inputs), needed).items():
+    for name, shape in interface.input_shapes(net, shapes_of(inputs), needed).items():
         with blaming(f"input {name!r}"):
             dtype = _dtype_of_input(declared[name])
             if name in interface.constants:
                 constants[name] = interface.constant(name, shape, dtype)
-                scope.tensors[name] = net.constant(constants[name])
+                scope.tensors[name] = net.expand(net.constant(constants[name]), shape)
             else:
                 scope.tensors[name] = net.input(name, shape, dtype)
     results = zip(wanted, scope.run(nodes, wanted), strict=True)
@@ -69,11 +70,11 @@ def own_inputs(model: onnx.ModelProto, fixed: Collection[str] = ()) -> list[onnx
 
 
 def declared_shapes(model: onnx.ModelProto) -> dict[str, Declared]:
-    return _shapes_of(own_inputs(model))
+    return shapes_of(own_inputs(model))
 
 
 def batch_axes(inputs: Sequence[onnx.ValueInfoProto], interface: Interface) -> dict[str, int]:
-    return free_batch_axes(_shapes_of(x for x in inputs if x.name not in interface.constants))
+    return free_batch_axes(shapes_of(x for x in inputs if x.name not in interface.constants))
 
 
 def require_tensors(model: onnx.ModelProto, names: Sequence[str]) -> None:
@@ -151,7 +152,7 @@ def _has_changed(op_type: str, opset: int) -> bool:
     )
 
 
-def _shapes_of(inputs: Iterable[onnx.ValueInfoProto]) -> dict[str, Declared]:
+def shapes_of(inputs: Iterable[onnx.ValueInfoProto]) -> dict[str, Declared]:
     return {input.name: _declared_shape(input) for input in inputs}
 
 
