@@ -1,9 +1,9 @@
 """Writing into a tensor at computed indices."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from layoutc.building.network import Network
-from layoutc.ir import DType, Value
+from layoutc.ir import DType, Formula, Value, call, require
 from layoutc.ops import CheckIndex, Scatter
 from layoutc.ops.scatter import ScatterReduction
 
@@ -29,3 +29,30 @@ def scatter(
         for axis, index in indices.items()
     )
     return net.add(Scatter(tuple(indices), reduction), data, updates, *checked)
+
+
+def scatter_mean(net: Network, data: Value, updates: Value, indices: Mapping[int, Value]) -> Value:
+    """The mean of each element and its updates. Integers round down."""
+    dtype = data.type.dtype
+    require(dtype is not DType.bool_, "booleans have no mean")
+
+    def total(term: Callable[[Formula], Formula]) -> Value:
+        return scatter(net, net.map(term, data), net.map(term, updates), indices, "add")
+
+    own, further = (net.full(x.shape, 1, DType.i64) for x in (data, updates))
+    counts = scatter(net, own, further, indices, "add")
+    if dtype.is_float:
+        sums = total(lambda x: call("f64", x))
+        return net.cast(net.map(lambda x, n: x / call("f64", n), sums, counts), dtype)
+
+    # The upper and lower halves are summed apart, so that neither overflows.
+    wide = "u64" if dtype is DType.u64 else "i64"
+    upper = total(lambda x: call("i64", call("shift_right", call(wide, x), 32)))
+    lower = total(lambda x: call("bit_and", call("i64", x), 2**32 - 1))
+
+    def mean(high: Formula, low: Formula, count: Formula) -> Formula:
+        carried = call("fmod", call("fmod", high, count) + count, count)
+        whole = call("shift_left", (high - carried) / count, 32)
+        return whole + (call("shift_left", carried, 32) + low) / count
+
+    return net.cast(net.map(mean, upper, lower, counts), dtype)

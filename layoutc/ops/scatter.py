@@ -59,7 +59,7 @@ class Scatter(Op):
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
         data, updates, *indices = map(widened, inputs)
-        places = dict(enumerate(np.indices(updates.shape, sparse=True)))
+        places: dict[int, Array] = dict(enumerate(np.indices(updates.shape, sparse=True)))
         places.update(zip(self.axes, indices, strict=True))
         where = tuple(np.broadcast_to(x, updates.shape).ravel() for x in places.values())
         result = data.copy()

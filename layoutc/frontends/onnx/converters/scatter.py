@@ -7,7 +7,7 @@ import numpy as np
 
 from layoutc.building.limits import made
 from layoutc.building.network import Network
-from layoutc.building.scattering import scatter
+from layoutc.building.scattering import scatter, scatter_mean
 from layoutc.frontends.onnx.layer import OnnxLayer, converts
 from layoutc.ir import Array, DType, Value, call, require
 from layoutc.ir.guards import expect_shape
@@ -17,8 +17,14 @@ from layoutc.ops.axes import replace_at
 from layoutc.ops.scatter import ScatterReduction
 
 
-def _reduction(layer: OnnxLayer) -> ScatterReduction:
-    return cast(ScatterReduction, layer.choice("reduction", *get_args(ScatterReduction)))
+def _reduction(layer: OnnxLayer) -> str:
+    return layer.choice("reduction", *get_args(ScatterReduction), "mean")
+
+
+def _scattered(layer: OnnxLayer, data: Value, updates: Value, indices: dict[int, Value]) -> Value:
+    if (reduction := _reduction(layer)) == "mean":
+        return scatter_mean(layer.net, data, updates, indices)
+    return scatter(layer.net, data, updates, indices, cast(ScatterReduction, reduction))
 
 
 @converts("ScatterElements", "Scatter")
@@ -27,18 +33,23 @@ def scatter_elements(layer: OnnxLayer) -> Value:
     with net.guarding():
         problem = f"the indices {indices.type} do not fit the updates {updates.type}"
         expect_shape(indices.shape, updates.shape, problem)
-    return scatter(net, data, updates, {layer.axis(0): indices}, _reduction(layer))
+    return _scattered(layer, data, updates, {layer.axis(0): indices})
 
 
 @converts("ScatterND")
 def scatter_nd(layer: OnnxLayer) -> Value:
     net, (data, indices, updates), reduction = layer.net, layer.all_inputs(), _reduction(layer)
     *places, depth = indices.shape
-    require(1 <= depth <= data.type.rank, f"the indices {indices.type} do not fit {data.type}")
+    require(depth <= data.type.rank, f"the indices {indices.type} do not fit {data.type}")
     indexed, rest = data.shape[:depth], data.shape[depth:]
     with net.guarding():
         problem = f"the updates {updates.type} do not fit {data.type} at indices {indices.type}"
         expect_shape(updates.shape, (*places, *rest), problem)
+    if depth == 0:  # each update is a whole tensor
+        whole = net.reshape(data, (1, *rest))
+        stacked = net.reshape(updates, (math.prod(places), *rest))
+        first = net.full((1,) * whole.type.rank, 0, DType.i64)
+        return net.reshape(_scattered(layer, whole, stacked, {0: first}), rest)
     if indices.constant is not None and reduction == "none" and is_fixed(*indexed):
         return _assigned(net, data, indices.constant.reshape(-1, depth), updates)
     # The places are laid along the first axis that they index.
@@ -46,7 +57,7 @@ def scatter_nd(layer: OnnxLayer) -> Value:
     columns = {
         axis: net.reshape(net.narrow(indices, len(places), axis, 1), shape) for axis in range(depth)
     }
-    return scatter(net, data, net.reshape(updates, shape[:depth] + rest), columns, reduction)
+    return _scattered(layer, data, net.reshape(updates, shape[:depth] + rest), columns)
 
 
 def _assigned(net: Network, data: Value, places: Array, updates: Value) -> Value:
