@@ -8,6 +8,7 @@ from layoutc.frontends.onnx.converters import (  # noqa: F401
     max_pool,
     movement,
     normalisation,
+    patches,
     products,
     random,
     recurrent,
