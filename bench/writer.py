@@ -37,7 +37,8 @@ class OnnxWriter:
         return lambda *inputs, **attributes: self.node(op, *inputs, **attributes)[0]
 
     def model(self, outputs: Mapping[str, str]) -> onnx.ModelProto:
-        opsets = [helper.make_opsetid("", self.opset)]
+        others = sorted({node.domain for node in self._graph.node} - {""})
+        opsets = [helper.make_opsetid("", self.opset), *(helper.make_opsetid(x, 1) for x in others)]
         model = helper.make_model(self._graph, opset_imports=opsets, ir_version=9)
         for name, value in outputs.items():
             model.graph.node.append(helper.make_node("Identity", [value], [name]))

@@ -1,30 +1,80 @@
 """Holding a node to its op's schema, since a converter would pass over what it does not ask for."""
 
 import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import onnx
+from onnx import AttributeProto
 
+from layoutc.frontends.onnx.layer import STANDARD_DOMAINS, op_name
 from layoutc.ir import InvalidIR, require
 
-Attributes = Mapping[str, onnx.AttributeProto]
+Attributes = Mapping[str, AttributeProto]
+
+_ATTRIBUTE_TYPES: dict[object, int] = {
+    int: AttributeProto.INT,
+    float: AttributeProto.FLOAT,
+    str: AttributeProto.STRING,
+    list[int]: AttributeProto.INTS,
+    list[float]: AttributeProto.FLOATS,
+}
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """In place of a schema: the names of an op's inputs, and the Python types of its attributes.
+
+    `only` has what is not implemented, with the one value that an attribute may have, or None.
+    """
+
+    inputs: Sequence[str]
+    attributes: Mapping[str, object]
+    only: Mapping[str, object]
+
+
+# By `op_name`. None is for a user's converter, which looks at the node for itself.
+DECLARATIONS: dict[str, Declaration | None] = {}
 
 
 def check_node(node: onnx.NodeProto, attributes: Attributes, opset: int) -> None:
-    """Of a standard op. `attributes` are the node's, with references to a caller's resolved."""
-    schema = _schema(node.op_type, opset)
-    owner = f"{node.op_type} in opset {opset}"
-    _check_names(node, schema.attributes.keys(), owner)
-    _check_inputs(node, schema.max_input, owner)
+    """`attributes` are the node's, with references to a caller's resolved."""
+    if (name := op_name(node.domain, node.op_type)) not in DECLARATIONS:
+        is_standard = node.domain in STANDARD_DOMAINS
+        schema = _schema(name, opset) if is_standard else _newest_schema(node)
+        types = {key: int(attribute.type) for key, attribute in schema.attributes.items()}
+        owner = f"{name} in opset {opset}" if is_standard else name
+        _check_against(node, attributes, types, schema.max_input, owner)
+    elif declaration := DECLARATIONS[name]:
+        _check_implemented(node, attributes, declaration)
+        types = {key: _ATTRIBUTE_TYPES[kind] for key, kind in declaration.attributes.items()}
+        types |= {key: x.type for key, x in attributes.items() if key in declaration.only}
+        _check_against(node, attributes, types, len(declaration.inputs), name)
+
+
+def _check_against(
+    node: onnx.NodeProto, attributes: Attributes, types: Mapping[str, int], most: int, owner: str
+) -> None:
+    _check_names(node, types.keys(), owner)
+    _check_inputs(node, most, owner)
     for name, attribute in attributes.items():
-        if name in schema.attributes:
-            wanted, given = int(schema.attributes[name].type), attribute.type
-            require(
-                given == wanted,
-                f"attribute {name!r} must be {_spell(wanted)}, not {_spell(given)}",
-            )
+        wanted, given = types.get(name, attribute.type), attribute.type
+        require(
+            given == wanted, f"attribute {name!r} must be {_spell(wanted)}, not {_spell(given)}"
+        )
+
+
+def _check_implemented(
+    node: onnx.NodeProto, attributes: Attributes, declaration: Declaration
+) -> None:
+    for name, tensor in zip(declaration.inputs, node.input, strict=False):
+        require(not (tensor and name in declaration.only), f"input {name!r} is not supported")
+    for name, attribute in attributes.items():
+        if name in declaration.only:
+            given, allowed = onnx.helper.get_attribute_value(attribute), declaration.only[name]
+            require(given == allowed, f"attribute {name!r} is not supported with the value {given}")
 
 
 def check_call(node: onnx.NodeProto, function: onnx.FunctionProto) -> None:
@@ -63,6 +113,11 @@ def _schema(op_type: str, opset: int) -> Any:
         if onnx.defs.has(op_type, version):
             return onnx.defs.get_schema(op_type, version)
     raise InvalidIR("the onnx package does not know this op. Upgrade it.")
+
+
+def _newest_schema(node: onnx.NodeProto) -> Any:
+    """For ONNX's other domains, which have versions of their own."""
+    return onnx.defs.get_schema(node.op_type, domain=node.domain)
 
 
 def _spell(attribute_type: int) -> str:

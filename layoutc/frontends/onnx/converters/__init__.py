@@ -6,6 +6,7 @@ from layoutc.frontends.onnx.converters import (  # noqa: F401
     grid_sample,
     indexing,
     max_pool,
+    microsoft,
     movement,
     normalisation,
     patches,

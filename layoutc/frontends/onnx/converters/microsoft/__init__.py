@@ -1,0 +1,8 @@
+"""The ops that onnxruntime's optimisers and Optimum leave in files, as its CPU kernels do them."""
+
+from layoutc.frontends.onnx.converters.microsoft import (  # noqa: F401
+    attention,
+    fused,
+    normalisation,
+    rotary,
+)
