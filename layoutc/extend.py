@@ -1,4 +1,4 @@
-"""All that a custom pass, op or kernel is written with. See docs/passes.md."""
+"""All that a custom converter, pass, op or kernel is written with. See docs/passes.md."""
 
 from layoutc.codegen.cpu.kernel import CpuKernel, CpuLayoutOptions
 from layoutc.codegen.cuda.kernel import CudaKernel, CudaLayoutOptions
@@ -6,6 +6,7 @@ from layoutc.codegen.cuda.loops.block import launch as launch_blocks
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Code
 from layoutc.codegen.tir.formulas import lower_formula
+from layoutc.frontends.onnx.custom import Layer, converts
 from layoutc.ir import (
     Arg,
     Array,
@@ -41,7 +42,8 @@ CpuMenu, CudaMenu = CpuLayoutOptions, CudaLayoutOptions  # their names in the fi
 __all__ = [
     "STANDARD", "Arg", "Array", "Candidate", "Code", "Concat", "Conv", "CpuKernel",
     "CpuLayoutOptions", "CpuMenu", "CudaKernel", "CudaLayoutOptions", "CudaMenu", "DType",
-    "Dimshuffle", "Elementwise", "Formula", "Graph", "MatMul", "Node", "Op", "Pad", "Pipeline",
-    "Pool", "Reduce", "Replacement", "Reshape", "Rewriter", "Routine", "Slice", "Softmax",
-    "TensorType", "Value", "call", "launch_blocks", "lower_formula", "require", "rule",
+    "Dimshuffle", "Elementwise", "Formula", "Graph", "Layer", "MatMul", "Node", "Op", "Pad",
+    "Pipeline", "Pool", "Reduce", "Replacement", "Reshape", "Rewriter", "Routine", "Slice",
+    "Softmax", "TensorType", "Value", "call", "converts", "launch_blocks", "lower_formula",
+    "require", "rule",
 ]  # fmt: skip

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from layoutc.errors import UsageError
+from layoutc.frontends.onnx.custom import REGISTERED
 from layoutc.passes import STANDARD, Pipeline
 from layoutc.passes.standard import FIRST_FUSION
 
@@ -16,8 +17,11 @@ _GROUP = "layoutc.passes"
 
 
 def pipeline_with(references: Sequence[str]) -> Pipeline:
-    """A pipeline stands in for the standard one, and passes go in before the first fusion."""
-    found = [_found(reference) for reference in references]
+    """A pipeline stands in for the standard one, and passes go in before the first fusion.
+
+    A converter has registered itself by the time that it is found.
+    """
+    found = [x for x in map(_found, references) if x not in REGISTERED]
     pipeline, *others = [x for x in found if isinstance(x, Pipeline)] or [STANDARD]
     if others:
         raise UsageError("--pass names two pipelines. Make one from the other, and name that.")
