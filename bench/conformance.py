@@ -16,8 +16,9 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
 
 from layoutc import LayoutcError, backend
+from layoutc.frontends.onnx.control.layer import CONTROL_FLOW
 from layoutc.frontends.onnx.layer import CONVERTERS
-from layoutc.frontends.onnx.refusals import CONTROL_FLOW, is_supported
+from layoutc.frontends.onnx.refusals import is_supported
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 TABLE_HEADING = "## ONNX's node cases"
@@ -52,16 +53,19 @@ def _array(value: Any) -> Any:
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-def _agree(case: TestCase, actual: Sequence[Any], expected: Sequence[Any]) -> bool:
-    return all(
-        (a.shape, a.dtype) == (b.shape, b.dtype)
-        and (
-            np.allclose(a, b, case.rtol, case.atol, equal_nan=True)
-            if a.dtype.kind == "f"
-            else np.array_equal(a, b)
-        )
-        for a, b in zip(actual, map(np.asarray, expected), strict=True)
-    )
+def _agree(case: TestCase, actual: Any, expected: Any) -> bool:
+    """Of outputs, sequences, tensors or empty optionals."""
+    if isinstance(expected, list):
+        is_alike = isinstance(actual, list | tuple) and len(actual) == len(expected)
+        return is_alike and all(_agree(case, *pair) for pair in zip(actual, expected, strict=True))
+    if actual is None or expected is None:
+        return actual is expected
+    expected = np.asarray(expected)
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return False
+    if actual.dtype.kind == "f":
+        return np.allclose(actual, expected, case.rtol, case.atol, equal_nan=True)
+    return np.array_equal(actual, expected)
 
 
 def supported_ops() -> list[str]:

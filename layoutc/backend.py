@@ -1,15 +1,19 @@
 """layoutc as an ONNX backend: `layoutc.backend.prepare(model).run(inputs)`."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 import onnx
+from onnx import numpy_helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from layoutc.compiler import compile
 from layoutc.errors import UsageError
 from layoutc.frontends import read
+from layoutc.frontends.onnx import flattening
 from layoutc.frontends.onnx.layer import DependsOnData
 from layoutc.ir import Array, Graph
 from layoutc.runtime import Model
@@ -23,7 +27,7 @@ class _Prepared(BackendRep):
     def __init__(self, model: onnx.ModelProto) -> None:
         self._model = model
         weights = {tensor.name for tensor in model.graph.initializer}
-        self._names = [input.name for input in model.graph.input if input.name not in weights]
+        self._inputs = {x.name: x for x in model.graph.input if x.name not in weights}
         self._frozen: set[str] = set()
         self._compiled: tuple[object, Model] | None = None
 
@@ -33,40 +37,40 @@ class _Prepared(BackendRep):
             model = compile(self.read(arrays))
             self._compiled = self._signature(arrays), model
         _, model = self._compiled
-        results = model.run({name: arrays[name] for name in model.inputs})
-        names = [output.name for output in self._model.graph.output]
-        return namedtupledict("Outputs", names)(*(results[name] for name in names))
+        return self.outputs(model.run({name: arrays[name] for name in model.inputs}))
 
     def read(self, arrays: Mapping[str, Array]) -> Graph:
         while True:
-            model = self._model
-            if self._frozen:
-                model = onnx.ModelProto()
-                model.CopyFrom(self._model)
-                frozen = (onnx.numpy_helper.from_array(arrays[x], x) for x in sorted(self._frozen))
-                model.graph.initializer.extend(frozen)
-            shapes = {x: a.shape for x, a in arrays.items() if x not in self._frozen and a.size}
+            model = flattening.with_flat_inputs(self._model, arrays)
+            free = {x.name for x in model.graph.input} & arrays.keys() - self._frozen
+            frozen = sorted(self._frozen & arrays.keys())
+            model.graph.initializer.extend(numpy_helper.from_array(arrays[x], x) for x in frozen)
+            shapes = {name: x.shape for name, x in arrays.items() if name in free and x.size}
             try:
-                return read(model, shapes=shapes)
+                return flattening.read_with_flat_outputs(model, partial(read, shapes=shapes))
             except DependsOnData as error:
-                self._frozen.update(error.inputs)
+                if free.isdisjoint(error.inputs):
+                    raise
+                self._frozen.update(free.intersection(error.inputs))
 
     def by_name(self, inputs: Any) -> dict[str, Array]:
+        """Sequences, which come as lists, and optionals are taken apart."""
         if not isinstance(inputs, Mapping):
             listed = inputs if isinstance(inputs, Sequence) else [inputs]
-            inputs = (
-                dict(zip(self._names, listed, strict=False))
-                if len(listed) == len(self._names)
-                else {}
-            )
-        if inputs.keys() != set(self._names):
-            raise UsageError(f"the model takes these inputs: {', '.join(self._names)}")
-        if others := [name for name, value in inputs.items() if isinstance(value, list | None)]:
-            raise UsageError(f"inputs must be arrays, and {', '.join(map(repr, others))} is not")
-        return {name: np.asarray(inputs[name]) for name in self._names}
+            is_complete = len(listed) == len(self._inputs)
+            inputs = dict(zip(self._inputs, listed, strict=True)) if is_complete else {}
+        if inputs.keys() != self._inputs.keys():
+            raise UsageError(f"the model takes these inputs: {', '.join(self._inputs)}")
+        parts = (flattening.flattened(x, inputs[name]) for name, x in self._inputs.items())
+        return {name: array for own in parts for name, array in own.items()}
+
+    def outputs(self, results: Mapping[str, Array]) -> tuple[Any, ...]:
+        declared = self._model.graph.output
+        values = (flattening.assembled(output, results) for output in declared)
+        return namedtupledict("Outputs", [output.name for output in declared])(*values)
 
     def _signature(self, arrays: Mapping[str, Array]) -> object:
-        return [(x.shape, name in self._frozen and x.tobytes()) for name, x in arrays.items()]
+        return [(x, a.shape, x in self._frozen and a.tobytes()) for x, a in arrays.items()]
 
 
 class _Backend(Backend):
@@ -90,9 +94,7 @@ class _Backend(Backend):
         arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
         graph = onnx.GraphProto(node=[node])
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in node.output if name)
-        for name, array in arrays.items():
-            element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-            graph.input.append(onnx.helper.make_tensor_value_info(name, element, array.shape))
+        graph.input.extend(starmap(flattening.declaration, arrays.items()))
         opset = onnx.helper.make_opsetid(
             "", kwargs.get("opset_version", onnx.defs.onnx_opset_version())
         )

@@ -2,6 +2,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from layoutc.ir import Arg, Builder, Call, DType, Formula, Graph, Op, Value, call
+from layoutc.ir.control import Control
 from layoutc.ops import Contraction, Elementwise
 
 _CASTS = {Elementwise(call(str(dtype), Arg(0))): dtype for dtype in DType}
@@ -28,6 +29,9 @@ class WidenHalves:
             builder.sources, inputs = node.sources, [new[value] for value in node.inputs]
             if isinstance(node.op, Elementwise) and node.op in _CASTS and len(inputs) == 1:
                 new[node.output] = cast(inputs[0], _CASTS[node.op])
+            elif isinstance(node.op, Control):  # whose bodies' inputs keep their types
+                inputs = [cast(new[value], value.type.dtype) for value in node.inputs]
+                new.update(zip(node.outputs, builder.node(node.op, inputs).outputs, strict=True))
             else:
                 results = builder.node(_wide_op(node.op), list(map(widened, inputs))).outputs
                 new.update(zip(node.outputs, results, strict=True))

@@ -103,6 +103,19 @@ class Network(Builder):
                 self._guarded.add(condition)
                 self.node(Guard(condition.left, condition.relation, condition.right, problem), ())
 
+    @contextmanager
+    def nested(self) -> Iterator[list[Node]]:
+        """Nodes that are added within the block go to the list, for a body, and not to the graph.
+
+        They may read outer values. What they guard or read back is forgotten afterwards.
+        """
+        outer = self._nodes, self._guarded, self._counts
+        self._nodes, self._guarded, self._counts = [], set(self._guarded), dict(self._counts)
+        try:
+            yield self._nodes
+        finally:
+            self._nodes, self._guarded, self._counts = outer
+
     def expect(self, left: int, relation: Relation, right: int, problem: str) -> None:
         """Refuse the model now if the sizes cannot fit, and guard each run if they might not."""
         with self.guarding():

@@ -5,11 +5,12 @@ import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce
+from typing import NoReturn
 
 import numpy as np
 
 from layoutc.building.network import Network
-from layoutc.ir import Array, DType, Formula, Graph, Value, call, require
+from layoutc.ir import Array, DType, Formula, Graph, InvalidIR, Value, call, require
 
 # The names of a graph's inputs and outputs start with their role.
 WEIGHTS, DATA, REPORT, PROBLEM = "weights/", "data/", "report/", "problem/"
@@ -43,6 +44,9 @@ class Trainable(Network):
         self._inputs: dict[str, Value] = {}
         self._outputs: dict[str, Value] = {}
         self._dropouts = 0
+
+    def nested(self) -> NoReturn:
+        raise InvalidIR("a branch or a loop that is decided at run time cannot be trained")
 
     def parameter(self, name: str, make: Callable[[], Parameter]) -> Value:
         if (label := WEIGHTS + name) not in self.parameters:

@@ -1,10 +1,12 @@
 """The reference interpreter: NumPy, in float64, blind to layouts and algorithms."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from layoutc.ir.binding import bound, solved, symbols_in
+from layoutc.ir.control import Control, by_position, in_order
 from layoutc.ir.formula import widened
 from layoutc.ir.graph import Graph, Node
 from layoutc.ir.op import Constant
@@ -35,7 +37,7 @@ def run_nodes(
     for node in graph.nodes:
         if node.outputs[0] in values:
             continue
-        results = _results(node, [values[value] for value in node.inputs], sizes)
+        results = _results(node, [values[value] for value in node.inputs], sizes, alter)
         if alter:
             results = tuple(alter(node, at, result) for at, result in enumerate(results))
         values.update(zip(node.outputs, results, strict=True))
@@ -45,8 +47,18 @@ def run_nodes(
     return {name: values[value] for name, value in graph.outputs.items()}
 
 
-def _results(node: Node, inputs: list[Array], sizes: dict[Symbol, int]) -> tuple[Array, ...]:
+def run_body(
+    body: Graph, inputs: Sequence[Array], sizes: dict[Symbol, int], alter: Alter | None = None
+) -> list[Array]:
+    return in_order(run_nodes(body, by_position(inputs), sizes, alter))
+
+
+def _results(
+    node: Node, inputs: list[Array], sizes: dict[Symbol, int], alter: Alter | None
+) -> tuple[Array, ...]:
     op, input_types, types = node.op, node.input_types, node.types
+    if isinstance(op, Control):
+        return op.drive(inputs, sizes, partial(run_body, alter=alter))
     if sizes:
         known = {symbol: size for symbol, size in sizes.items() if symbol not in op.defines}
         op, input_types, types = bound((op, input_types, types), known)

@@ -4,7 +4,8 @@ import ast
 import hashlib
 import operator
 import re
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from layoutc.errors import ModelError
 from layoutc.ir.binding import symbols_in
+from layoutc.ir.control import Control, bodies_of
 from layoutc.ir.formula import Arg, Formula, Literal, call
 from layoutc.ir.graph import Algorithm, Graph, Node, Value
 from layoutc.ir.layout import Layout
@@ -21,8 +23,9 @@ from layoutc.ir.types import Array, DType, InvalidIR, TensorType, require
 from layoutc.ir.verifier import verify
 
 HEADER = "layoutc-ir 1"
-_SIZED_HEADER = "layoutc-ir 2"  # which adds run-time sizes
+_SIZED_HEADER = "layoutc-ir 2"  # which adds run-time sizes and bodies
 _INLINE_ELEMENTS = 16
+_DEEPEST = 64
 
 _STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _TYPE = r"(\w+)\[([^\]]*)\](?:@(\w+))?"
@@ -48,25 +51,34 @@ Symbols = dict[str, Symbol]
 
 def to_text(graph: Graph, weights: MutableMapping[str, Array] | None = None) -> str:
     """Large constants are printed as keys, under which they are put in `weights`."""
-    names: dict[Value, str] = {}
-    symbols = symbols_in(graph)
-    lines = [_SIZED_HEADER if symbols else HEADER]
+    symbols, has_bodies = symbols_in(graph), any(bodies_of(node.op) for node in graph.nodes)
+    lines = [_SIZED_HEADER if symbols or has_bodies else HEADER]
     lines += [f"size {x.name} = {x.low}..{x.high}, usually {x.usual}" for x in symbols]
+    lines += _lines(graph, {}, {} if weights is None else weights)
+    return "\n".join(lines) + "\n"
+
+
+def _lines(
+    graph: Graph, names: dict[Value, str], weights: MutableMapping[str, Array]
+) -> Iterator[str]:
     for node in graph.nodes:
         for value in node.outputs:
-            names[value] = f"%{len(names)}"
+            names.setdefault(value, f"%{len(names)}")
         line = f"{', '.join(names[value] for value in node.outputs)} = {node.op.mnemonic}"
         line += f"({', '.join(names[value] for value in node.inputs)})"
-        if attributes := _attributes(node.op, {} if weights is None else weights):
+        if attributes := _attributes(node.op, weights):
             line += f" {{{', '.join(f'{key}={value!r}' for key, value in attributes.items())}}}"
         line += f" : {', '.join(map(str, node.types))}"
         if node.algorithm:
             line += f" by {node.algorithm}"
         if node.sources:
             line += f" from {', '.join(map(repr, node.sources))}"
-        lines.append(line)
-    lines += [f"output {name!r} = {names[value]}" for name, value in graph.outputs.items()]
-    return "\n".join(lines) + "\n"
+        yield line
+        for name, body in bodies_of(node.op).items():
+            yield f"{name} {{"
+            yield from (f"  {inner}" for inner in _lines(body, names, weights))
+            yield "}"
+    yield from (f"output {name!r} = {names[value]}" for name, value in graph.outputs.items())
 
 
 def _attributes(op: Op, weights: MutableMapping[str, Array]) -> dict[str, object]:
@@ -83,7 +95,7 @@ def _attributes(op: Op, weights: MutableMapping[str, Array]) -> dict[str, object
     return {
         field.name: value.name if isinstance(value, Symbol) else value
         for field, value in values.items()
-        if value != field.default
+        if value != field.default and not isinstance(value, Graph)
     }
 
 
@@ -94,30 +106,62 @@ def from_text(text: str, weights: Mapping[str, Array] | None = None) -> Graph:
         lines and lines[0][1] in (HEADER, _SIZED_HEADER),
         f"IR text must start with a line such as {HEADER!r}",
     )
-    symbols: Symbols = {}
-    values: dict[str, Value] = {}
-    nodes, outputs = [], {}
-    for number, line in lines[1:]:
-        try:
-            if match := _OUTPUT.fullmatch(line):
-                outputs[ast.literal_eval(match["name"])] = values[match["value"]]
-            elif match := _NODE.fullmatch(line):
-                nodes.append(_parse_node(match, values, weights or {}, symbols))
-            elif match := _SYMBOL.fullmatch(line):
-                symbols[match[1]] = Symbol(match[1], *map(int, match.groups()[1:]))
-            else:
-                raise InvalidIR("this is neither a node nor an output")
-        except KeyError as error:
-            raise InvalidIR(f"line {number}: {error} is not defined") from None
-        except (ModelError, ArithmeticError, SyntaxError, TypeError, ValueError) as error:
-            raise InvalidIR(f"line {number}: {error}") from None
-    graph = Graph(tuple(nodes), outputs)
+    parser = _Parser(lines[1:], weights or {})
+    try:
+        graph = parser.graph()
+    except KeyError as error:
+        raise InvalidIR(f"line {parser.number}: {error} is not defined") from None
+    except (ModelError, ArithmeticError, SyntaxError, TypeError, ValueError) as error:
+        raise InvalidIR(f"line {parser.number}: {error}") from None
     verify(graph)
     return graph
 
 
+class _Parser:
+    """Takes numbered lines from the front. `number` is that of the line to blame for an error."""
+
+    def __init__(self, lines: Sequence[tuple[int, str]], weights: Mapping[str, Array]) -> None:
+        self.number = 1
+        self._lines, self._weights = deque(lines), weights
+        self._symbols: Symbols = {}
+
+    def graph(self, depth: int = 0) -> Graph:
+        """Up to the end of the text, or for a body up to its closing brace."""
+        require(depth <= _DEEPEST, f"bodies nest over {_DEEPEST} deep")
+        values: dict[str, Value] = {}
+        nodes, outputs = [], {}
+        while (line := self._next()) != ("}" if depth else ""):
+            if match := _OUTPUT.fullmatch(line):
+                outputs[ast.literal_eval(match["name"])] = values[match["value"]]
+            elif match := _NODE.fullmatch(line):
+                bodies = self._bodies(Op.by_mnemonic[match["op"]], depth)
+                nodes.append(_parse_node(match, values, self._weights, self._symbols, bodies))
+            elif match := _SYMBOL.fullmatch(line):
+                self._symbols[match[1]] = Symbol(match[1], *map(int, match.groups()[1:]))
+            else:
+                require(line, "a body is not closed")
+                raise InvalidIR("this is neither a node nor an output")
+        return Graph(tuple(nodes), outputs)
+
+    def _bodies(self, kind: type[Op], depth: int) -> dict[str, Graph]:
+        bodies, number = {}, self.number
+        for name in kind.body_fields if issubclass(kind, Control) else ():
+            require(self._next() == f"{name} {{", f"expected the line '{name} {{'")
+            bodies[name] = self.graph(depth + 1)
+        self.number = number
+        return bodies
+
+    def _next(self) -> str:
+        self.number, line = self._lines.popleft() if self._lines else (self.number, "")
+        return line
+
+
 def _parse_node(
-    match: re.Match[str], values: dict[str, Value], weights: Mapping[str, Array], symbols: Symbols
+    match: re.Match[str],
+    values: dict[str, Value],
+    weights: Mapping[str, Array],
+    symbols: Symbols,
+    bodies: Mapping[str, Graph],
 ) -> Node:
     types = tuple(_parse_type(symbols, *parts) for parts in re.findall(_TYPE, match["types"]))
     attributes = _parse_keywords(match["attributes"] or "", symbols)
@@ -129,7 +173,9 @@ def _parse_node(
         data = weights[attributes["key"]] if "key" in attributes else attributes["values"]
         op = Constant(np.asarray(data, dtype.numpy).reshape(shape))
     else:
-        op = Op.by_mnemonic[match["op"]](**attributes)
+        kind = Op.by_mnemonic[match["op"]]
+        named = attributes.keys() & {x.name for x in fields(kind) if "Symbol" in str(x.type)}
+        op = kind(**attributes | {name: symbols[attributes[name]] for name in named}, **bodies)
 
     algorithm = None
     if match["algorithm"]:
@@ -159,8 +205,6 @@ def _parse_keywords(text: str, symbols: Symbols) -> dict[str, Any]:
     for name in {"formula", "epilogue"} & keywords.keys():
         if not isinstance(keywords[name], Formula):
             keywords[name] = Literal(keywords[name])
-    if keywords.get("symbol") in symbols:
-        keywords["symbol"] = symbols[keywords["symbol"]]
     return keywords
 
 

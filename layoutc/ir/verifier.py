@@ -1,9 +1,10 @@
 """The rules that every graph obeys."""
 
 from layoutc.ir.binding import symbols_in
+from layoutc.ir.control import bodies_of
 from layoutc.ir.graph import Graph, Node, Value
 from layoutc.ir.op import Constant, Input
-from layoutc.ir.sizes import may_equal
+from layoutc.ir.sizes import Symbol, may_equal
 from layoutc.ir.types import InvalidIR, TensorType, require
 
 
@@ -14,6 +15,8 @@ def verify(graph: Graph) -> None:
         try:
             require(defined.isdisjoint(node.outputs), "it stands in the graph twice")
             require(defined.issuperset(node.inputs), "it reads a value that is not yet defined")
+            for body in bodies_of(node.op).values():
+                verify(body)
             _verify_types(node)
         except InvalidIR as error:
             raise InvalidIR(f"{node}: {error}") from None
@@ -29,12 +32,24 @@ def verify(graph: Graph) -> None:
 
 def verify_symbols(graph: Graph) -> None:
     """Each symbol has its own name, and gets its value from an input or from an earlier node."""
-    known = set(symbols_in(tuple(value.type for value in graph.inputs.values())))
+    given = symbols_in(tuple(value.type for value in graph.inputs.values()))
+    _symbols_after(graph, set(given))
+    symbols = symbols_in(graph)
+    require(
+        len({symbol.name for symbol in symbols}) == len(symbols), "two sizes have the same name"
+    )
+
+
+def _symbols_after(graph: Graph, outer: set[Symbol]) -> set[Symbol]:
+    """What a body defines is seen by its node, and by later ones only if the node hands it on."""
+    known, seen = set(outer), set(outer)
     for node in graph.nodes:
         known.update(node.op.defines)
-        unknown = [symbol.name for symbol in symbols_in(node) if symbol not in known]
+        visible = known.union(*(_symbols_after(x, known) for x in bodies_of(node.op).values()))
+        unknown = [symbol.name for symbol in symbols_in(node) if symbol not in visible]
         require(not unknown, f"{node}: nothing before it gives {', '.join(unknown)} a value")
-    require(len({symbol.name for symbol in known}) == len(known), "two sizes have the same name")
+        seen |= visible
+    return seen
 
 
 def _may_be_alike(a: TensorType, b: TensorType) -> bool:

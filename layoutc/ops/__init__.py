@@ -2,6 +2,7 @@
 
 from layoutc.ops.backward import Detach, FilterGradient, PoolWithPlaces, Sums, Unpool
 from layoutc.ops.contraction import Contraction
+from layoutc.ops.control import If, Loop
 from layoutc.ops.conv import Conv
 from layoutc.ops.elementwise import Elementwise
 from layoutc.ops.indexing import CheckIndex, Gather, Resample
@@ -28,7 +29,9 @@ __all__ = [
     "Elementwise",
     "FilterGradient",
     "Gather",
+    "If",
     "Iota",
+    "Loop",
     "MatMul",
     "Moments",
     "Pad",

@@ -114,7 +114,6 @@ def test_an_array_gives_its_shape_to_the_symbols():
     ("text", "options", "message"),
     [
         (MATTING, {}, "--constant ratio=VALUE"),
-        (FLAGGED, {}, "--constant flag=VALUE"),
         (MATTING, {"constants": {"rate": 1}}, "inputs are 'x', 'ratio'"),
         (MATTING, {"constants": {"ratio": [1, 2]}}, r"has shape \(1\), and its constant has \(2\)"),
         (MATTING, {"constants": {"ratio": 1e60}}, "float32, and cannot be 1e"),

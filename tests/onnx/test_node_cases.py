@@ -22,7 +22,8 @@ def interpreted(model, inputs):
     graph = prepared.read(arrays)
     with np.errstate(all="ignore"):
         results = interpret(graph, arrays)
-        return [results[name].astype(x.type.dtype.numpy) for name, x in graph.outputs.items()]
+        outputs = graph.outputs.items()
+        return prepared.outputs({x: results[x].astype(y.type.dtype.numpy) for x, y in outputs})
 
 
 def sorted_out(chosen, *run):
@@ -60,7 +61,7 @@ def test_one_case_of_each_op_compiles_for_cuda(cuda, driver):
         prepared = backend.prepare(model)
         arrays = prepared.by_name(inputs)
         library = compiled(prepared.read(arrays), cuda()).model
-        return list(library.run({name: arrays[name] for name in library.inputs}).values())
+        return prepared.outputs(library.run({name: arrays[name] for name in library.inputs}))
 
     assert len(sorted_out(one_of_each_op(), on_cuda)["passed"]) >= 100
     # Some of libm's float64 functions are calls, which the stand-in cannot make.

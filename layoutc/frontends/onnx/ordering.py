@@ -43,6 +43,12 @@ def reads(node: onnx.NodeProto) -> Iterator[str]:
     """Its inputs, and the tensors that its subgraphs take from outside."""
     yield from node.input
     for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-        own = {name for inner in graph.node for name in inner.output}
-        used = [name for inner in graph.node for name in reads(inner)]
-        yield from {*used, *(output.name for output in graph.output)} - own
+        yield from captured(graph)
+
+
+def captured(graph: onnx.GraphProto) -> list[str]:
+    own = {name for inner in graph.node for name in inner.output}
+    own |= {x.name for x in graph.input} | {x.name for x in graph.initializer}
+    used = [name for inner in graph.node for name in reads(inner)]
+    used += [output.name for output in graph.output]
+    return [name for name in dict.fromkeys(used) if name not in own]

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 import onnx
 
 from layoutc.errors import ModelError
+from layoutc.frontends.onnx.control.layer import CONTROL_FLOW
 from layoutc.frontends.onnx.functions import Functions, function_key, has_standard_body, opset_of
 from layoutc.frontends.onnx.layer import CONVERTERS, STANDARD_DOMAINS, op_name
 from layoutc.frontends.onnx.ordering import label, needed_nodes
-
-CONTROL_FLOW = ("If",)  # the ops that a `Scope` reads itself
 
 _QUANTISED = (
     "ConvInteger", "DequantizeLinear", "DequantizePacked", "DynamicQuantizeLinear",
@@ -23,7 +22,6 @@ REASONS = {
         ("Compress", "NonMaxSuppression", "NonZero", "Unique"), "its shape depends on the data"
     ),
     "Bernoulli": "random",
-    "SequenceMap": "it takes sequences",
 }
 
 _DOMAIN_REASONS = dict.fromkeys(

@@ -10,6 +10,7 @@ import onnx
 
 from layoutc.building.trainable import DATA, WEIGHTS, Parameter, Trainable
 from layoutc.errors import ModelError
+from layoutc.frontends.onnx.control.sequences import Held
 from layoutc.frontends.onnx.functions import opset_of
 from layoutc.frontends.onnx.importer import declared_shapes
 from layoutc.frontends.onnx.layer import OnnxLayer, array_of, dtype_of, inputs_behind
@@ -85,7 +86,7 @@ class TrainingScope(Scope):
     net: Trainable
     batches: tuple[int | str, int] = ("", 1)
 
-    def lookup(self, name: str) -> Value | None:
+    def lookup(self, name: str) -> Held:
         if isinstance(self.tensors.get(name), onnx.TensorProto) and (
             own := self.net.parameters.get(WEIGHTS + name)
         ):

@@ -1,0 +1,1 @@
+"""Building branches and loops from Python functions that add their bodies' nodes."""

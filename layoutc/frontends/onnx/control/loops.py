@@ -1,0 +1,49 @@
+"""The converter for Loop."""
+
+from collections.abc import Sequence
+
+from layoutc.building.control.bodies import count_of, flag_of
+from layoutc.building.control.loops import ENDLESS, trips_if
+from layoutc.errors import ModelError
+from layoutc.frontends.onnx.control.layer import (
+    ControlLayer,
+    controls,
+    refuse_unless_known,
+    tensor_of,
+)
+from layoutc.frontends.onnx.control.repetition import Repetition, should_unroll
+from layoutc.frontends.onnx.control.sequences import Held
+from layoutc.frontends.onnx.layer import DependsOnData
+from layoutc.frontends.onnx.refusals import Unsupported
+from layoutc.ir import Value, require
+
+
+@controls("Loop")
+def loop(layer: ControlLayer) -> list[Held]:
+    """As in onnxruntime, the body's condition ends the loop even if the node is given none."""
+    net, body, state = layer.net, layer.subgraph("body"), layer.held[2:]
+    require(len(body.proto.output) > len(state), "its body has too few outputs")
+    limit, condition = layer.optional(0), layer.optional(1)
+    count = count_of(net, limit, "count", ENDLESS) if limit else ENDLESS
+    if condition:
+        count = trips_if(flag_of(net, condition, "enters"), count)
+
+    def step(index: int, state: Sequence[Held]) -> tuple[Sequence[Held], Sequence[Value], int]:
+        true = net.reshape(net.constant(True), (1,) * condition.type.rank if condition else ())
+        proceed, *results = body.run([net.sizes([index], ()), true, *state])
+        scanned = [tensor_of(x, "a scan output") for x in results[len(state) :]]
+        flag = flag_of(net, tensor_of(proceed, "the condition"), "proceed")
+        return results[: len(state)], scanned, flag
+
+    repetition = Repetition(net, step, count, state)
+    try:
+        last, stacks = repetition.results(should_unroll(count, body, state))
+    except ModelError as error:
+        if isinstance(error, Unsupported) or (
+            isinstance(error, DependsOnData) and any(error.inputs)
+        ):
+            raise
+        refuse_unless_known(str(error), "number of trips", [limit, condition])
+    if len(last) + len(stacks) + 1 < len(body.proto.output):
+        stacks = repetition.empty_stacks()
+    return [*last, *stacks]

@@ -1,0 +1,113 @@
+"""Repeating a body, unrolled or at run time, with sequences and optionals among its state."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from layoutc.building.control.loops import Trip, loop, trips_if
+from layoutc.building.network import Network
+from layoutc.errors import ModelError
+from layoutc.frontends.onnx.control.layer import Subgraph
+from layoutc.frontends.onnx.control.sequences import (
+    Held,
+    Stack,
+    ValueSequence,
+    described,
+    flattened,
+    joined,
+    outline,
+    refilled,
+)
+from layoutc.frontends.onnx.refusals import Unsupported
+from layoutc.ir import Value, require
+from layoutc.ir.sizes import highest, is_fixed
+
+_SHORT_TRIPS, _SHORT_NODES = 8, 256
+_MOST_UNROLLED = 1024  # if that is the only way, or if all folds to constants
+
+# From a trip's number and the state: the next state, the values to stack, and 1 to go on.
+HeldStep = Callable[[int, Sequence[Held]], tuple[Sequence[Held], Sequence[Value], int]]
+
+
+def should_unroll(count: int, body: Subgraph, inputs: Sequence[Held]) -> bool:
+    if not is_fixed(count):
+        return False
+    if all(x.constant is not None for x in flattened([*inputs, *body.captures])):
+        return count <= _MOST_UNROLLED
+    return count <= 1 or (count <= _SHORT_TRIPS and count * len(body.proto.node) <= _SHORT_NODES)
+
+
+@dataclass
+class Repetition:
+    """A loop as it is read: the trips that are `left`, and what the unrolled ones have given."""
+
+    net: Network
+    step: HeldStep
+    left: int
+    state: Sequence[Held]
+    _done: int = 0
+    _stacks: list[Sequence[Value]] = field(default_factory=list)
+
+    def results(self, unroll: bool) -> tuple[Sequence[Held], list[Value]]:
+        """The last state, and the stacks. What cannot run as a loop is unrolled if it can be."""
+        while unroll and is_fixed(self.left) and self.left:
+            self._unroll()
+        if highest(self.left):
+            try:
+                self._run()
+            except Unsupported:
+                raise
+            except ModelError:
+                while is_fixed(self.left) and self.left and self._done < _MOST_UNROLLED:
+                    self._unroll()
+                if highest(self.left):
+                    raise
+        return self.state, [joined(self.net, x, 0) for x in zip(*self._stacks, strict=True)]
+
+    def empty_stacks(self) -> list[Value]:
+        """For a loop that makes no trip, and has shown no shapes."""
+        _, scanned = self._trial()
+        return [self.net.full((0, *x.shape), 0, x.type.dtype) for x in scanned]
+
+    def _trial(self) -> tuple[Sequence[Held], Sequence[Value]]:
+        with self.net.nested():
+            return self.step(self._done, self.state)[:2]
+
+    def _unroll(self) -> None:
+        self.state, scanned, proceed = self.step(self._done, self.state)
+        self._stacks.append([self.net.reshape(x, (1, *x.shape)) for x in scanned])
+        self._done, self.left = self._done + 1, trips_if(proceed, self.left - 1)
+
+    def _run(self) -> None:
+        """The elements that each trip appends to a sequence are stacked, as scan outputs are."""
+        net, longer = self.net, self._lengthened()
+        kept = [ValueSequence((), True) if at in longer else x for at, x in enumerate(self.state)]
+
+        def step(index: int, tensors: Sequence[Value]) -> Trip:
+            after, scanned, proceed = self.step(self._done + index, refilled(kept, tensors))
+            appended = [_appended(net, after[at]) for at in longer]
+            state = [kept[at] if at in longer else x for at, x in enumerate(after)]
+            for old, new in zip(kept, state, strict=True):
+                problem = f"a trip turns {described(old)} into {described(new)}"
+                require(outline(old) == outline(new), problem)
+            return Trip(flattened(state), [*appended, *scanned], proceed)
+
+        last, stacks = loop(net, self.left, flattened(kept), step)
+        state = refilled(kept, last)
+        for (at, earlier), stack in zip(longer.items(), stacks, strict=False):
+            trips, each, *shape = stack.shape
+            later = Stack(net.reshape(stack, (trips * each, *shape)))
+            state[at] = replace(earlier, parts=(*earlier.parts, later))
+        self.state, self.left = state, 0
+        self._stacks.append(stacks[len(longer) :])
+
+    def _lengthened(self) -> dict[int, ValueSequence]:
+        """The sequences that a trip gives another length, by their places in the state."""
+        sequences = {at: x for at, x in enumerate(self.state) if isinstance(x, ValueSequence)}
+        after = self._trial()[0] if sequences else []
+        return {at: x for at, x in sequences.items() if outline(x) != outline(after[at])}
+
+
+def _appended(net: Network, held: Held) -> Value:
+    if not isinstance(held, ValueSequence) or not held.has_earlier:
+        raise ModelError("a loop that changes the length of a sequence may only append to it")
+    return joined(net, ValueSequence(held.parts).stacks(net), 0)
