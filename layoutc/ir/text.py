@@ -106,7 +106,7 @@ def from_text(text: str, weights: Mapping[str, Array] | None = None) -> Graph:
         lines and lines[0][1] in (HEADER, _SIZED_HEADER),
         f"IR text must start with a line such as {HEADER!r}",
     )
-    parser = _Parser(lines[1:], weights or {})
+    parser = _GraphParser(lines[1:], weights or {})
     try:
         graph = parser.graph()
     except KeyError as error:
@@ -117,7 +117,7 @@ def from_text(text: str, weights: Mapping[str, Array] | None = None) -> Graph:
     return graph
 
 
-class _Parser:
+class _GraphParser:
     """Takes numbered lines from the front. `number` is that of the line to blame for an error."""
 
     def __init__(self, lines: Sequence[tuple[int, str]], weights: Mapping[str, Array]) -> None:

@@ -21,7 +21,7 @@ class Irregular(InvalidIR):
 
 
 @dataclass(frozen=True)
-class Trial:
+class TripSizes:
     """The symbol that counts a body's trips, and those that the body itself defines."""
 
     index: Symbol
@@ -70,14 +70,14 @@ class Carried(ABC):
         """The value after so many trips."""
 
     @abstractmethod
-    def revised(self, before: Value, after: Value, trial: Trial) -> Carried:
+    def revised(self, before: Value, after: Value, trial: TripSizes) -> Carried:
         """The same guess if a trip bears it out, and otherwise a weaker one."""
 
     @property
     def grows(self) -> bool:
         return False
 
-    def _by_shape(self, before: Value, after: Value, trial: Trial) -> Carried:
+    def _by_shape(self, before: Value, after: Value, trial: TripSizes) -> Carried:
         if not trial.is_planned(after.shape):
             return Bounded.of(self.initial, before, after, trial)
         return Linear(self.initial, trial.first_change(before.shape, after.shape))
@@ -90,7 +90,7 @@ class Invariant(Carried):
     def value(self, net: Network, tensors: Sequence[Value], trips: int) -> Value:
         return self.initial
 
-    def revised(self, before: Value, after: Value, trial: Trial) -> Carried:
+    def revised(self, before: Value, after: Value, trial: TripSizes) -> Carried:
         if after == before:
             return self
         old, new = known(before), known(after)
@@ -110,7 +110,7 @@ class Counter(Carried):
         sizes = net.sizes(_advanced(self.starts, self.steps, trips), self.initial.shape)
         return net.cast(sizes, self.initial.type.dtype)
 
-    def revised(self, before: Value, after: Value, trial: Trial) -> Carried:
+    def revised(self, before: Value, after: Value, trial: TripSizes) -> Carried:
         wanted = _advanced(self.starts, self.steps, trial.index.size + 1)
         if before.type == after.type and known(after) == list(wanted):
             return self
@@ -135,7 +135,7 @@ class Linear(Carried):
     def value(self, net: Network, tensors: Sequence[Value], trips: int) -> Value:
         return tensors[0]
 
-    def revised(self, before: Value, after: Value, trial: Trial) -> Carried:
+    def revised(self, before: Value, after: Value, trial: TripSizes) -> Carried:
         if trial.agree(after.shape, self._shape(trial.index.size + 1)):
             return self
         guess = self._by_shape(before, after, trial)
@@ -159,7 +159,7 @@ class Bounded(Carried):
     gains: bool
 
     @classmethod
-    def of(cls, initial: Value, before: Value, after: Value, trial: Trial) -> Bounded:
+    def of(cls, initial: Value, before: Value, after: Value, trial: TripSizes) -> Bounded:
         """No trip is taken to add more than the first can. One that does fails the run."""
         changes = enumerate(new - old for old, new in zip(before.shape, after.shape, strict=True))
         gains = {axis: max(highest(change), 0) for axis, change in changes if change != 0}
@@ -188,7 +188,7 @@ class Bounded(Carried):
             value = net.narrow(value, axis, 0, net.read_size(count, "carried", 0, bound))
         return value
 
-    def revised(self, before: Value, after: Value, trial: Trial) -> Carried:
+    def revised(self, before: Value, after: Value, trial: TripSizes) -> Carried:
         return self
 
     @property

@@ -6,7 +6,7 @@ from itertools import islice
 
 from layoutc.building.control.bodies import OpenBody
 from layoutc.building.control.branches import branch, can_join
-from layoutc.building.control.carried import Carried, Invariant, Irregular, Trial, fitted
+from layoutc.building.control.carried import Carried, Invariant, Irregular, TripSizes, fitted
 from layoutc.building.network import Network
 from layoutc.ir import Graph, InvalidIR, Symbol, Value, require
 from layoutc.ir.control import defined_in
@@ -135,7 +135,7 @@ def _settled(net: Network, most: int, guesses: Sequence[Carried], step: Step) ->
             pairs = zip(guesses, parameters, strict=True)
             state = [guess.value(net, own, index.size) for guess, own in pairs]
             trip = step(index.size, state)
-            trial = Trial(index, defined_in(Graph(tuple(nodes), {})))
+            trial = TripSizes(index, defined_in(Graph(tuple(nodes), {})))
             if not can_join(state, trip.state):
                 before, after = (", ".join(str(x.type) for x in y) for y in (state, trip.state))
                 raise Irregular(f"a trip turns {before} into {after}")
@@ -150,7 +150,7 @@ def _settled(net: Network, most: int, guesses: Sequence[Carried], step: Step) ->
         guesses = revised
 
 
-def _stackable(net: Network, value: Value, trial: Trial) -> Value:
+def _stackable(net: Network, value: Value, trial: TripSizes) -> Value:
     shape = trial.at(0, value.shape)
     is_steady = trial.is_planned(shape) and trial.agree(value.shape, shape)
     require(is_steady, f"it gathers {value.type} from each trip, and that size varies")
