@@ -28,11 +28,16 @@ def update_steps(code: Code, op: Scatter, updates: TensorType) -> Iterator[dict[
         yield dict(zip(axes, step, strict=True))
 
 
-def apply_update(code: Code, op: Scatter, routine: Routine, position: Index) -> None:
-    (_, updates, *indices), (result,) = routine.inputs, routine.outputs
-    target, value = list(position), updates[position]
-    for axis, view in zip(op.axes, indices, strict=True):
+def update_target(code: Code, op: Scatter, routine: Routine, position: Index) -> Index:
+    target = list(position)
+    for axis, view in zip(op.axes, routine.inputs[2:], strict=True):
         target[axis] = view[position].astype(code.index_type)
+    return target
+
+
+def apply_update(code: Code, op: Scatter, routine: Routine, position: Index) -> None:
+    (result,), value = routine.outputs, routine.inputs[1][position]
+    target = update_target(code, op, routine, position)
     if op.reduction != "none":
         value = lower_formula(code, call(op.reduction, Arg(0), Arg(1)), [result[target], value])
     result.store(code, target, value)

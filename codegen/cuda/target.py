@@ -16,7 +16,7 @@ from layoutc.codegen.cuda.kernels.pooling import CudaPooling
 from layoutc.codegen.cuda.kernels.reduction import CudaReduction
 from layoutc.codegen.cuda.kernels.rnn import CudaRnn
 from layoutc.codegen.cuda.kernels.scan import CudaScan
-from layoutc.codegen.cuda.kernels.scatter import CudaScatter
+from layoutc.codegen.cuda.kernels.scatter import CudaParallelScatter, CudaScatter
 from layoutc.codegen.cuda.kernels.shuffle import CudaShuffle
 from layoutc.codegen.cuda.kernels.top_k import CudaTopK
 from layoutc.codegen.cuda.kernels.unpooling import CudaUnpooling
@@ -48,6 +48,7 @@ KERNELS = (
     CudaWeightTransform,
     CudaWinograd,
     CudaScatter,
+    CudaParallelScatter,
 )
 
 

@@ -14,18 +14,21 @@ def indices(extent, *shape):
 
 def test_the_last_of_repeated_updates_wins_along_two_axes(target):
     places = indices(13, 2, 1, 9, 15), indices(6, 1, 1, 9, 1)
-    assert check_candidates(target, Scatter((3, 2)), normal(*SHAPE), normal(2, 19, 9, 15), *places)
+    operands = normal(*SHAPE), normal(2, 19, 9, 15), *places
+    assert check_candidates(target, Scatter((3, 2)), *operands, each=2)
 
 
+def test_indices_that_repeat_in_only_some_rows(target):
+    places = np.argsort(normal(5, 300))[:, :200]
+    places[3, 150] = places[3, 7]
+    operands = normal(5, 300), normal(5, 200), places
+    assert check_candidates(target, Scatter((1,), "add"), *operands)
+
+
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("reduction", "dtype"),
-    [
-        ("add", "f4"),
-        *(
-            pytest.param(*x, marks=pytest.mark.sweep)
-            for x in [("max", "f4"), ("min", "i1"), ("mul", "i4"), ("add", "u8"), ("none", "?")]
-        ),
-    ],
+    [("max", "f4"), ("min", "i1"), ("mul", "i4"), ("add", "u8"), ("none", "?")],
 )
 def test_each_element_has_its_own_index(target, reduction, dtype):
     data, updates = (abs(normal(*x) * 3).round() for x in (SHAPE, (2, 30, 5, 11)))

@@ -1,23 +1,36 @@
-"""Scatter: a copy of the data, and then a thread for each sequence of updates that may meet."""
+"""Scatter: a copy of the data, and then the updates, with no atomics.
+
+`scatter` has a thread for each sequence of updates that may meet, which applies them in order.
+`parallel_scatter` is for few, long sequences, and has a thread for each update:
+
+    claim the target          of several claims one stays, and it does not matter which
+    if the claim is gone:     mark the sequence, whose updates then apply in order
+    if it is not marked:      apply the update
+"""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layoutc.codegen.common.scatter import (
     apply_update,
     independent_updates,
     operand_layouts,
     update_steps,
+    update_target,
 )
 from layoutc.codegen.cuda import costs
+from layoutc.codegen.cuda.gpu import Gpu
 from layoutc.codegen.cuda.kernel import CudaKernel, CudaLayoutOptions
-from layoutc.codegen.cuda.loops.block import launch
+from layoutc.codegen.cuda.loops.block import Block, launch
 from layoutc.codegen.cuda.loops.lines import LINE_THREADS, lines
 from layoutc.codegen.cuda.loops.vectors import load, store, vectors
 from layoutc.codegen.kernel.routine import Routine
-from layoutc.codegen.tir.strides import minor_axis
-from layoutc.ir import Node
+from layoutc.codegen.tir.builder import Expr, Index
+from layoutc.codegen.tir.formulas import constant
+from layoutc.codegen.tir.strides import major_to_minor, minor_axis
+from layoutc.codegen.tir.view import View
+from layoutc.ir import DType, Node, TensorType
 from layoutc.ops import Scatter
 from layoutc.passes.selection import Candidate
 
@@ -32,19 +45,76 @@ class CudaScatter(CudaKernel):
     @classmethod
     def candidates(cls, op: Scatter, node: Node, options: CudaLayoutOptions) -> Iterator[Candidate]:
         gpu, updates = options.machine, node.inputs[1].type
-        steps = math.prod(updates.shape[axis] for axis in op.axes)
         for result in options.types(node.output.type):
             moved = 2 * updates.nbytes * (costs.SCATTER if minor_axis(result) in op.axes else 1)
-            cost = costs.streaming(gpu, 2 * result.nbytes)
-            cost += costs.streaming(gpu, moved, serial_loads=steps)
+            steps = math.prod(updates.shape[axis] for axis in op.axes)
+            cost = costs.streaming(gpu, 2 * result.nbytes) + cls._updating(gpu, moved, steps)
             yield cls(gpu).offer(operand_layouts(node, result.layout), [result.layout], cost)
 
+    @staticmethod
+    def _updating(gpu: Gpu, nbytes: float, steps: int) -> float:
+        return costs.streaming(gpu, nbytes, serial_loads=steps)
+
     def lower(self, op: Scatter, routine: Routine) -> None:
-        (data, updates, *_), (result,) = routine.inputs, routine.outputs
+        _copy(routine)
+        _update_in_order(op, routine)
+
+
+@dataclass(frozen=True)
+class CudaParallelScatter(CudaScatter):
+    """It is fast where no index repeats, as is usual, and right in any case."""
+
+    name = "parallel_scatter"
+
+    @staticmethod
+    def _updating(gpu: Gpu, nbytes: float, steps: int) -> float:
+        return 3 * costs.streaming(gpu, nbytes, serial_loads=2) + costs.LAUNCH
+
+    def lower(self, op: Scatter, routine: Routine) -> None:
+        updates, result = routine.inputs[1].type, routine.outputs[0].type
+        claims, marks = (
+            routine.scratch(replace(type, dtype=DType.i32))
+            for type in (result, independent_updates(op, updates))
+        )
+        _copy(routine)
         with launch(routine) as code:
-            for vector in vectors(code, result.type):
-                store(code, result, vector, load(code, data, vector))
-        with launch(routine, LINE_THREADS) as code:
-            for line in lines(code, independent_updates(op, updates.type), op.axes[0]):
-                for step in update_steps(code, op, updates.type):
+            for position, step in _each_update(code, op, updates):
+                claims.store(code, update_target(code, op, routine, position), step)
+                with code.when(step == 0):
+                    marks.store(code, position, constant(0, DType.i32))
+        with launch(routine) as code:
+            for position, step in _each_update(code, op, updates):
+                with code.when(claims[update_target(code, op, routine, position)] != step):
+                    marks.store(code, position, constant(1, DType.i32))
+        with launch(routine) as code:
+            for position, _ in _each_update(code, op, updates):
+                with code.when(marks[position] == 0):
+                    apply_update(code, op, routine, position)
+        _update_in_order(op, routine, marks)
+
+
+def _copy(routine: Routine) -> None:
+    data, (result,) = routine.inputs[0], routine.outputs
+    with launch(routine) as code:
+        for vector in vectors(code, result.type):
+            store(code, result, vector, load(code, data, vector))
+
+
+def _update_in_order(op: Scatter, routine: Routine, marks: View | None = None) -> None:
+    updates = routine.inputs[1].type
+    with launch(routine, LINE_THREADS) as code:
+        for line in lines(code, independent_updates(op, updates), op.axes[0]):
+            with code.when(*([marks[line] != 0] if marks else [])):
+                for step in update_steps(code, op, updates):
                     apply_update(code, op, routine, [step.get(*own) for own in enumerate(line)])
+
+
+def _each_update(code: Block, op: Scatter, updates: TensorType) -> Iterator[tuple[Index, Expr]]:
+    """Give each thread the position of one update, and its number within its sequence."""
+    axes = major_to_minor(updates)
+    with code.items([updates.shape[axis] for axis in axes]) as place:
+        own = dict(zip(axes, place, strict=True))
+        step = code.index(0)
+        for axis in op.axes:
+            step = step * updates.shape[axis] + own.get(axis, 0)
+        yield [own.get(axis, 0) for axis in range(updates.rank)], step
