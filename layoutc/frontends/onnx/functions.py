@@ -22,9 +22,9 @@ def opset_of(proto: onnx.ModelProto | onnx.FunctionProto) -> int:
     return max((entry.version for entry in imports if entry.domain in STANDARD_DOMAINS), default=0)
 
 
-def has_standard_body(op_type: str, opset: int) -> bool:
+def has_standard_body(node: onnx.NodeProto, opset: int) -> bool:
     try:
-        schema = _schema(op_type, opset)
+        schema = schema_of(node, opset)
     except onnx.defs.SchemaError:
         return False
     return bool(schema.has_function or schema.has_context_dependent_function)
@@ -32,7 +32,7 @@ def has_standard_body(op_type: str, opset: int) -> bool:
 
 def standard_body(layer: OnnxLayer) -> onnx.FunctionProto:
     """The definition that the specification gives, for this node's attributes and types."""
-    schema = _schema(layer.proto.op_type, layer.opset)
+    schema = schema_of(layer.proto, layer.opset)
     node = onnx.NodeProto(op_type=schema.name, input=layer.proto.input, output=layer.proto.output)
     node.attribute.extend(layer.attributes.values())
     if versions := schema.context_dependent_function_opset_versions:
@@ -50,9 +50,14 @@ def standard_body(layer: OnnxLayer) -> onnx.FunctionProto:
     return function
 
 
-def _schema(op_type: str, opset: int) -> Any:
-    """Untyped, because onnx's stubs lack the methods for functions."""
-    return onnx.defs.get_schema(op_type, opset)
+def schema_of(node: onnx.NodeProto, opset: int) -> Any:
+    """Untyped, because onnx's stubs lack the methods for functions.
+
+    `opset` is the standard domain's. ONNX's other domains are taken at their newest.
+    """
+    if node.domain in STANDARD_DOMAINS:
+        return onnx.defs.get_schema(node.op_type, opset)
+    return onnx.defs.get_schema(node.op_type, domain=node.domain)
 
 
 def _type_proto(value: Value | None) -> onnx.TypeProto:

@@ -8,12 +8,17 @@ import onnx
 from layoutc.errors import ModelError
 from layoutc.frontends.onnx.control.layer import CONTROL_FLOW
 from layoutc.frontends.onnx.functions import Functions, function_key, has_standard_body, opset_of
-from layoutc.frontends.onnx.layer import CONVERTERS, STANDARD_DOMAINS, op_name
+from layoutc.frontends.onnx.layer import CONVERTERS, op_name
 from layoutc.frontends.onnx.ordering import label, needed_nodes
 
 _QUANTISED = (
     "ConvInteger", "DequantizeLinear", "DequantizePacked", "DynamicQuantizeLinear",
     "MatMulInteger", "QLinearConv", "QLinearMatMul", "QuantizeLinear",
+    # onnxruntime's own
+    "DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "GatherBlockQuantized", "MatMulBnb4",
+    "MatMulIntegerToFloat", "MatMulNBits", "QAttention", "QEmbedLayerNormalization", "QGemm",
+    "QLinearAdd", "QLinearAveragePool", "QLinearConcat", "QLinearGlobalAveragePool",
+    "QLinearLeakyRelu", "QLinearMul", "QLinearSigmoid", "QLinearSoftmax",
 )  # fmt: skip
 
 REASONS = {
@@ -41,7 +46,7 @@ def is_supported(node: onnx.NodeProto, opset: int) -> bool:
     op = op_name(node.domain, node.op_type)
     if op in CONVERTERS or op in CONTROL_FLOW:
         return True
-    return node.domain in STANDARD_DOMAINS and op not in REASONS and has_standard_body(op, opset)
+    return op not in REASONS and has_standard_body(node, opset)
 
 
 def require_supported(

@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto
 
+from layoutc.frontends.onnx.functions import schema_of
 from layoutc.frontends.onnx.layer import STANDARD_DOMAINS, op_name
 from layoutc.ir import InvalidIR, require
 
@@ -43,7 +44,7 @@ def check_node(node: onnx.NodeProto, attributes: Attributes, opset: int) -> None
     """`attributes` are the node's, with references to a caller's resolved."""
     if (name := op_name(node.domain, node.op_type)) not in DECLARATIONS:
         is_standard = node.domain in STANDARD_DOMAINS
-        schema = _schema(name, opset) if is_standard else _newest_schema(node)
+        schema = _schema(name, opset) if is_standard else schema_of(node, opset)
         types = {key: int(attribute.type) for key, attribute in schema.attributes.items()}
         owner = f"{name} in opset {opset}" if is_standard else name
         _check_against(node, attributes, types, schema.max_input, owner)
@@ -113,11 +114,6 @@ def _schema(op_type: str, opset: int) -> Any:
         if onnx.defs.has(op_type, version):
             return onnx.defs.get_schema(op_type, version)
     raise InvalidIR("the onnx package does not know this op. Upgrade it.")
-
-
-def _newest_schema(node: onnx.NodeProto) -> Any:
-    """For ONNX's other domains, which have versions of their own."""
-    return onnx.defs.get_schema(node.op_type, domain=node.domain)
 
 
 def _spell(attribute_type: int) -> str:

@@ -3,6 +3,7 @@
 from layoutc.frontends.onnx.converters import (  # noqa: F401
     arithmetic,
     constants,
+    determinant,
     grid_sample,
     indexing,
     max_pool,
