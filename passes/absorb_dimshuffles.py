@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
 from layoutc.ir import Node
+from layoutc.ir.sizes import is_fixed
 from layoutc.ops import Dimshuffle, MatMul, Reshape
 from layoutc.ops.axes import invert
 from layoutc.passes.rewriter import Replacement, Rewriter, Rule
@@ -21,6 +22,8 @@ class AbsorbDimshuffles(Rule):
         if not isinstance(shuffle, Dimshuffle):
             return None
         if shuffle.perm[0] != 0 or shuffled.shape[0] != flat.shape[0]:
+            return None
+        if not is_fixed(*shuffled.shape[1:]):
             return None
 
         # Axis 0 counts outputs in `filters` as it counts samples in the data.

@@ -3,6 +3,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from layoutc.ir import Arg, Array, Call, Formula, Node, Value
+from layoutc.ir.binding import symbols_in
 from layoutc.ops import Contraction
 from layoutc.passes.fuse_epilogues import absorbing
 from layoutc.passes.rewriter import Replacement, Rewriter, Rule
@@ -44,6 +45,8 @@ def _as_line(op: Contraction, result: Value, extras: list[Value]) -> tuple[Array
     arrays = [array for extra in extras if (array := extra.constant) is not None]
     slope = _slope(op.epilogue)
     if slope is None or len(arrays) < len(extras) or not result.type.dtype.is_float:
+        return None
+    if symbols_in(op.epilogue):
         return None
     dtypes = [value.type.dtype for value in (result, *extras)]
     zero = np.zeros((1,) * result.type.rank)

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 from layoutc.ir import Formula, Node, Value
 from layoutc.ops import Elementwise
+from layoutc.ops.axes import is_broadcast
 from layoutc.passes.operands import MAX_FORMULA_SIZE, Operands
 from layoutc.passes.rewriter import Replacement, Rewriter, Rule
 
@@ -33,6 +34,6 @@ class FuseElementwise(Rule):
 
 
 def why_not_joined(value: Value, reader: Node, has_one_reader: bool) -> str | None:
-    if value.shape != reader.output.shape:
+    if is_broadcast(value.shape, reader.output.shape):
         return "the operand is broadcast, so it would be computed over and over"
     return None if has_one_reader else "the operand is also read elsewhere, or returned"

@@ -3,7 +3,7 @@ from dataclasses import dataclass, replace
 from layoutc.ir import Arg, Node, Value
 from layoutc.ops import Contraction, Elementwise
 from layoutc.passes.operands import MAX_FORMULA_SIZE, Operands
-from layoutc.passes.rewriter import Replacement, Rewriter, Rule
+from layoutc.passes.rewriter import Replacement, Rewriter, Rule, can_stand_for
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,9 @@ def why_not_absorbed(value: Value, reader: Node, has_one_reader: bool) -> str | 
         return "the product's statistics are of the result as it is"
     if not has_one_reader:
         return "the product is also read elsewhere, or returned"
-    if value.node.types != reader.types:
+    result = reader.output.type
+    is_alike = (value.type.dtype, value.type.layout) == (result.dtype, result.layout)
+    if not (is_alike and can_stand_for(value.shape, result.shape)):
         return "the formula changes the product's shape or dtype"
     return None
 

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from layoutc.ir import Builder, Graph, InvalidIR, Node, Value, require
+from layoutc.ir import Builder, Graph, InvalidIR, Node, Shape, Value, require
+from layoutc.ir.sizes import is_fixed
 
 Pass = Callable[[Graph], Graph]
 Replacement = Value | Sequence[Value] | None
@@ -39,6 +40,8 @@ class Rewriter(Builder):
             node = self.append(replace(old, inputs=tuple(new[value] for value in old.inputs)))
             # Readers that are yet to be visited count from now on, in place of their old selves.
             demand = [len(self.graph.readers[value]) + returned[value] for value in old.outputs]
+            if old.op.is_kept and old.inputs:  # it reads them even if nothing reads it
+                demand[0] += 1
             self._count(node.outputs, demand)
             for value in set(old.inputs):
                 self._count([new[value]], [-1])
@@ -76,6 +79,12 @@ class Rewriter(Builder):
             is_live = any(self._reads[output] for output in value.node.outputs)
             if is_live != was_live:
                 pending += [(input, 1 if is_live else -1) for input in set(value.node.inputs)]
+
+
+def can_stand_for(operand: Shape, result: Shape) -> bool:
+    """Whether an operand's shape is a broadcast's whole shape, and is fixed wherever that is."""
+    pairs = zip(operand, result, strict=True)
+    return all(own == other or not (own == 1 or is_fixed(other)) for own, other in pairs)
 
 
 def rule(rewrite: Callable[[Node, Rewriter], Replacement]) -> Pass:

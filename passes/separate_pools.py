@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from layoutc.ir import Node
+from layoutc.ir.sizes import usual
 from layoutc.ops import Pool
 from layoutc.passes.rewriter import Replacement, Rewriter, Rule
 
@@ -16,7 +17,7 @@ class SeparatePools(Rule):
     def rewrite(self, node: Node, rewriter: Rewriter) -> Replacement:
         if not isinstance(op := node.op, Pool) or len(node.types) > 1:
             return None
-        first, *rest = [axis for axis, size in enumerate(op.sizes) if size > 1] or [0]
+        first, *rest = [axis for axis, size in enumerate(op.sizes) if size != 1] or [0]
         along, others = (
             _only(op, [first]),
             _only(op, [a for a in range(len(op.sizes)) if a != first]),
@@ -24,7 +25,7 @@ class SeparatePools(Rule):
         (between,) = along.infer(node.input_types)
         apart = between.size * (op.sizes[first] + _PASS)
         apart += node.output.type.size * math.prod(others.sizes)
-        if not rest or apart >= node.output.type.size * math.prod(op.sizes):
+        if not rest or usual(apart) >= usual(node.output.type.size * math.prod(op.sizes)):
             return None
         return rewriter.add(others, rewriter.add(along, *node.inputs))
 

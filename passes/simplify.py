@@ -1,9 +1,10 @@
 from dataclasses import dataclass
 
 from layoutc.ir import Arg, Node, Value
+from layoutc.ir.sizes import lowest
 from layoutc.ops import Concat, Detach, Elementwise, Pad, Reduce, Reshape, Slice
 from layoutc.ops.elementwise import broadcast_shape
-from layoutc.passes.rewriter import Replacement, Rewriter, Rule
+from layoutc.passes.rewriter import Replacement, Rewriter, Rule, can_stand_for
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,7 @@ class Simplify(Rule):
     def rewrite(self, node: Node, rewriter: Rewriter) -> Replacement:
         if len(node.inputs) > 1 and isinstance(node.op, Elementwise):
             inputs = tuple(map(_unstretched, node.inputs))
-            is_whole = broadcast_shape([value.shape for value in inputs]) == node.output.shape
+            is_whole = can_stand_for(broadcast_shape([x.shape for x in inputs]), node.output.shape)
             return rewriter.add(node.op, *inputs) if inputs != node.inputs and is_whole else None
         if len(node.inputs) != 1:
             return None
@@ -24,7 +25,7 @@ class Simplify(Rule):
                 unchanged
             ):
                 return data
-            case Slice(steps=steps), _ if unchanged and all(step > 0 for step in steps):
+            case Slice(steps=steps), _ if unchanged and all(lowest(step) > 0 for step in steps):
                 return data
             case Reshape(), Reshape():
                 return rewriter.add(node.op, *data.node.inputs)

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 from layoutc.ir import Axes, Input, Node, Value
 from layoutc.ops import Dimshuffle, Elementwise, Reshape
-from layoutc.ops.axes import invert, permute
+from layoutc.ops.axes import invert, is_broadcast, permute
 from layoutc.passes.rewriter import Replacement, Rewriter, Rule
 
 
@@ -55,7 +55,7 @@ def _can_lead(value: Value, node: Node) -> bool:
     """Whether moving this input's dimshuffle past the node adds none between two kernels."""
 
     def is_stretched(input: Value) -> bool:
-        return isinstance(node.op, Elementwise) and input.shape != node.types[0].shape
+        return isinstance(node.op, Elementwise) and is_broadcast(input.shape, node.types[0].shape)
 
     others = [
         input

@@ -5,6 +5,7 @@ import numpy as np
 
 from layoutc.ir import Arg, Builder, DType, Formula, Graph, Node, Op, Value, call
 from layoutc.ops import Concat, Contraction, Dimshuffle, Elementwise, Pad, Pool, Reshape, Slice
+from layoutc.ops.axes import is_broadcast
 
 # Their results lie within the range of their inputs.
 _MOVERS = (Concat, Dimshuffle, Pad, Pool, Reshape, Slice)
@@ -67,7 +68,9 @@ def _halves(graph: Graph, mixed: set[Node]) -> set[Value]:
 
     def wants(reader: Node, value: Value) -> bool:
         if reader in mixed:
-            return value in reader.inputs[:2] or value.shape == reader.types[0].shape
+            return value in reader.inputs[:2] or not is_broadcast(
+                value.shape, reader.types[0].shape
+            )
         return isinstance(reader.op, _MOVERS) and reader.outputs[0] in halves
 
     for node in reversed(graph.nodes):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from layoutc.ir import Axes, require
+from layoutc.ir import Axes, Shape, require
 
 T = TypeVar("T")
 
@@ -37,3 +37,8 @@ def require_axes(axes: Axes, rank: int) -> None:
         len(set(axes)) == len(axes) and all(0 <= axis < rank for axis in axes),
         f"{axes} are not distinct axes of a tensor of rank {rank}",
     )
+
+
+def is_broadcast(shape: Shape, result: Shape) -> bool:
+    """Whether an operand is stretched. Sizes that a guard makes equal may differ in form."""
+    return any(own == 1 and other != 1 for own, other in zip(shape, result, strict=True))

@@ -4,6 +4,10 @@ import textwrap
 
 from layoutc.ir import from_text, interpret, to_text, verify
 from layoutc.ir.text import HEADER
+from layoutc.ir.verifier import verify_symbols
+from layoutc.passes import STANDARD
+from layoutc.passes.checked import run_checked
+from layoutc.passes.pipeline import steps_of
 from tests.support import assert_matches, random_inputs
 
 
@@ -19,6 +23,13 @@ def assert_rewrites(run_pass, before, after):
     inputs = random_inputs(graph)
     assert_matches(interpret(result, inputs), interpret(graph, inputs), 1e-6)
     assert to_text(run_pass(result)) == to_text(result)
+
+
+def after_standard_passes(graph):
+    for name, step in steps_of(STANDARD):
+        graph = run_checked(name, step, graph)
+        verify_symbols(graph)
+    return graph
 
 
 def assert_keeps(run_pass, text):
