@@ -89,7 +89,7 @@ class Dimensions:
         return [self._declared_size(name, axis, size) for axis, size in enumerate(declared)]
 
     def _declared_size(self, name: str, axis: int, size: int | str) -> int | None:
-        if isinstance(size, int):
+        if not isinstance(size, str):
             return self._size((name, axis), size)
         if is_named(size):
             return self._named(size)

@@ -45,7 +45,9 @@ def embed(layer: CaffeLayer) -> Value:
 def eltwise(layer: CaffeLayer) -> Value:
     net, terms, param = layer.net, layer.all_bottoms(), layer.proto.eltwise_param
     shapes = [term.shape for term in terms]
-    require(len(set(shapes)) == 1, f"its bottoms differ in shape: {', '.join(map(str, shapes))}")
+    problem = f"its bottoms differ in shape: {', '.join(map(str, shapes))}"
+    for shape in shapes:
+        layer.expect_shape(shape, shapes[0], problem)
     require(
         len(param.coeff) in (0, len(terms)),
         f"it has {len(terms)} bottoms, but {len(param.coeff)} coefficient(s)",
@@ -66,7 +68,7 @@ def scale(layer: CaffeLayer) -> Value:
     learned = layer.weights(
         *[Blob.factors(shape)] * (not given), *[Blob.offsets(shape)] * param.bias_term
     )
-    operands = [_aligned(net, operand, data, param.axis) for operand in (*given, *learned)]
+    operands = [_aligned(layer, operand, data, param.axis) for operand in (*given, *learned)]
     return net.map(
         (lambda x, s, b: x * s + b) if param.bias_term else operator.mul, data, *operands
     )
@@ -77,21 +79,20 @@ def bias(layer: CaffeLayer) -> Value:
     net, param = layer.net, layer.proto.bias_param
     data, *given = layer.take(1, 2)
     (offset,) = given or layer.weights(Blob.offsets(_learned_shape(data, param)))
-    return net.map(operator.add, data, _aligned(net, offset, data, param.axis))
+    return net.map(operator.add, data, _aligned(layer, offset, data, param.axis))
 
 
 @converts("Axpy")
 def axpy(layer: CaffeLayer) -> Value:
     net = layer.net
     factor, data, addend = layer.take(3)
-    require(
-        data.shape == addend.shape
-        and factor.shape[:2] == data.shape[:2]
-        and math.prod(factor.shape[2:]) == 1,
+    problem = (
         f"its bottoms must be N x C, and twice N x C x H x W, not {factor.shape}, "
-        f"{data.shape} and {addend.shape}",
+        f"{data.shape} and {addend.shape}"
     )
-    factor = _aligned(net, net.reshape(factor, data.shape[:2]), data, axis=0)
+    layer.expect_shape(addend.shape, data.shape, problem)
+    layer.expect_shape(factor.shape, data.shape[:2] + (1,) * (factor.type.rank - 2), problem)
+    factor = _aligned(layer, net.reshape(factor, data.shape[:2]), data, axis=0)
     return net.map(lambda a, x, y: a * x + y, factor, data, addend)
 
 
@@ -114,7 +115,7 @@ def argmax(layer: CaffeLayer) -> Value:
         values, indices = _largest(net, data, axis_of(param.axis, data), param.top_k)
         return values if param.out_max_val else indices
     batch = data.shape[axis_of(0, data)]
-    rows = net.reshape(data, (batch, 1, data.type.size // batch))
+    rows = net.reshape(data, (batch, 1, math.prod(data.shape[1:])))
     values, indices = _largest(net, rows, 2, param.top_k)
     result = net.add(Concat(1), indices, values) if param.out_max_val else indices
     return net.reshape(result, result.shape + (1,) * (data.type.rank - 3))
@@ -126,7 +127,7 @@ def _largest(net: Network, data: Value, axis: int, count: int) -> tuple[Value, V
     if count == 1:
         index = arg_extreme(net, data, axis, "max", last=True)
         return net.add(Reduce((axis,), "max"), data), net.cast(index, DType.f32)
-    backward = net.slice(data, axis, range(last, -1, -1))
+    backward = net.narrow(data, axis, last, last + 1, -1)
     values, indices = net.emit(TopK(axis, count, largest=True), backward)
     return values, net.map(lambda index: call("f32", last - index), indices)
 
@@ -144,12 +145,10 @@ def _learned_shape(data: Value, param: Proto) -> Shape:
     return available if param.num_axes == -1 else available[: param.num_axes]
 
 
-def _aligned(net: Network, operand: Value, data: Value, axis: int) -> Value:
+def _aligned(layer: CaffeLayer, operand: Value, data: Value, axis: int) -> Value:
     """Shape an operand, which spans the data's axes from `axis` on, to broadcast."""
     first = axis_of(axis, data) if operand.shape else 0
     end = first + operand.type.rank
-    require(
-        operand.shape == data.shape[first:end],
-        f"shape {operand.shape} does not fit {data.shape} from axis {first} on",
-    )
-    return net.reshape(operand, (1,) * first + operand.shape + (1,) * (data.type.rank - end))
+    problem = f"shape {operand.shape} does not fit {data.shape} from axis {first} on"
+    layer.expect_shape(operand.shape, data.shape[first:end], problem)
+    return layer.net.reshape(operand, (1,) * first + operand.shape + (1,) * (data.type.rank - end))

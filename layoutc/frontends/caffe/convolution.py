@@ -9,6 +9,7 @@ from layoutc.frontends.caffe.weights import Blob
 from layoutc.frontends.caffe.windows import taps_of, windows_of
 from layoutc.frontends.deconvolution import conv_transpose
 from layoutc.ir import Value, require
+from layoutc.ir.sizes import is_fixed
 from layoutc.ops import Concat, Conv, Window
 
 
@@ -17,8 +18,10 @@ def convolution(layer: CaffeLayer) -> Sequence[Value]:
     """Each bottom gives one top, through the same filters."""
     net, param = layer.net, layer.proto.convolution_param
     batches = [_as_batch(layer, bottom) for bottom in layer.all_bottoms()]
-    require(len({data.shape for data in batches}) == 1, "its bottoms differ in shape")
+    for data in batches:
+        layer.expect_shape(data.shape, batches[0].shape, "its bottoms differ in shape")
     _, channels, *extents = batches[0].shape
+    require(is_fixed(channels), f"its bottom's channels take no range, and are {channels}")
     windows = windows_of(param, len(extents))
     outputs, groups = _outputs_and_groups(layer, channels)
     is_transposed = layer.proto.type == "Deconvolution"
@@ -44,10 +47,9 @@ def im2col(layer: CaffeLayer) -> Value:
     net, data = layer.net, _as_batch(layer, layer.bottom())
     batch, channels, *extents = data.shape
     windows = windows_of(layer.proto.convolution_param, len(extents))
-    counts = tuple(map(Window.positions, windows, extents))
-    taps = [
-        net.reshape(seen, (batch, channels, 1, *counts)) for seen in taps_of(net, data, windows, 0)
-    ]
+    seen = list(taps_of(net, data, windows, 0))
+    counts = seen[0].shape[2:]
+    taps = [net.reshape(tap, (batch, channels, 1, *counts)) for tap in seen]
     columns = net.reshape(net.add(Concat(2), *taps), (batch, channels * len(taps), *counts))
     return _as_top(layer, columns)
 

@@ -16,6 +16,7 @@ from layoutc.frontends.caffe.wiring import Top, Wiring
 from layoutc.frontends.dimensions import Declared
 from layoutc.frontends.interface import Interface, refuse_unread
 from layoutc.ir import DType, Graph, InvalidIR, Value, require
+from layoutc.ir.sizes import Undecided
 from layoutc.protos import Proto
 
 L = TypeVar("L", bound=CaffeLayer)
@@ -163,7 +164,7 @@ def converted(layer: L, converter: Callable[[L], Value | Sequence[Value]]) -> Se
         results = converter(layer)
         tops = [results] if isinstance(results, Value) else results
         require(len(tops) == len(proto.top), f"it has {len(tops)} top(s), not {len(proto.top)}")
-        require(all(top.type.size for top in tops), "its result would be empty")
-    except (InvalidIR, ArithmeticError) as error:
+        require(all(top.type.size != 0 for top in tops), "its result would be empty")
+    except (InvalidIR, Undecided, ArithmeticError) as error:
         raise ModelError(f"{proto.found_at}: {proto.type} layer {proto.name!r}: {error}") from None
     return tops

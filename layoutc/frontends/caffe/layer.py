@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from layoutc.building.network import Network
-from layoutc.frontends.caffe.weights import Blob, Weights
-from layoutc.ir import Value, require
+from layoutc.frontends.caffe.weights import Blob, Weights, require_fixed
+from layoutc.ir import Shape, Value, require
+from layoutc.ir.guards import expect_shape
 from layoutc.protos import Proto, enum_name
 
 
@@ -38,8 +39,14 @@ class CaffeLayer:
         require(self.bottoms, "it has no bottom")
         return self.bottoms
 
+    def expect_shape(self, shape: Shape, wanted: Shape, problem: str) -> None:
+        with self.net.guarding():
+            expect_shape(shape, wanted, problem)
+
     def weights(self, *blobs: Blob) -> list[Value]:
         """All the layer's blobs, asked for at once so that one too many is noticed."""
+        for blob in blobs:
+            require_fixed(blob.shape)
         return [self.net.constant(array) for array in self.source.arrays(self.proto, blobs)]
 
 

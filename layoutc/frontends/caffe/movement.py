@@ -4,13 +4,10 @@ import itertools
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
-from layoutc.building.limits import made
 from layoutc.frontends.caffe.feeds import declared_shapes, for_each_top
 from layoutc.frontends.caffe.layer import CaffeLayer, axis_of, converts
 from layoutc.frontends.caffe.weights import Blob
-from layoutc.ir import DType, Value, require
+from layoutc.ir import DType, Value, call, require
 from layoutc.ops import Concat
 from layoutc.protos import Proto
 
@@ -34,15 +31,17 @@ def concat(layer: CaffeLayer) -> Value:
 
 @converts("Slice")
 def slice_(layer: CaffeLayer) -> Sequence[Value]:
-    data, param, count = layer.bottom(), layer.proto.slice_param, len(layer.proto.top)
-    axis = _axis_or_alias(param, "slice_dim", data)
+    net, data, param = layer.net, layer.bottom(), layer.proto.slice_param
+    axis, count = _axis_or_alias(param, "slice_dim", data), len(layer.proto.top)
     extent, points = data.shape[axis], list(param.slice_point)
     if not points:
-        require(extent % count == 0, f"{extent} does not divide evenly among {count} tops")
-        points = list(range(0, extent, extent // count))[1:]
-    spans = list(itertools.starmap(range, itertools.pairwise([0, *points, extent])))
-    require(all(spans), f"its slice points must rise, and lie between 0 and {extent}")
-    return [layer.net.slice(data, axis, span) for span in spans]
+        net.expect(extent % count, "==", 0, f"{extent} does not divide evenly among {count} tops")
+        points = [extent // count * at for at in range(1, count)]
+    spans = list(itertools.pairwise([0, *points, extent]))
+    for start, end in spans:
+        problem = f"its slice points must rise, and lie between 0 and {extent}"
+        net.expect(start + 1, "<=", end, problem)
+    return [net.narrow(data, axis, start, end - start) for start, end in spans]
 
 
 @converts("Crop")
@@ -53,8 +52,8 @@ def crop(layer: CaffeLayer) -> Value:
     offsets = param.offset if len(param.offset) > 1 else list(param.offset or [0]) * len(axes)
     require(data.type.rank == like.type.rank and len(offsets) == len(axes), problem)
     for axis, offset in zip(axes, offsets, strict=True):
-        require(offset + like.shape[axis] <= data.shape[axis], problem)
-        data = layer.net.slice(data, axis, range(offset, offset + like.shape[axis]))
+        layer.net.expect(offset + like.shape[axis], "<=", data.shape[axis], problem)
+        data = layer.net.narrow(data, axis, offset, like.shape[axis])
     return data
 
 
@@ -81,7 +80,7 @@ def reshape(layer: CaffeLayer) -> Value:
     shape = [*data.shape[:first], *middle, *data.shape[end:]]
     if -1 in shape:
         shape[shape.index(-1)] = data.type.size // -math.prod(shape)
-    require(math.prod(shape) == data.type.size, problem)
+    layer.net.expect(math.prod(shape), "==", data.type.size, problem)
     return layer.net.reshape(data, shape)
 
 
@@ -96,18 +95,21 @@ def permute(layer: CaffeLayer) -> Value:
 def shuffle_channel(layer: CaffeLayer) -> Value:
     net, data, groups = layer.net, layer.bottom(), layer.proto.shuffle_channel_param.group
     channels = data.shape[axis_of(1, data)]
-    require(groups and channels % groups == 0, f"{channels} channels do not make {groups} groups")
+    problem = f"{channels} channels do not make {groups} groups"
+    require(groups, problem)
+    net.expect(channels % groups, "==", 0, problem)
     grouped = net.reshape(data, (data.shape[0], groups, channels // groups, *data.shape[2:]))
     return net.reshape(net.transpose(grouped, (0, 2, 1, *range(3, grouped.type.rank))), data.shape)
 
 
 @converts("Tile")
 def tile(layer: CaffeLayer) -> Value:
-    data, param = layer.bottom(), layer.proto.tile_param
+    net, data, param = layer.net, layer.bottom(), layer.proto.tile_param
     require(param.tiles > 0, "it needs a positive number of tiles")
     axis = axis_of(param.axis, data)
     size = data.shape[axis]
-    return layer.net.take(data, axis, np.arange(made(size, param.tiles)) % size)
+    places = net.map(lambda i: call("fmod", i, size), net.arange(size * param.tiles))
+    return net.take(data, axis, places)
 
 
 @converts("BatchReindex")

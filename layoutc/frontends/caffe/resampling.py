@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from layoutc.building.limits import made
+from layoutc.building.network import Network
 from layoutc.building.resizing import resize_axis
 from layoutc.frontends.caffe.layer import CaffeLayer, converts, require_images
-from layoutc.ir import Shape, Value, require
+from layoutc.ir import Formula, Shape, Value, call, require
+from layoutc.ir.sizes import is_fixed, maximum
+from layoutc.ops import Resample
 
 
 @converts("Upsample")
@@ -17,9 +19,8 @@ def upsample(layer: CaffeLayer) -> Value:
     # Forks differ in the default, so there is none.
     require(scale >= 1 and scale.is_integer(), "it needs a scale that is a whole number")
     for axis in (2, 3):
-        data = layer.net.take(
-            data, axis, np.arange(made(data.shape[axis], int(scale))) // int(scale)
-        )
+        places = layer.net.arange(data.shape[axis] * int(scale))
+        data = layer.net.take(data, axis, layer.net.map(lambda i: i / int(scale), places))
     return data
 
 
@@ -32,15 +33,34 @@ def interp(layer: CaffeLayer) -> Value:
     data = layer.bottoms[0]
     require(max(param.pad_beg, param.pad_end) <= 0, "its pads crop, so they cannot be positive")
     for axis in (2, 3):
-        kept = range(-param.pad_beg, data.shape[axis] + param.pad_end)
-        require(kept, f"its pads leave nothing of shape {layer.bottoms[0].shape}")
-        data = net.slice(data, axis, kept)
+        kept = data.shape[axis] + param.pad_beg + param.pad_end
+        net.expect(1, "<=", kept, f"its pads leave nothing of shape {layer.bottoms[0].shape}")
+        data = net.narrow(data, axis, -param.pad_beg, kept)
     for axis, size in enumerate(_interpolated_size(layer, data.shape[2:]), 2):
-        if size != data.shape[axis]:
+        if size == data.shape[axis]:
+            continue
+        if not is_fixed(size, data.shape[axis]):
+            data = _interpolated_at_run_time(net, data, axis, size)
+        else:
             below, fraction = np.divmod(np.linspace(0, data.shape[axis] - 1, size), 1)
             indices = below.astype(np.int64)[:, None] + (0, 1)
             data = resize_axis(net, data, axis, indices, np.stack([1 - fraction, fraction], 1))
     return data
+
+
+def _interpolated_at_run_time(net: Network, data: Value, axis: int, size: int) -> Value:
+    """Result i lies at i * last / spans, which integers hold exactly."""
+    last, spans = data.shape[axis] - 1, maximum(size - 1, 1)
+
+    def index(i: Formula, tap: Formula) -> Formula:
+        return call("min", i * last / spans + tap, last)
+
+    def weight(i: Formula, tap: Formula) -> Formula:
+        rest = call("fmod", i * last, spans)
+        return call("f32", call("select", call("equal", tap, 0), spans - rest, rest)) / spans
+
+    grid = net.reshape(net.arange(size), (size, 1)), net.arange(2)
+    return net.add(Resample(axis), data, net.map(index, *grid), net.map(weight, *grid))
 
 
 def _interpolated_size(layer: CaffeLayer, extents: Shape) -> Shape:

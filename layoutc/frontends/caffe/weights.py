@@ -13,6 +13,7 @@ from layoutc.building.limits import made
 from layoutc.errors import UsageError
 from layoutc.frontends.caffe.weight_files import Trained
 from layoutc.ir import Array, InvalidIR, Shape, require
+from layoutc.ir.sizes import is_fixed
 from layoutc.protos import Proto, enum_name
 
 
@@ -27,6 +28,7 @@ class Blob:
     @classmethod
     def filters(cls, shape: Shape, outputs: int) -> "Blob":
         """Scaled to keep the variance, so that deep nets neither overflow nor go denormal."""
+        require_fixed(shape)
         bound = math.sqrt(3 * outputs / math.prod(shape))
         return cls(shape, -bound, bound)
 
@@ -119,6 +121,10 @@ class TrainedWeights:
             f"its blob {position} must have shape {shape}, but in the weights it has {array.shape}",
         )
         return array.reshape(shape)
+
+
+def require_fixed(shape: Shape) -> None:
+    require(is_fixed(*shape), f"its weights would have shape {shape}, so its bottom takes no range")
 
 
 def _shared_name(layer: Proto, position: int) -> str:

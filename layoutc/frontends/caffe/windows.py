@@ -22,13 +22,13 @@ def windows_of(param: Proto, rank: int) -> list[Window]:
 
 def taps_of(net: Network, data: Value, windows: Sequence[Window], fill: float) -> Iterator[Value]:
     """For each tap, in row-major order, what it sees at all positions."""
-    counts = list(map(Window.positions, windows, data.shape[2:]))
+    with net.guarding():
+        counts = list(map(Window.positions, windows, data.shape[2:]))
     padded = net.add(Pad(((0, 0), (0, 0), *(window.pads for window in windows)), fill), data)
     for tap in itertools.product(*(range(window.size) for window in windows)):
         seen = padded
         for axis, (k, window, count) in enumerate(zip(tap, windows, counts, strict=True), 2):
-            taken = range(k * window.dilation, padded.shape[axis], window.stride)
-            seen = net.slice(seen, axis, taken[:count])
+            seen = net.narrow(seen, axis, k * window.dilation, count, window.stride)
         yield seen
 
 
