@@ -85,7 +85,9 @@ class Recipe:
     passes: Annotated[
         list[str] | None,
         typer.Option(
-            "--pass", metavar="FILE.py:NAME", help="A pass or a pipeline. May be repeated."
+            "--pass",
+            metavar="FILE.py:NAME",
+            help="A pass, a pipeline or a converter. May be repeated.",
         ),
     ] = None
     dump: Annotated[
@@ -108,6 +110,10 @@ class Recipe:
     def graph(self) -> Graph:
         from layoutc.frontends import read
 
+        if self.passes:
+            from layoutc.cli.plugins import pipeline_with
+
+            pipeline_with(self.passes)  # a plugin's converters register as it loads
         return read(
             self.model,
             weights=self.weights,
