@@ -4,7 +4,7 @@ import multiprocessing
 import sys
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -19,11 +19,12 @@ from layoutc import LayoutcError, backend
 from layoutc.frontends.onnx.control.layer import CONTROL_FLOW
 from layoutc.frontends.onnx.layer import CONVERTERS
 from layoutc.frontends.onnx.refusals import is_supported
+from layoutc.ir.formula import widened
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 TABLE_HEADING = "## ONNX's node cases"
 
-Outcome = Literal["passed", "refused", "unreachable", "wrong"]
+Outcome = Literal["passed", "refused", "unreachable", "random", "wrong"]
 Runner = Callable[[onnx.ModelProto, list[Any]], Sequence[Any]]
 
 
@@ -35,7 +36,10 @@ def cases() -> list[TestCase]:
 
 
 def outcome(case: TestCase, run: Runner = backend.run_model) -> Outcome:
-    """A case is unreachable if ONNX's reference evaluator misses it too, with the same answer."""
+    """A case is unreachable if ONNX's reference evaluator misses it too, with the same answer.
+
+    That may be in float64, where the expected values are float32's rounding errors.
+    """
     assert case.model and case.data_sets
     inputs, expected = ([_array(x) for x in side] for side in case.data_sets[0])
     try:
@@ -45,8 +49,29 @@ def outcome(case: TestCase, run: Runner = backend.run_model) -> Outcome:
     if _agree(case, actual, expected):
         return "passed"
     feeds = {x.name: value for x, value in zip(case.model.graph.input, inputs, strict=True)}
-    reference = ReferenceEvaluator(case.model).run(None, feeds)
-    return "unreachable" if _agree(case, actual, list(reference)) else "wrong"
+    if _expects_numpy_s_draws(case.model, feeds):
+        pairs = zip(actual, expected, strict=True)
+        is_alike = all((a.shape, a.dtype) == (b.shape, b.dtype) for a, b in pairs)
+        return "random" if is_alike else "wrong"
+    references = _references(case.model, feeds)
+    return "unreachable" if any(_agree(case, actual, x) for x in references) else "wrong"
+
+
+def _expects_numpy_s_draws(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> bool:
+    """The specification names no generator. Dropout draws if its ratio and its mode are set."""
+    return any(
+        node.op_type.startswith(("Bernoulli", "Multinomial", "Random"))
+        or (node.op_type == "Dropout" and node.input[2:] and all(map(feeds.get, node.input[1:])))
+        for node in model.graph.node
+    )
+
+
+def _references(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> Iterator[list[Any]]:
+    evaluator = ReferenceEvaluator(model)
+    yield (plain := list(evaluator.run(None, dict(feeds))))
+    if all(isinstance(x, np.ndarray) for x in (*feeds.values(), *plain)):
+        exact = evaluator.run(None, {name: widened(x) for name, x in feeds.items()})
+        yield [x.astype(like.dtype) for x, like in zip(exact, plain, strict=True)]
 
 
 def _array(value: Any) -> Any:
@@ -85,8 +110,10 @@ def _table(outcomes: dict[str, Outcome]) -> str:
         "",
         f"Of the {len(outcomes):,} cases in onnx {onnx.__version__}, on compiled libraries, "
         f"{totals['passed']:,} pass and {totals['refused']:,} are refused.",
-        f"In {totals['unreachable']}, layoutc agrees with `onnx.reference`, and both miss the "
-        f"expected values. {totals['wrong']} are wrong.",
+        f"In {totals['unreachable']}, layoutc agrees with `onnx.reference`, run in the case's "
+        "type or in float64, and both miss the expected values.",
+        f"{totals['random']} expect the very numbers that NumPy draws, and get others. "
+        f"{totals['wrong']} are wrong.",
         "The table counts the cases that hold one node. `python -m bench.conformance` writes it.",
         "",
         "| Op | Read as | Passed | Refused |",

@@ -34,7 +34,7 @@ def model_of(op, *inputs, domain="com.example", results=1, **attributes):
     return net.model({f"y{at}": name for at, name in enumerate(names)})
 
 
-@pytest.mark.parametrize("command", ["compile"])
+@pytest.mark.parametrize("command", ["compile", "explain", "verify"])
 def test_the_example_is_registered_from_the_command_line(command, tmp_path, cli):
     onnx.save(model_of("ScaledResidual", "x", scale=0.5), tmp_path / "net.onnx")
     refused = cli(command, "net.onnx", cwd=tmp_path)
