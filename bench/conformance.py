@@ -68,9 +68,10 @@ def _expects_numpy_s_draws(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> 
 
 def _references(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> Iterator[list[Any]]:
     evaluator = ReferenceEvaluator(model)
-    yield (plain := list(evaluator.run(None, dict(feeds))))
+    plain: list[Any] = list(evaluator.run(None, dict(feeds)))
+    yield plain
     if all(isinstance(x, np.ndarray) for x in (*feeds.values(), *plain)):
-        exact = evaluator.run(None, {name: widened(x) for name, x in feeds.items()})
+        exact: Any = evaluator.run(None, {name: widened(x) for name, x in feeds.items()})
         yield [x.astype(like.dtype) for x, like in zip(exact, plain, strict=True)]
 
 

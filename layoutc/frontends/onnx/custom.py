@@ -8,8 +8,8 @@ import onnx
 from numpy.typing import ArrayLike
 
 from layoutc.errors import UsageError
-from layoutc.frontends.onnx.layer import CONVERTERS, OnnxLayer, array_of, op_name
 from layoutc.frontends.onnx.control.layer import CONTROL_FLOW
+from layoutc.frontends.onnx.layer import CONVERTERS, OnnxLayer, array_of, op_name
 from layoutc.frontends.onnx.schemas import DECLARATIONS
 from layoutc.ir import DType, Op, Value, require
 
