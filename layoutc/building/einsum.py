@@ -76,7 +76,7 @@ def _contract(net: Network, left: _Term, right: _Term, needed: str) -> _Term:
     batch = "".join(letter for letter in shared if letter in needed)
     # Where one side has size 1 it broadcasts, and each side can be summed on its own.
     depth = "".join(
-        x for x in shared if x not in needed and min(left.sizes[x], right.sizes[x]) != 1
+        x for x in shared if x not in needed and 1 not in (left.sizes[x], right.sizes[x])
     )
     left, right = (_summed(net, term, needed + depth) for term in (left, right))
     rows, columns = ("".join(x for x in term.letters if x not in shared) for term in (left, right))

@@ -7,11 +7,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from layoutc.building import limits
+from layoutc.building.intervals import Interval, rounded
+from layoutc.building.tracing import Tracer
 from layoutc.ir import (
     Arg,
     Builder,
@@ -49,6 +52,7 @@ from layoutc.ops import (
 )
 from layoutc.ops.axes import replace_at
 from layoutc.ops.elementwise import broadcast_shape
+from layoutc.ops.sizes import sizes_of
 
 _TAP_COST = 1 << 14  # a NumPy call, in elements
 _RESERVED = r"x\d+|inf|nan"  # what a formula takes for something else
@@ -57,7 +61,7 @@ _RESERVED = r"x\d+|inf|nan"  # what a formula takes for something else
 class Network(Builder):
     """A graph builder with NumPy-like helpers, which folds constants and keeps to the limits.
 
-    Ops on constants are computed at once, so that shape arithmetic yields numbers.
+    Ops on constants are computed at once, and so is shape arithmetic, which yields sizes.
     Empty tensors of fixed shape are constants too. What type rules assume of sizes is guarded.
     """
 
@@ -67,6 +71,9 @@ class Network(Builder):
         self._guarded: set[Condition] = set()
         self._counts: dict[Value, int] = {}
         self._names: set[str] = set()
+        self.tracer = Tracer()
+        self.bounds: dict[Value, Interval] = {}
+        self.computed: dict[Formula, Value] = {}  # the tracer's elements that kernels compute
 
     def count_layer(self) -> None:
         self._layers += 1
@@ -87,7 +94,11 @@ class Network(Builder):
             self._count_folding(node)
         if constants := evaluate_constant(node):
             return tuple(self.node(constant, ()).output for constant in constants)
-        return self.append(node).outputs
+        with self.guarding():
+            numbers = self.tracer.numbers(node)
+        if numbers is None:
+            return self.append(node).outputs
+        return (self._tensor_of(numbers, node),)
 
     def add(self, op: Op, *inputs: Value) -> Value:
         (result,) = self.emit(op, *inputs)
@@ -131,10 +142,14 @@ class Network(Builder):
         self._names.add(name)
         return Symbol(name, low, high, low + (high - low + 3) // 4 if usual is None else usual)
 
+    def bound(self, value: Value, low: float, high: float) -> None:
+        """Take it that all its elements lie from `low` to `high`, to bound the sizes they give."""
+        self.bounds[value] = rounded((low, high), value.type.dtype)
+
     def read_size(self, count: Value, name: str, low: int, high: int) -> int:
         """The value of a tensor of one integer, as a size. One outside the bounds fails the run."""
-        if count.constant is not None:
-            return int(count.constant.item())
+        if known := sizes_of(count):
+            return known[0]
         if count not in self._counts:
             symbol = self.symbol(name, lowest(low), highest(high))
             self.node(ReadSize(symbol), [self.reshape(self.cast(count, DType.i64), ())])
@@ -144,6 +159,18 @@ class Network(Builder):
     def sizes(self, values: Sequence[int], shape: Sequence[int] | None = None) -> Value:
         """An i64 tensor of sizes, by default a vector. It is a constant if they are fixed."""
         return self.add(Sizes(tuple(values), (len(values),) if shape is None else tuple(shape)))
+
+    def _tensor_of(self, numbers: Sequence[Any], node: Node) -> Value:
+        """In place of a node's result. `Sizes` are i64, so other dtypes take a cast."""
+        dtype, shape = node.output.type.dtype, node.output.shape
+        if is_fixed(*numbers):
+            return self.constant(np.array(numbers, dtype.numpy).reshape(shape))
+        if any(is_fixed(x) and not (abs(x) < 2**63 and x % 1 == 0) for x in numbers):
+            return self.append(node).output
+        sizes = self.sizes([int(x) if is_fixed(x) else x for x in numbers], shape)
+        if dtype is DType.i64:
+            return sizes
+        return self.tracer.follow(self.node(Elementwise(call(str(dtype), Arg(0))), [sizes]).output)
 
     def _count_folding(self, node: Node) -> None:
         size = sum(type.size for type in node.types)
@@ -196,9 +223,9 @@ class Network(Builder):
 
     def per_channel(self, vector: Value, like: Value) -> Value:
         """Shape a vector to broadcast along axis 1 of another tensor."""
-        channels = like.shape[1]
-        require(vector.type.size == channels, f"{vector.type} does not fit {channels} channels")
-        return self.reshape(vector, (1, channels) + (1,) * (like.type.rank - 2))
+        channels, length = like.shape[1], vector.type.size
+        self.expect(length, "==", channels, f"{vector.type} does not fit {channels} channels")
+        return self.reshape(vector, (1, length) + (1,) * (like.type.rank - 2))
 
     def slice(self, data: Value, axis: int, taken: range) -> Value:
         return self.narrow(data, axis, taken.start if taken else 0, len(taken), taken.step)
@@ -206,6 +233,7 @@ class Network(Builder):
     def narrow(self, data: Value, axis: int, start: int, count: int, step: int = 1) -> Value:
         """`count` elements along an axis. Unlike a range's, these may be run-time sizes."""
         rank, step = data.type.rank, step if highest(count) > 1 else 1
+        start = 0 if count == 0 else start
         if (start, count, step) == (0, data.shape[axis], 1):
             return data
         op = Slice(
@@ -214,6 +242,9 @@ class Network(Builder):
             shape=replace_at(data.shape, axis, count),
         )
         return self.add(op, data)
+
+    def flip(self, data: Value, axis: int) -> Value:
+        return self.narrow(data, axis, data.shape[axis] - 1, data.shape[axis], -1)
 
     def pad(self, data: Value, axis: int, before: int, after: int, value: float = 0) -> Value:
         pads = replace_at(((0, 0),) * data.type.rank, axis, (before, after))
@@ -227,29 +258,39 @@ class Network(Builder):
         steps = tuple(int(old != 1 or new == 1) for old, new in zip(data.shape, shape, strict=True))
         return data if all(steps) else self.add(Slice((0,) * len(shape), steps, shape), data)
 
-    def gather(self, data: Value, indices: dict[int, Value]) -> Value:
-        """`Gather` along the axes that are the keys, with the indices checked."""
+    def gather(self, data: Value, indices: dict[int, Value], in_range: bool = False) -> Value:
+        """`Gather` along the axes that are the keys. Unless `in_range`, the indices are checked."""
         checked = (
-            self.add(CheckIndex(data.shape[axis]), self.cast(index, DType.i64))
+            index if in_range else self._checked(self.cast(index, DType.i64), data.shape[axis])
             for axis, index in indices.items()
         )
         return self.add(Gather(tuple(indices)), data, *checked)
 
-    def take_along_axes(self, data: Value, indices: dict[int, Value]) -> Value:
+    def _checked(self, index: Value, extent: int) -> Value:
+        """Constant indices into a run-time extent need only a guard."""
+        if is_fixed(extent) or index.constant is None or not index.constant.size:
+            return self.add(CheckIndex(extent), index)
+        least, greatest = int(index.constant.min()), int(index.constant.max())
+        problem = f"indices from {least} to {greatest} lie outside an axis of {extent}"
+        self.expect(max(-least, greatest + 1), "<=", extent, problem)
+        if least >= 0:
+            return index
+        return self.map(lambda x: call("select", call("less", x, 0), x + extent, x), index)
+
+    def take_along_axes(
+        self, data: Value, indices: dict[int, Value], in_range: bool = False
+    ) -> Value:
         """Take a vector of indices along each of several axes, in one pass."""
         ones = (1,) * data.type.rank
         shaped = {a: self.reshape(x, replace_at(ones, a, x.type.size)) for a, x in indices.items()}
-        return self.gather(data, shaped) if shaped else data
+        return self.gather(data, shaped, in_range) if shaped else data
 
     def take(self, data: Value, axis: int, indices: Value | ArrayLike) -> Value:
         """`numpy.take`."""
         if not isinstance(indices, Value):
             indices = self.constant(indices, DType.i64)
-        known = [] if indices.constant is None else indices.constant.ravel().tolist()
-        start = (known[0] + data.shape[axis] if known[0] < 0 else known[0]) if known else 0
-        is_run = known and known == list(range(known[0], known[0] + len(known)))
-        if is_run and is_at_most(0, start) and is_at_most(start + len(known), data.shape[axis]):
-            taken = self.narrow(data, axis, start, len(known))
+        if (start := _start_of_run(sizes_of(indices), data.shape[axis])) is not None:
+            taken = self.narrow(data, axis, start, indices.type.size)
         else:
             taken = self.take_along_axes(data, {axis: indices})
         return self.reshape(taken, (*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :]))
@@ -280,3 +321,14 @@ class Network(Builder):
 
 def _is_always_empty(type: TensorType) -> bool:
     return is_fixed(*type.shape) and not type.size
+
+
+def _start_of_run(indices: Sequence[int] | None, extent: int) -> int | None:
+    """Where consecutive indices start, unless they wrap around or are sure to leave the axis."""
+    if not indices or any(index != indices[0] + at for at, index in enumerate(indices)):
+        return None
+    if lowest(indices[0]) < 0 <= highest(indices[-1]):
+        return None
+    start = indices[0] if lowest(indices[0]) >= 0 else indices[0] + extent
+    is_outside = is_at_most(start, -1) or is_at_most(extent + 1, start + len(indices))
+    return None if is_outside else start

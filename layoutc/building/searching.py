@@ -4,6 +4,7 @@ from typing import Literal
 
 from layoutc.building.network import Network
 from layoutc.ir import DType, Formula, Value, call
+from layoutc.ir.sizes import highest
 from layoutc.ops import Reduce
 
 
@@ -17,6 +18,6 @@ def arg_extreme(
         is_extreme = call("bit_or", call("equal", x, extreme), call("isnan", x))
         return call("select", is_extreme, position, -1 if last else extent)
 
-    positions = net.positions(data, axis, DType.i32 if extent < 2**31 else DType.i64)
+    positions = net.positions(data, axis, DType.i32 if highest(extent) < 2**31 else DType.i64)
     candidates = net.map(candidate, data, net.add(Reduce((axis,), kind), data), positions)
     return net.cast(net.add(Reduce((axis,), "max" if last else "min"), candidates), DType.i64)

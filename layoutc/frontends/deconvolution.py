@@ -10,11 +10,24 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from layoutc.building.limits import MAX_TRANSPOSED_REACH
 from layoutc.building.network import Network
 from layoutc.ir import Value, require
+from layoutc.ir.sizes import is_at_most, maximum, minimum
 from layoutc.ops import Concat, Conv, Window
+
+
+class _Span(NamedTuple):
+    """A `range` whose ends may be run-time sizes."""
+
+    start: int
+    stop: int
+
+    @property
+    def length(self) -> int:
+        return self.stop - self.start
 
 
 @dataclass(frozen=True)
@@ -24,7 +37,7 @@ class _PhaseGroup:
     phases: list[int]
     taps: list[list[int]]  # of the filter: for each tap of the convolution, one for each phase
     dilation: int
-    source: range  # the inputs that it reads, which may reach into padding
+    source: _Span  # the inputs that it reads, which may reach into padding
 
 
 def conv_transpose(
@@ -54,10 +67,11 @@ def conv_transpose(
         f"its filters' reach and stride must be from 1 to {MAX_TRANSPOSED_REACH:,}",
     )
     wanted = [
-        range(w.pads[0], (extent - 1) * w.stride + w.reach - w.pads[1])
+        _Span(w.pads[0], (extent - 1) * w.stride + w.reach - w.pads[1])
         for w, extent in zip(windows, extents, strict=True)
     ]
-    require(all(wanted), f"the padding leaves nothing of {data.type}")
+    for span in wanted:
+        net.expect(1, "<=", span.length, f"the padding leaves nothing of {data.type}")
 
     axes = list(map(_phase_groups, windows, wanted))
     phases = [[phase for group in axis for phase in group.phases] for axis in axes]
@@ -75,18 +89,17 @@ def conv_transpose(
         result = _in_order(net, result, axis, own, window.stride)
     result = _interleaved(net, result, len(windows))
     for axis, (span, window) in enumerate(zip(wanted, windows, strict=True), 2):
-        start = span.start % window.stride
-        result = net.slice(result, axis, range(start, start + len(span)))
+        result = net.narrow(result, axis, span.start % window.stride, span.length)
     if bias and has_gaps:
         return net.map(operator.add, result, net.per_channel(bias, result))
     return result
 
 
-def _phase_groups(window: Window, wanted: range) -> list[_PhaseGroup]:
+def _phase_groups(window: Window, wanted: _Span) -> list[_PhaseGroup]:
     """Tap t carries input i to output `stride * i + dilation * t`."""
     common = math.gcd(window.stride, window.dilation)
     period, dilation = window.stride // common, window.dilation // common
-    first, last = wanted[0] // window.stride, wanted[-1] // window.stride
+    first, last = wanted.start // window.stride, (wanted.stop - 1) // window.stride
 
     def footprint(taps: range) -> tuple[int, int]:
         return len(taps), taps[0] * window.dilation // window.stride
@@ -97,7 +110,7 @@ def _phase_groups(window: Window, wanted: range) -> list[_PhaseGroup]:
         alike = list(members)
         phases = [taps[0] * window.dilation % window.stride for taps in alike]
         backward = [[taps[at] for taps in alike] for at in reversed(range(count))]
-        source = range(first - delay - (count - 1) * dilation, last - delay + 1)
+        source = _Span(first - delay - (count - 1) * dilation, last - delay + 1)
         groups.append(_PhaseGroup(phases, backward, dilation if count > 1 else 1, source))
     return groups
 
@@ -133,14 +146,13 @@ def _convolved(
     return net.reshape(result, (data.shape[0], groups, *counts, outputs, *result.shape[2:]))
 
 
-def _cropped(net: Network, data: Value, axis: int, source: range) -> tuple[Value, tuple[int, int]]:
+def _cropped(net: Network, data: Value, axis: int, source: _Span) -> tuple[Value, tuple[int, int]]:
     """The part of the data within `source`, and the padding that makes up the rest."""
-    inside = range(max(source.start, 0), min(source.stop, data.shape[axis]))
-    if not inside:
-        gaps = max(-source.start, 0), max(source.stop - data.shape[axis], 0)
-        taken = range(source.start + gaps[0], source.stop + gaps[0])
-        return net.slice(net.pad(data, axis, *gaps), axis, taken), (0, 0)
-    return net.slice(data, axis, inside), (inside.start - source.start, source.stop - inside.stop)
+    inside = _Span(maximum(source.start, 0), minimum(source.stop, data.shape[axis]))
+    gaps = inside.start - source.start, source.stop - inside.stop
+    if is_at_most(1, inside.length):
+        return net.narrow(data, axis, inside.start, inside.length), gaps
+    return net.narrow(net.pad(data, axis, *gaps), axis, inside.start, source.length), (0, 0)
 
 
 def _in_order(net: Network, parts: Value, axis: int, phases: list[int], stride: int) -> Value:

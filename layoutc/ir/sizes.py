@@ -183,6 +183,11 @@ def maximum(a: int, b: int) -> int:
     return _applied("maximum", a, b, max(lowest(a), lowest(b)), max(highest(a), highest(b)))
 
 
+def is_zero(size: int) -> int:
+    """1 in the runs where it is 0, and 0 in the others."""
+    return 1 - minimum(abs(size), 1) if may_equal(size, 0) else 0
+
+
 FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "floor_div": lambda a, b: 0 if b == 0 else a // b,
     "minimum": minimum,
@@ -206,6 +211,17 @@ def is_at_most(a: int, b: int) -> bool:
 
 def may_equal(a: int, b: int) -> bool:
     return lowest(a - b) <= 0 <= highest(a - b)
+
+
+def is_zero_with(size: int, other: int) -> bool:
+    """Whether the other is seen to be 0 in every run in which the size is."""
+    if not isinstance(size, Size) or not may_equal(size, 0):
+        return size != 0 or other == 0
+    if len(size.terms) == 1:  # a product, which is 0 when one of its factors is
+        factors = (x for x in size.atoms if x.low <= 0 <= x.high)
+        if all(x in monomial for x in factors for monomial in _terms(other)):
+            return True
+    return other * known_divisor(size) % size == 0
 
 
 def is_fixed(*sizes: int) -> bool:
@@ -328,6 +344,9 @@ def _has_fixed_divisor(atom: Applied) -> bool:
 
 def _by_size(a: int, b: Size) -> int:
     """By long division if that leaves nothing over, but for a constant factor."""
+    for atom in b.atoms:
+        if a != 0 and all(atom in monomial for monomial in (*_terms(a), *b.terms)):
+            return _without(a, atom) // _without(b, atom)
     factor = known_divisor(b)
     divisor = b // factor
     (leading, coefficient), *_ = _terms(divisor).items()
@@ -346,6 +365,12 @@ def _by_size(a: int, b: Size) -> int:
         step = _of_terms([(tuple(others), own // coefficient)])
         quotient, rest = quotient + step, rest - step * divisor
     return quotient // factor
+
+
+def _without(size: int, factor: Atom) -> int:
+    """Divided by an atom that every term has."""
+    terms = _terms(size).items()
+    return _of_terms((x[: x.index(factor)] + x[x.index(factor) + 1 :], c) for x, c in terms)
 
 
 def _decided_at_most(a: int, b: int) -> bool:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layoutc.ir import Array, DType, Op, Shape, TensorType, require
+from layoutc.ir import Arg, Array, DType, Op, Shape, TensorType, Value, call, require
 from layoutc.ir.guards import expect
-from layoutc.ir.sizes import Symbol, is_fixed
+from layoutc.ir.sizes import Symbol, highest, is_fixed, lowest
+from layoutc.ops.elementwise import Elementwise
 
 
 @dataclass(frozen=True)
@@ -74,3 +75,24 @@ class ReadSize(Op):
         require(symbol.low <= count <= symbol.high, problem)
         sizes[symbol] = count
         return self.evaluate(inputs, types)
+
+
+def sizes_of(value: Value) -> list[int] | None:
+    """A tensor's integers, if they are constants or sizes. A boolean is 0 or 1."""
+    op, dtype = value.node.op, value.type.dtype
+    if dtype.is_float:
+        return None
+    if value.constant is not None:
+        return list(map(int, value.constant.flat))
+    if isinstance(op, Sizes):
+        return list(op.values)
+    if op == Elementwise(call(str(dtype), Arg(0))) and isinstance(value.node.inputs[0].node.op, Sizes):
+        sizes = list(value.node.inputs[0].node.op.values)
+        return sizes if all(holds(dtype, size) for size in sizes) else None
+    return None
+
+
+def holds(dtype: DType, size: int) -> bool:
+    """Whether a size fits an integer or boolean dtype in every run."""
+    low, high = (0, 1) if dtype is DType.bool_ else dtype.limits
+    return low <= lowest(size) and highest(size) <= high

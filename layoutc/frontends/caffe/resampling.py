@@ -44,7 +44,8 @@ def interp(layer: CaffeLayer) -> Value:
         else:
             below, fraction = np.divmod(np.linspace(0, data.shape[axis] - 1, size), 1)
             indices = below.astype(np.int64)[:, None] + (0, 1)
-            data = resize_axis(net, data, axis, indices, np.stack([1 - fraction, fraction], 1))
+            weights = np.stack([1 - fraction, fraction], 1)
+            data = resize_axis(net, data, axis, net.constant(indices), net.constant(weights))
     return data
 
 

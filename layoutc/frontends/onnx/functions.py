@@ -7,6 +7,7 @@ import onnx
 
 from layoutc.frontends.onnx.layer import STANDARD_DOMAINS, OnnxLayer
 from layoutc.ir import InvalidIR, Value
+from layoutc.ir.sizes import is_fixed
 
 FunctionKey = tuple[str, str, str]  # domain, name and overload
 Functions = Mapping[FunctionKey, onnx.FunctionProto]
@@ -64,4 +65,5 @@ def _type_proto(value: Value | None) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
     element = onnx.helper.np_dtype_to_tensor_dtype(value.type.dtype.numpy)
-    return onnx.helper.make_tensor_type_proto(element, value.shape)
+    shape = [size if is_fixed(size) else str(size) for size in value.shape]
+    return onnx.helper.make_tensor_type_proto(element, shape)

@@ -4,11 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 import onnx
 
 from layoutc.building.network import Network
+from layoutc.building.reading import Unbounded, read_sizes
 from layoutc.errors import ModelError
-from layoutc.ir import Array, Axes, DType, Input, InvalidIR, Value, require
+from layoutc.ir import Array, Axes, DType, Input, InvalidIR, Undecided, Value, require
+from layoutc.ops.sizes import sizes_of
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
@@ -64,10 +67,13 @@ class OnnxLayer:
         """Numbers that older opsets hold in an attribute, and newer ones in a constant input."""
         if (value := self.optional(position)) is None:
             return self.attribute(name, default)
-        if not value.type.size:
+        if value.type.size == 0:
             return []
         if value.constant is None:
-            inputs = inputs_behind(value)
+            if not (inputs := inputs_behind(value)):
+                raise Undecided(
+                    f"its {name} depends on the sizes of a run, and must be known at compile time"
+                )
             flags = " ".join(f"--constant {input}=VALUE" for input in inputs)
             raise DependsOnData(
                 f"its {name} depends on the values of {', '.join(map(repr, inputs))}. Give {flags} "
@@ -85,19 +91,61 @@ class OnnxLayer:
         return value
 
 
+    def sizes(
+        self,
+        name: str,
+        position: int,
+        default: Any = _REQUIRED,
+        *,
+        low: int | None = None,
+        high: int | None = None,
+    ) -> list[int]:
+        """A `setting` of integers that may be run-time sizes. See `read`."""
+        if (value := self.optional(position)) is None:
+            return np.ravel(self.attribute(name, default)).tolist()
+        return self.read(value, name, low, high)
+
+    def read(
+        self, value: Value, name: str, low: int | None = None, high: int | None = None
+    ) -> list[int]:
+        """A tensor's elements as sizes. One that depends on data must keep within the limits."""
+        if (known := sizes_of(value)) is not None:
+            return known
+        try:
+            return read_sizes(self.net, value, name, low, high)
+        except Unbounded as error:
+            inputs = inputs_behind(*error.sources)
+            bounds = " ".join(f"--bound {input}=LOW..HIGH" for input in inputs)
+            constants = " ".join(f"--constant {input}=VALUE" for input in inputs)
+            if all(x in self.net.bounds for x in _inputs_behind(error.sources).values()):
+                advice = f"No bound on it follows from theirs. Give {constants} (or FILE.npy)"
+            else:
+                advice = f"Give {bounds} to keep it free, or {constants} (or FILE.npy) to fix it"
+            raise DependsOnData(
+                f"its {name} depends on the values of {', '.join(map(repr, inputs))}. {advice}. "
+                "Or cut the model before this node with --outputs, or after it with --inputs.",
+                inputs,
+            ) from None
+
+
 def _decoded(value: Any) -> Any:
     if isinstance(value, list):
         return [_decoded(item) for item in value]
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def inputs_behind(value: Value) -> list[str]:
-    seen, pending = {value.node}, [value.node]
+def inputs_behind(*values: Value) -> list[str]:
+    return sorted(_inputs_behind(values))
+
+
+def _inputs_behind(values: Sequence[Value]) -> dict[str, Value]:
+    seen = {value.node for value in values}
+    pending = list(seen)
     while pending:
         producers = {input.node for input in pending.pop().inputs} - seen
         seen |= producers
         pending += producers
-    return sorted(node.op.name for node in seen if isinstance(node.op, Input))
+    return {node.op.name: node.output for node in seen if isinstance(node.op, Input)}
 
 
 def axis_of(axis: int, rank: int) -> int:

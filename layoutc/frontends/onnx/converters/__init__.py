@@ -17,5 +17,6 @@ from layoutc.frontends.onnx.converters import (  # noqa: F401
     reductions,
     resize,
     scatter,
+    slicing,
     windows,
 )

@@ -7,6 +7,7 @@ from functools import reduce
 from layoutc.frontends.onnx.activations import clamp
 from layoutc.frontends.onnx.layer import OnnxLayer, converts
 from layoutc.ir import DType, Formula, Value, call, require
+from layoutc.ir.sizes import is_fixed
 from layoutc.ops import Gather
 
 _A = -0.75  # the slope of the cubic kernel at a distance of 1
@@ -60,12 +61,15 @@ def _axis_taps(layer: OnnxLayer, axis: int, dtype: DType) -> list[tuple[Value, V
     padding = layer.choice("padding_mode", "zeros", "border", "reflection")
     last = data.shape[axis] - 1
     margin = 0 if layer.attribute("align_corners", 0) else 0.5
-    span = last + 2 * margin
+    real = DType.f64 if dtype is DType.f64 else DType.f32
+    span = (last if is_fixed(last) else call(str(real), last)) + 2 * margin
+    period = 2 * (span if is_fixed(last) else call("max", span, 1))
+    net.expect(0, "<=", last, f"{data.type} has no pixels to sample")
 
     def padded(x: Formula) -> Formula:
         if padding == "reflection" and span:
-            cycles = (x + margin) / (2 * span)
-            x = call("abs", x + margin - call("rint", cycles) * (2 * span)) - margin
+            cycles = (x + margin) / period
+            x = call("abs", x + margin - call("rint", cycles) * period) - margin
         return x if padding == "zeros" else clamp(x, 0, last)
 
     def position(x: Formula) -> Formula:
@@ -76,7 +80,7 @@ def _axis_taps(layer: OnnxLayer, axis: int, dtype: DType) -> list[tuple[Value, V
     # The grid lists its coordinates from the last axis to the first.
     column = net.take(grid, grid.type.rank - 1, data.type.rank - 1 - axis)
     column = net.reshape(column, (grid.shape[0], 1, *grid.shape[1:-1]))
-    positions = net.map(position, net.cast(column, DType.f64 if dtype is DType.f64 else DType.f32))
+    positions = net.map(position, net.cast(column, real))
 
     def tap(offset: int, weigh: Callable[[Formula], Formula]) -> tuple[Value, Value]:
         def place(x: Formula) -> Formula:

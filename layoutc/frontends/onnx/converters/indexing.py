@@ -20,7 +20,7 @@ def gather(layer: OnnxLayer) -> Value:
 def gather_elements(layer: OnnxLayer) -> Value:
     (data, indices), axis = layer.all_inputs(), layer.axis(0)
     for other, size in enumerate(indices.shape):
-        data = data if other == axis else layer.net.slice(data, other, range(size))
+        data = data if other == axis else layer.net.narrow(data, other, 0, size)
     return layer.net.gather(data, {axis: indices})
 
 
@@ -39,10 +39,10 @@ def gather_nd(layer: OnnxLayer) -> Value:
 
 @converts("OneHot")
 def one_hot(layer: OnnxLayer) -> Value:
-    net, indices, depth = layer.net, layer.input(), int(layer.scalar("depth", 1))
+    net, indices, (depth,) = layer.net, layer.input(), layer.sizes("depth", 1, low=0)
     axis = axis_of(layer.attribute("axis", -1), indices.type.rank + 1)
     before, after = indices.shape[:axis], indices.shape[axis:]
-    classes = net.constant(np.arange(made(depth)).reshape(depth, *[1] * len(after)))
+    classes = net.reshape(net.arange(depth), (depth, *[1] * len(after)))
     off, on = (net.take(layer.input(2), 0, at) for at in range(2))
 
     def is_hot(index: Formula, position: Formula) -> Formula:

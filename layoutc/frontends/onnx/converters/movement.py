@@ -1,15 +1,18 @@
 """Converters for ops that move elements without arithmetic."""
 
-import itertools
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from layoutc.building.limits import made
+from layoutc.building.reading import known_sizes
 from layoutc.frontends.onnx.layer import OnnxLayer, axes_of, axis_of, converts
-from layoutc.ir import DType, Value, call, require
-from layoutc.ops import Concat, Pad
+from layoutc.ir import DType, Formula, Shape, Value, call, require
+from layoutc.ir.sizes import (
+    highest, is_fixed, is_zero, is_zero_with, lowest, maximum, may_equal, minimum,
+)
+from layoutc.ops import Concat, Reduce
 
 
 @converts("Identity")
@@ -19,14 +22,62 @@ def identity(layer: OnnxLayer) -> Value:
 
 @converts("Reshape")
 def reshape(layer: OnnxLayer) -> Value:
-    data = layer.input()
-    asked = layer.setting("shape", 1)
-    copies = not layer.attribute("allowzero", 0)
-    sizes = [data.shape[axis] if size == 0 and copies else size for axis, size in enumerate(asked)]
-    if sizes.count(-1) == 1 and (known := -math.prod(sizes)):
-        require(data.type.size % known == 0, f"{data.type} cannot be reshaped to {tuple(asked)}")
+    net, data, given = layer.net, layer.input(), layer.optional(1)
+    asked = known_sizes(net, given) if given else list(layer.sizes("shape", 1))
+    sizes = _new_sizes(layer, [x if x is not None and _is_plain(x) else None for x in asked])
+    if sizes.count(-1) == 1 and (known := -math.prod(sizes)) != 0:
+        problem = f"{data.type} cannot be reshaped to {tuple(asked)}"
+        require(not is_fixed(known, data.type.size) or data.type.size % known == 0, problem)
         sizes[sizes.index(-1)] = data.type.size // known
-    return layer.net.reshape(data, sizes)
+    return net.reshape(data, sizes)
+
+
+def _is_plain(size: int) -> bool:
+    """Whether it is -1 in every run or in none."""
+    return is_fixed(size) or lowest(size) >= 0
+
+
+def _new_sizes(layer: OnnxLayer, asked: Sequence[int | None]) -> list[int]:
+    """With each 0 resolved. Where an element is None, a kernel works out what it means."""
+    net, data, copies = layer.net, layer.input(), not layer.attribute("allowzero", 0)
+    most = math.prod(max(highest(size), 1) for size in data.shape)
+    most //= math.prod(max(lowest(size), 1) for size in asked if size is not None)
+    least = min(lowest(data.type.size), 1)
+    resolved = _resolved_shape(layer, -1 not in asked) if None in asked else None
+    sizes = []
+    for axis, size in enumerate(asked):
+        if size is not None:
+            sizes.append(_or_copied(size, axis, asked, data.shape) if copies else size)
+        elif resolved:
+            sizes += layer.read(net.take(resolved, 0, axis), "shape", least, most)
+    return sizes
+
+
+def _resolved_shape(layer: OnnxLayer, may_infer: bool) -> Value:
+    """The shape input, with sizes for each 0 and for a -1."""
+    net, (data, given) = layer.net, layer.all_inputs()
+    rank = given.type.size
+    shape = net.reshape(net.cast(given, DType.i64), (rank,))
+    if not layer.attribute("allowzero", 0):
+        own = net.sizes([*data.shape, *[0] * rank][:rank])
+        shape = net.map(lambda x, old: call("select", call("equal", x, 0), old, x), shape, own)
+    if not may_infer:
+        return shape
+    others = net.add(Reduce((0,), "product"), net.map(partial(call, "abs"), shape))
+    rest = net.map(lambda x: data.type.size / x, others)
+    return net.map(lambda x, r: call("select", call("equal", x, -1), r, x), shape, rest)
+
+
+def _or_copied(size: int, axis: int, asked: Sequence[int | None], old: Shape) -> int:
+    """A size of 0 stands for the old one."""
+    if size == 0:
+        return old[axis]
+    if is_fixed(size) or axis >= len(old):
+        return size
+    # Most often the old size is 0 whenever this one is, or copying it could only fail.
+    others = [*asked[:axis], *asked[axis + 1 :]]
+    is_futile = is_zero_with(size, math.prod(old)) and all(x is not None and lowest(x) > 0 for x in others)
+    return size if is_futile or is_zero_with(size, old[axis]) else size + is_zero(size) * old[axis]
 
 
 @converts("Flatten")
@@ -40,7 +91,14 @@ def flatten(layer: OnnxLayer) -> Value:
 def squeeze(layer: OnnxLayer) -> Value:
     data = layer.input()
     ones = [axis for axis, size in enumerate(data.shape) if size == 1]
-    axes = axes_of(np.ravel(layer.setting("axes", 1, ones)).tolist() or ones, data.type.rank)
+    axes = axes_of(np.ravel(layer.setting("axes", 1, ())).tolist(), data.type.rank)
+    for axis, size in enumerate(data.shape):
+        if axis in axes and not is_fixed(size):
+            layer.net.expect(size, "==", 1, f"axis {axis} of {data.type} cannot be squeezed")
+        elif not axes and size != 1:
+            problem = f"with no axes given, its rank depends on whether axis {axis} is 1"
+            layer.net.expect(size, "!=", 1, problem)
+    axes = axes or tuple(ones)
     return layer.net.reshape(data, [n for axis, n in enumerate(data.shape) if axis not in axes])
 
 
@@ -61,83 +119,43 @@ def transpose(layer: OnnxLayer) -> Value:
 
 @converts("Concat")
 def concat(layer: OnnxLayer) -> Value:
-    parts = [value for value in layer.all_inputs() if value.type.size] or layer.all_inputs()
+    parts = [value for value in layer.all_inputs() if value.type.size != 0] or layer.all_inputs()
     return layer.net.add(Concat(axis_of(layer.attribute("axis"), parts[0].type.rank)), *parts)
-
-
-@converts("Split")
-def split(layer: OnnxLayer) -> list[Value]:
-    data, axis, count = layer.input(), layer.axis(0), len(layer.proto.output)
-    extent = data.shape[axis]
-    even = [min(-(-extent // count) * (at + 1), extent) for at in range(count)]
-    stops = list(itertools.accumulate(layer.setting("split", 1, ()))) or even
-    require(
-        len(stops) == count and stops == sorted(stops) and stops[-1] == extent,
-        f"the sizes of its parts do not add up to {extent}",
-    )
-    return [layer.net.slice(data, axis, range(*ends)) for ends in itertools.pairwise([0, *stops])]
-
-
-@converts("Slice")
-def slice_(layer: OnnxLayer) -> Value:
-    data, starts, ends = layer.input(), layer.setting("starts", 1), layer.setting("ends", 2)
-    axes = layer.setting("axes", 3, ()) or range(len(starts))
-    steps = layer.setting("steps", 4, ()) or [1] * len(starts)
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        size = data.shape[axis_of(axis, data.type.rank)]
-        # Unlike Python, ONNX starts at the first element when `start` lies before it.
-        taken = range(size)[max(start, -size) : end : step]
-        data = layer.net.slice(data, axis_of(axis, data.type.rank), taken)
-    return data
-
-
-@converts("Pad")
-def pad(layer: OnnxLayer) -> Value:
-    net, data = layer.net, layer.input()
-    rank, mode = data.type.rank, layer.choice("mode", "constant", "reflect", "edge", "wrap")
-    axes, amounts = layer.setting("axes", 3, range(rank)), layer.setting("pads", 1)
-    require(len(amounts) == 2 * len(axes), f"{len(amounts)} pads do not fit {len(axes)} axes")
-    pads = [(0, 0)] * rank
-    for given, before, after in zip(axes, amounts, amounts[len(axes) :], strict=False):
-        axis = axis_of(given, rank)
-        kept = range(data.shape[axis])[max(-before, 0) : after if after < 0 else None]
-        added = data.shape[axis] + before + after - len(kept)
-        require(added >= 0, f"its pads cut more than all of axis {axis}")
-        data = net.slice(data, axis, kept)
-        pads[axis] = (max(before, 0), max(after, 0)) if kept else (added, 0)
-    if mode != "constant":
-        for size, pair in zip(data.shape, pads, strict=True):
-            made(size + sum(pair))
-        sources = {
-            axis: net.constant(np.pad(np.arange(data.shape[axis]), pair, mode))  # type: ignore[call-overload]
-            for axis, pair in enumerate(pads)
-            if any(pair)
-        }
-        return net.take_along_axes(data, sources)
-    if (fill := layer.optional(2)) and fill.type.size and fill.constant is None:
-        inside = net.add(Pad(tuple(pads)), net.full(data.shape, True, DType.bool_))
-        return net.map(partial(call, "select"), inside, net.add(Pad(tuple(pads)), data), fill)
-    value = np.asarray(layer.scalar("value", 2, 0), data.type.dtype.numpy).item()
-    return net.add(Pad(tuple(pads), value), data)
 
 
 @converts("Expand")
 def expand(layer: OnnxLayer) -> Value:
-    return layer.net.expand(layer.input(), layer.setting("shape", 1))
+    net, asked = layer.net, layer.sizes("shape", 1, low=0)
+    data = net.with_rank(layer.input(), max(len(asked), layer.input().type.rank))
+    shape, sources = [1] * (data.type.rank - len(asked)) + asked, {}
+    for axis, (old, new) in enumerate(zip(data.shape, shape, strict=True)):
+        if is_fixed(old, new) or old == new or 1 in (old, new):
+            continue
+        # Only a run can tell which of the two is stretched, if either is.
+        problem = f"{data.type} cannot be expanded to {tuple(asked)}"
+        net.expect((old - 1) * (new - 1) * (old - new), "==", 0, problem)
+        shape[axis] = 1
+        if may_equal(old, 1):
+            count = maximum(old, new) * minimum(old, 1) * minimum(new, 1)
+            sources[axis] = net.map(partial(call, "min", old - 1), net.arange(count))
+    return net.expand(net.take_along_axes(data, sources, in_range=True), shape)
 
 
 @converts("Tile")
 def tile(layer: OnnxLayer) -> Value:
-    data = layer.input()
-    repeats = layer.setting("repeats", 1)
-    require(all(count >= 0 for count in repeats), "its repeats are negative")
-    pairs = zip(data.shape, repeats, strict=True)
-    sources = {
-        axis: layer.net.constant(np.arange(made(size, count)) % size)
-        for axis, (size, count) in enumerate(pairs)
-        if count != 1
-    }
-    return layer.net.take_along_axes(data, sources)
+    net, data, repeats = layer.net, layer.input(), layer.sizes("repeats", 1, low=0)
+    stretched, sources = [1] * data.type.rank, {}
+    for axis, (size, count) in enumerate(zip(data.shape, repeats, strict=True)):
+        net.expect(0, "<=", count, "its repeats are negative")
+        if size == 1 and not is_fixed(count):
+            stretched[axis] = count
+        elif count != 1:
+            sources[axis] = net.map(partial(_wrapped, size), net.arange(size * count))
+    return net.expand(net.take_along_axes(data, sources, in_range=True), stretched)
+
+
+def _wrapped(size: int, position: Formula) -> Formula:
+    return call("fmod", position, size)
 
 
 @converts("DepthToSpace")

@@ -8,7 +8,8 @@ from layoutc.frontends.onnx.activations import ACTIVATIONS, clamp
 from layoutc.frontends.onnx.converters.indexing import reversed_within
 from layoutc.frontends.onnx.layer import OnnxLayer, converts
 from layoutc.ir import Arg, DType, Formula, Value, call, require
-from layoutc.ops import Concat, MatMul, Recurrence
+from layoutc.ops import Concat, MatMul, Recurrence, Reshape, Slice
+from layoutc.ops.sizes import sizes_of
 
 Activation = Callable[[Formula], Formula]
 
@@ -166,24 +167,32 @@ def _direction(
     """The hidden state at every step, and then each state's last value."""
     net, (steps, batch, _) = layer.net, sequence.shape
     lengths = layer.optional(4)
-    if lengths is not None and lengths.constant is not None and (lengths.constant == steps).all():
+    if lengths is not None and _are_all(lengths, steps):
         lengths = None
     lengths = lengths and net.reshape(net.cast(lengths, DType.i64), (1, batch, 1))
 
     def ordered(value: Value) -> Value:
         if is_backward and lengths:
             return reversed_within(net, value, lengths, 0)
-        return net.slice(value, 0, range(steps)[:: -1 if is_backward else 1])
+        return net.flip(value, 0) if is_backward else value
 
     op_type = layer.proto.op_type
     states = {"RNN": 1, "LSTM": 2, "GRU": 1 if layer.attribute("linear_before_reset", 0) else 3}
     within = lengths and net.map(partial(call, "less"), net.positions(sequence, 0), lengths)
     cell = _Cell(layer, at, ordered(sequence), within, states[op_type])
     histories = _CELLS[op_type][0](cell, *activations)
-    every = net.slice(histories[0], 0, range(1, steps + 1))
+    every = net.narrow(histories[0], 0, 1, steps)
     if within:
         every = net.map(lambda x, inside: call("select", inside, x, 0), every, within)
-    return [ordered(every), *(net.slice(x, 0, range(steps, steps + 1)) for x in histories)]
+    return [ordered(every), *(net.narrow(x, 0, steps, 1) for x in histories)]
+
+
+def _are_all(lengths: Value, steps: int) -> bool:
+    """For a batch of run-time size, exporters broadcast one number."""
+    if isinstance(lengths.node.op, Slice | Reshape):
+        return _are_all(lengths.node.inputs[0], steps)
+    known = sizes_of(lengths)
+    return known is not None and set(known) <= {steps}
 
 
 def _activations(layer: OnnxLayer, names: Sequence[str]) -> Iterator[Activation]:

@@ -94,17 +94,19 @@ def arg_max(layer: OnnxLayer) -> Value:
 
 @converts("TopK")
 def top_k(layer: OnnxLayer) -> Sequence[Value]:
-    op = TopK(layer.axis(-1), layer.scalar("k", 1), bool(layer.attribute("largest", 1)))
-    return layer.net.emit(op, layer.input())
+    data, axis = layer.input(), layer.axis(-1)
+    (count,) = layer.sizes("k", 1, low=0, high=data.shape[axis])
+    return layer.net.emit(TopK(axis, count, bool(layer.attribute("largest", 1))), data)
 
 
 @converts("CumSum", "CumProd")
 def running_total(layer: OnnxLayer) -> Value:
     net, data, is_sum = layer.net, layer.input(), layer.proto.op_type == "CumSum"
     axis = axis_of(layer.scalar("axis", 1), data.type.rank)
-    forward = range(data.shape[axis])
-    order = forward[::-1] if layer.attribute("reverse", 0) else forward
-    data = net.slice(data, axis, order)
+    is_backward = layer.attribute("reverse", 0)
+    data = net.flip(data, axis) if is_backward else data
     if layer.attribute("exclusive", 0):
-        data = net.slice(net.pad(data, axis, 1, 0, value=0 if is_sum else 1), axis, forward)
-    return net.slice(net.add(Accumulate(axis, "sum" if is_sum else "product"), data), axis, order)
+        shifted = net.pad(data, axis, 1, 0, value=0 if is_sum else 1)
+        data = net.narrow(shifted, axis, 0, data.shape[axis])
+    totals = net.add(Accumulate(axis, "sum" if is_sum else "product"), data)
+    return net.flip(totals, axis) if is_backward else totals

@@ -1,148 +1,119 @@
-"""Converters for Resize and Upsample. The taps of each axis are worked out at compile time."""
+"""Converters for Resize and Upsample, which go by a table for each axis."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+import operator
+from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
-from numpy.typing import NDArray
 
-from layoutc.building.limits import made
+from layoutc.building.network import Network
+from layoutc.building.reading import known_numbers
 from layoutc.building.resizing import resize_axis
+from layoutc.frontends.onnx.converters.resize_tables import COORDINATE_MODES, ResizedAxis
 from layoutc.frontends.onnx.layer import OnnxLayer, axis_of, converts
-from layoutc.ir import Array, DType, Value, call, require
+from layoutc.ir import DType, Value, call, require
+from layoutc.ir.sizes import known_divisor, minimum, usual
 from layoutc.ops.axes import replace_at
-
-_COORDINATE_MODES = (
-    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
-    "tf_half_pixel_for_nn", "tf_crop_and_resize",
-)  # fmt: skip
-
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
-
-
-@dataclass(frozen=True)
-class _Axis:
-    """One axis that is resized: its old and new size, its scale, and the part that is read."""
-
-    old: int
-    new: int
-    scale: float
-    region: tuple[float, float]
-
-    def coordinates(self, mode: str, real: type[np.floating]) -> Array:
-        """Where each output falls in the input."""
-        at: NDArray[np.floating] = np.arange(made(self.new), dtype=real)
-        scale = real(self.scale)
-        centred: Array = (at + 0.5) / scale - 0.5
-        match mode:
-            case "asymmetric":
-                return np.asarray(at / scale)
-            case "tf_half_pixel_for_nn":
-                return np.asarray((at + 0.5) / scale)
-            case "half_pixel_symmetric":
-                return np.asarray(centred + self.old / 2 * (1 - self.new / (self.old * scale)))
-            case "pytorch_half_pixel" if self.new == 1:
-                return at
-            case "align_corners":
-                return at * (self.old - 1) / max(self.new - 1, 1)
-            case "tf_crop_and_resize":
-                start, end = self.region
-                fractions = at / (self.new - 1) if self.new > 1 else at + 0.5
-                return (start + fractions * (end - start)) * (self.old - 1)
-        return centred
 
 
 @converts("Resize", "Upsample")
 def resize(layer: OnnxLayer) -> Value:
     net, data, axes = layer.net, layer.input(), _resized_axes(layer)
     mode = layer.choice("mode", "nearest", "linear", "bilinear", "cubic")
-    is_old = layer.opset < 11
-    placing = (
-        "asymmetric"
-        if is_old
-        else layer.choice("coordinate_transformation_mode", *_COORDINATE_MODES)
-    )
     if mode == "nearest":
-        sources = {at: _nearest(layer, axis, placing) for at, axis in axes.items()}
-        moved = {
-            at: net.constant(x) for at, x in sources.items() if list(x) != list(range(axes[at].old))
-        }
-        result = net.take_along_axes(data, moved)
+        sources = {at: axis.nearest() for at, axis in axes.items()}
+        moved = {at: x for at, x in sources.items() if not _is_identity(x, axes[at])}
+        result = net.take_along_axes(data, moved, in_range=True)
     else:
         result = data if data.type.dtype.is_float else net.cast(data, DType.f32)
         # Axes that shrink go first, and inner ones before outer, for the least slow work.
-        for at in sorted(axes, key=lambda at: (axes[at].new > axes[at].old, -at)):
-            result = resize_axis(net, result, at, *_taps(layer, axes[at], placing, mode))
+        for at in sorted(axes, key=lambda at: (usual(axes[at].new) > usual(axes[at].old), -at)):
+            result = resize_axis(net, result, at, *axes[at].taps(mode))
         result = net.cast(_rounded(layer, result, data.type.dtype), data.type.dtype)
-    return _extrapolated(layer, result, axes) if placing == "tf_crop_and_resize" else result
+    return _extrapolated(layer, result, axes) if _placing(layer) == "tf_crop_and_resize" else result
 
 
-def _resized_axes(layer: OnnxLayer) -> dict[int, _Axis]:
-    shape = layer.input().shape
-    axes = [axis_of(axis, len(shape)) for axis in layer.attribute("axes", range(len(shape)))]
-    old = np.array([shape[axis] for axis in axes])
-    if layer.opset >= 11 and (sizes := layer.setting("sizes", 3, [])):
-        require(len(sizes) == len(axes), f"{len(sizes)} sizes do not fit {len(axes)} axes")
-        scales = sizes / old
-        policy = layer.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
-        if policy != "stretch":
-            scales[:] = scales.min() if policy == "not_larger" else scales.max()
-            sizes = np.floor(scales * old + 0.5)
-    else:
-        scales = np.array(layer.setting("scales", 1 if layer.opset < 11 else 2), np.float32)
-        require(
-            len(scales) == len(axes) and (scales > 0).all(), f"scales {scales} do not fit {shape}"
-        )
-        sizes = old.astype(np.float32) * scales
-    is_cropping = layer.attribute("coordinate_transformation_mode", "") == "tf_crop_and_resize"
-    region = (is_cropping and layer.setting("roi", 1, [])) or [0] * len(axes) + [1] * len(axes)
-    return {
-        axis: _Axis(
-            int(old[at]), int(sizes[at]), float(scales[at]), (region[at], region[len(axes) + at])
-        )
-        for at, axis in enumerate(axes)
-    }
-
-
-def _nearest(layer: OnnxLayer, axis: _Axis, placing: str) -> Array:
-    """In float32, since that decides which way a position between two pixels falls elsewhere."""
+def _placing(layer: OnnxLayer) -> str:
     if layer.opset < 11:
-        rounding = "ceil" if axis.scale < 1 else "floor"
+        return "asymmetric"
+    return layer.choice("coordinate_transformation_mode", *COORDINATE_MODES)
+
+
+def _resized_axes(layer: OnnxLayer) -> dict[int, ResizedAxis]:
+    """Those that stay as they are, as a batch does, are left out."""
+    net, shape = layer.net, layer.input().shape
+    axes = [axis_of(axis, len(shape)) for axis in layer.attribute("axes", range(len(shape)))]
+    old = [shape[axis] for axis in axes]
+    if layer.opset >= 11 and (given := layer.sizes("sizes", 3, [], low=0)):
+        require(len(given) == len(axes), f"{len(given)} sizes do not fit {len(axes)} axes")
+        new, scales = _by_sizes(layer, old, given)
     else:
-        rounding = layer.choice("nearest_mode", *_ROUNDINGS)
-    positions = _ROUNDINGS[rounding](axis.coordinates(placing, np.float32))
-    return np.clip(positions, 0, axis.old - 1).astype(np.int64)
+        new, scales = _by_scales(layer, old)
+    region = [net.constant(end, DType.f64) for end in (0, 1) for _ in axes]
+    if _placing(layer) == "tf_crop_and_resize" and (roi := layer.optional(1)) and roi.type.size:
+        region = _scalars(net, roi)
+        require(len(region) == 2 * len(axes), f"its roi {roi.type} does not fit {len(axes)} axes")
+    resized = {}
+    for at, axis in enumerate(axes):
+        numbers = scales[at], region[at], region[len(axes) + at]
+        if new[at] != old[at] or [x.constant for x in numbers] != [1, 0, 1]:
+            net.expect(minimum(new[at], 1), "<=", old[at], f"axis {axis} is empty, and cannot grow")
+            resized[axis] = ResizedAxis(layer, _placing(layer), old[at], new[at], *numbers)
+    return resized
 
 
-def _cubic_weight(distance: Array, a: float) -> Array:
-    """Keys' convolution kernel."""
-    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    far = a * (distance - 1) * (distance - 2) ** 2
-    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+def _by_sizes(
+    layer: OnnxLayer, old: Sequence[int], new: list[int]
+) -> tuple[list[int], list[Value]]:
+    net = layer.net
+    scales = [_ratio(net, *pair) for pair in zip(new, old, strict=True)]
+    policy = layer.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+    if policy == "stretch":
+        return new, scales
+    extreme = partial(call, "min" if policy == "not_larger" else "max")
+    scale = reduce(partial(net.map, extreme), scales)
+    sizes = net.map(lambda n, s: call("f64", n) * s + 0.5, net.sizes(old), scale)
+    return layer.read(sizes, "size", low=0), [scale] * len(old)
 
 
-def _taps(layer: OnnxLayer, axis: _Axis, placing: str, mode: str) -> tuple[Array, Array]:
-    squeeze = min(axis.scale, 1) if layer.attribute("antialias", 0) else 1
-    reach = math.ceil((2 if mode == "cubic" else 1) / squeeze)
-    made(axis.new, 2 * reach)
-    centres = axis.coordinates(placing, np.float64)[:, None]
-    indices = np.floor(centres).astype(np.int64) + np.arange(1 - reach, 1 + reach)
-    distances = np.abs(indices - centres) * squeeze
-    if mode == "cubic":
-        weights = _cubic_weight(distances, layer.attribute("cubic_coeff_a", -0.75))
-    else:
-        weights = np.maximum(1 - distances, 0)
-    if layer.attribute("exclude_outside", 0):
-        weights *= (indices >= 0) & (indices < axis.old)
-    totals = weights.sum(1, keepdims=True)
-    return indices, weights / np.where(totals == 0, 1, totals)
+def _by_scales(layer: OnnxLayer, old: Sequence[int]) -> tuple[list[int], list[Value]]:
+    net = layer.net
+    given = layer.optional(1 if layer.opset < 11 else 2)
+    given = net.cast(given or net.constant(layer.attribute("scales"), DType.f32), DType.f32)
+    known = known_numbers(net, given)
+    require(
+        len(known) == len(old) and all(scale is None or 0 < scale < 2**31 for scale in known),
+        f"scales {known} do not fit {layer.input().shape}",
+    )
+    sizes = net.map(lambda n, s: call("f32", n) * s, net.sizes(old), net.reshape(given, [len(old)]))
+    new = [
+        size if scale == 1 else layer.read(net.take(sizes, 0, at), "size", low=0)[0]
+        for at, (size, scale) in enumerate(zip(old, known, strict=True))
+    ]
+    return new, _scalars(net, given)
+
+
+def _ratio(net: Network, new: int, old: int) -> Value:
+    """A constant, if the two sizes are in proportion."""
+    above, below = known_divisor(new), known_divisor(old)
+    if new == old or (below and new * below == old * above):
+        return net.constant(1 if new == old else above / below, DType.f64)
+    return net.map(operator.truediv, *(net.cast(net.sizes([x], ()), DType.f64) for x in (new, old)))
+
+
+def _scalars(net: Network, vector: Value) -> list[Value]:
+    """Its elements in f64. Some may be constants though others depend on data."""
+    flat = net.cast(net.reshape(vector, (vector.type.size,)), DType.f64)
+    return [
+        net.take(flat, 0, at) if number is None else net.constant(number, DType.f64)
+        for at, number in enumerate(known_numbers(net, flat))
+    ]
+
+
+def _is_identity(sources: Value, axis: ResizedAxis) -> bool:
+    if sources.constant is None or axis.new != axis.old:
+        return False
+    return np.array_equal(sources.constant, np.arange(axis.old))
 
 
 def _rounded(layer: OnnxLayer, result: Value, dtype: DType) -> Value:
@@ -152,12 +123,12 @@ def _rounded(layer: OnnxLayer, result: Value, dtype: DType) -> Value:
     return layer.net.map(lambda x: call("min", call("max", call("rint", x), low), high), result)
 
 
-def _extrapolated(layer: OnnxLayer, result: Value, axes: dict[int, _Axis]) -> Value:
+def _extrapolated(layer: OnnxLayer, result: Value, axes: dict[int, ResizedAxis]) -> Value:
     net = layer.net
     fill = net.constant(layer.attribute("extrapolation_value", 0.0), result.type.dtype)
     for at, axis in axes.items():
-        positions = axis.coordinates("tf_crop_and_resize", np.float32)
-        if not (inside := (positions >= 0) & (positions <= axis.old - 1)).all():
-            mask = net.constant(inside.reshape(replace_at((1,) * result.type.rank, at, -1)))
+        inside = axis.inside()
+        if inside.constant is None or not inside.constant.all():
+            mask = net.reshape(inside, replace_at((1,) * result.type.rank, at, axis.new))
             result = net.map(partial(call, "select"), mask, result, fill)
     return result

@@ -7,6 +7,7 @@ from dataclasses import replace
 from layoutc.frontends.deconvolution import conv_transpose
 from layoutc.frontends.onnx.layer import OnnxLayer, converts
 from layoutc.ir import Value, call, require
+from layoutc.ir.sizes import is_fixed, maximum
 from layoutc.ops import Conv, Pool, Reduce, Window
 
 
@@ -41,14 +42,18 @@ def _shared_out(total: int, mode: str) -> tuple[int, int]:
 
 def _auto_padded(window: Window, extent: int, mode: str) -> Window:
     last_start = (extent - 1) // window.stride * window.stride
-    total = 0 if mode == "VALID" else max(last_start + window.reach - extent, 0)
-    return replace(window, pads=_shared_out(total, mode))
+    total = 0 if mode == "VALID" else maximum(last_start + window.reach - extent, 0)
+    before, after = _shared_out(total, mode)
+    # The most padding that any extent needs gives every extent the same windows.
+    return replace(window, pads=(before, after if is_fixed(total) else window.reach - 1 - before))
 
 
 def _rounded_up(window: Window, extent: int) -> Window:
     """Pad further for a last, partial window, unless it would start past the tensor."""
     before, after = window.pads
     last_start = -(-(before + extent + after - window.reach) // window.stride) * window.stride
+    if not is_fixed(last_start + window.reach - extent) and after < window.reach:
+        return replace(window, pads=(before, min(after + window.stride, window.reach) - 1))
     if last_start >= before + extent:
         last_start -= window.stride
     return replace(window, pads=(before, max(last_start + window.reach - before - extent, 0)))
@@ -78,7 +83,8 @@ def transposed_conv(layer: OnnxLayer) -> Value:
         if sizes or mode.startswith("SAME"):
             full = (extent - 1) * window.stride + window.reach + extra
             total = full - (sizes[at] if sizes else extent * window.stride)
-            before, after = _shared_out(total, mode) if total >= 0 else (0, total)
+            before, _ = _shared_out(maximum(total, 0), mode)
+            after = total - before
         windows[at] = replace(window, pads=(before, after - extra))
     groups = layer.attribute("group", 1)
     return conv_transpose(layer.net, data, weights, windows, groups, layer.optional(2))
@@ -93,7 +99,7 @@ def _biased(layer: OnnxLayer, result: Value) -> Value:
 def pool_windows(layer: OnnxLayer) -> tuple[list[Window], list[Window]]:
     """As they are declared, and as `ceil_mode` extends them."""
     declared = _windows(layer, layer.attribute("kernel_shape"))
-    if layer.attribute("ceil_mode", 0):
+    if layer.attribute("ceil_mode", 0) and not _auto_pad(layer).startswith("SAME"):
         return declared, list(map(_rounded_up, declared, layer.input().shape[2:]))
     return declared, declared
 
