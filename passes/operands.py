@@ -13,7 +13,7 @@ _DEEPEST = 8  # of the arithmetic on sizes that a formula takes in
 
 
 class Operands:
-    """Numbers distinct values in the order they are met. Scalar constants and sizes become literals."""
+    """Numbers distinct values in the order they are met. Known scalars become literals."""
 
     def __init__(self, first: int = 0) -> None:
         self.values: list[Value] = []
@@ -47,5 +47,7 @@ def _as_formula(value: Value, depth: int) -> Formula | None:
         if (operand := _as_formula(input, depth - 1)) is None:
             return None
         operands.append(operand)
-    formula = node.op.formula.substitute(operands) if isinstance(node.op, Elementwise) else operands[0]
+    formula = (
+        node.op.formula.substitute(operands) if isinstance(node.op, Elementwise) else operands[0]
+    )
     return formula if symbols_in(formula) else None

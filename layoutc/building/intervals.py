@@ -76,13 +76,13 @@ def rounded(interval: Interval, dtype: DType) -> Interval:
     if dtype is DType.bool_:
         return 0, 1
     with np.errstate(all="ignore"):
-        ends = np.array(_ANY if np.isnan(np.float64(interval)).any() else interval, np.float64)
+        ends = np.array(_ANY if any(map(math.isnan, interval)) else interval, np.float64)
         if dtype.is_float:
             ends = ends.astype(dtype.numpy)
         elif dtype.numpy.itemsize < 4:  # the limits of wider integers are no use as bounds
             ends = np.trunc(ends).clip(*dtype.limits)
         else:
-            ends = np.trunc(ends).clip(0 if dtype.numpy.kind == "u" else None)
+            ends = np.trunc(ends).clip(0 if dtype.numpy.kind == "u" else -math.inf)
     return float(ends[0]), float(ends[1])
 
 

@@ -69,11 +69,10 @@ class Network(Builder):
         super().__init__()
         self._layers = self._folding = 0
         self._guarded: set[Condition] = set()
-        self._counts: dict[Value, int] = {}
+        self.counts: dict[Value | Formula, int] = {}  # what has been read as a size
         self._names: set[str] = set()
         self.tracer = Tracer()
         self.bounds: dict[Value, Interval] = {}
-        self.computed: dict[Formula, Value] = {}  # the tracer's elements that kernels compute
 
     def count_layer(self) -> None:
         self._layers += 1
@@ -120,12 +119,12 @@ class Network(Builder):
 
         They may read outer values. What they guard or read back is forgotten afterwards.
         """
-        outer = self._nodes, self._guarded, self._counts
-        self._nodes, self._guarded, self._counts = [], set(self._guarded), dict(self._counts)
+        outer = self._nodes, self._guarded, self.counts
+        self._nodes, self._guarded, self.counts = [], set(self._guarded), dict(self.counts)
         try:
             yield self._nodes
         finally:
-            self._nodes, self._guarded, self._counts = outer
+            self._nodes, self._guarded, self.counts = outer
 
     def expect(self, left: int, relation: Relation, right: int, problem: str) -> None:
         """Refuse the model now if the sizes cannot fit, and guard each run if they might not."""
@@ -150,11 +149,11 @@ class Network(Builder):
         """The value of a tensor of one integer, as a size. One outside the bounds fails the run."""
         if known := sizes_of(count):
             return known[0]
-        if count not in self._counts:
+        if count not in self.counts:
             symbol = self.symbol(name, lowest(low), highest(high))
             self.node(ReadSize(symbol), [self.reshape(self.cast(count, DType.i64), ())])
-            self._counts[count] = symbol.size
-        return self._counts[count]
+            self.counts[count] = symbol.size
+        return self.counts[count]
 
     def sizes(self, values: Sequence[int], shape: Sequence[int] | None = None) -> Value:
         """An i64 tensor of sizes, by default a vector. It is a constant if they are fixed."""

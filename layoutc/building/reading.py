@@ -50,7 +50,7 @@ def _elements(net: Network, value: Value) -> list[Formula]:
 
 
 def _read(net: Network, element: Formula, name: str, limits: Interval) -> int:
-    size: int | None = number_of(element)
+    size: int | None = net.counts.get(element, number_of(element))
     if size is not None:
         return size
     formula, leaves = net.tracer.renumbered(element)
@@ -59,7 +59,7 @@ def _read(net: Network, element: Formula, name: str, limits: Interval) -> int:
     if not math.isfinite(high - low):
         raise Unbounded([value for value, _ in leaves])
     require(low <= high, f"its {name} can never be from {limits[0]} to {limits[1]}")
-    if element not in net.computed:
-        operands = [net.take(net.reshape(x, (x.type.size,)), 0, at) for x, at in leaves]
-        net.computed[element] = net.add(Elementwise(formula), *operands or [net.sizes([0], ())])
-    return net.read_size(net.computed[element], name, int(low), int(high))
+    operands = [net.take(net.reshape(x, (x.type.size,)), 0, at) for x, at in leaves]
+    count = net.add(Elementwise(formula), *operands or [net.sizes([0], ())])
+    net.counts[element] = net.read_size(count, name, int(low), int(high))
+    return net.counts[element]

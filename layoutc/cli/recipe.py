@@ -67,6 +67,13 @@ class Recipe:
         list[str] | None,
         typer.Option(metavar="NAME=VALUE|FILE.npy", help="Fix an input's value. May be repeated."),
     ] = None
+    bound: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=0.1..1",
+            help="The values of an input from which a size is computed. May be repeated.",
+        ),
+    ] = None
     target: Annotated[str, typer.Option(help=_TARGETS)] = "cpu"
     precision: Annotated[
         Literal["fp32", "tf32", "fp16"],
@@ -126,6 +133,7 @@ class Recipe:
             inputs=self.inputs.split(",") if self.inputs else None,
             outputs=self.outputs.split(",") if self.outputs else None,
             constants={name: _value_of(text) for name, text in self._constants.items()},
+            bounds={x: _ends_of(text) for x, text in by_name("--bound", self.bound or ()).items()},
         )
 
     @property
@@ -152,6 +160,14 @@ def _value_of(text: str) -> ArrayLike:
             f"--constant takes a value such as 0.25, true or 1,3,224,224, or FILE.npy, not {text!r}"
         ) from None
     return numbers if len(numbers) > 1 else numbers[0]
+
+
+def _ends_of(text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, text.split(".."))
+    except ValueError:
+        raise UsageError(f"--bound takes a range such as 0.1..1, not {text!r}") from None
+    return low, high
 
 
 def _number_of(word: str) -> float:

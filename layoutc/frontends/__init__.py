@@ -10,7 +10,7 @@ from layoutc.errors import UsageError
 from layoutc.frontends.caffe import read_caffe
 from layoutc.frontends.dimensions import Given
 from layoutc.frontends.files import Format, format_of
-from layoutc.frontends.interface import Interface, numbers_of
+from layoutc.frontends.interface import Interface, interval_given, numbers_of
 from layoutc.frontends.onnx import read_onnx
 from layoutc.ir import Graph
 
@@ -27,6 +27,7 @@ def read(
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
+    bounds: Mapping[str, tuple[float, float]] | None = None,
 ) -> Graph:
     """Read an ONNX model, or a Caffe definition.
 
@@ -38,11 +39,13 @@ def read(
 
     `outputs` names the tensors to return in place of the model's own, and drops what they do not
     need. `inputs` names inner tensors to take as inputs, and drops what only led to them.
-    `constants` gives inputs a value for good, so that what follows from it folds away.
+    `constants` gives inputs a value for good, so that what follows from it folds away. `bounds`
+    gives the least and greatest value of an input from which the model computes a size.
     """
     fixed = {name: numbers_of(name, value) for name, value in (constants or {}).items()}
+    limits = {name: interval_given(name, ends) for name, ends in (bounds or {}).items()}
     interface = Interface(
-        dict(shapes or {}), _names(inputs), _names(outputs), fixed, dict(usual or {})
+        dict(shapes or {}), _names(inputs), _names(outputs), fixed, dict(usual or {}), limits
     )
     if weights and random_weights:
         raise UsageError("give --weights or --random-weights, not both")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from layoutc.building.intervals import Interval
 from layoutc.building.network import Network
 from layoutc.errors import UsageError
 from layoutc.frontends.dimensions import Declared, Given, spell
@@ -23,6 +24,7 @@ class Interface:
     outputs: Sequence[str] = ()
     constants: Mapping[str, Array] = field(default_factory=dict)
     usual: Given = field(default_factory=dict)
+    bounds: Mapping[str, Interval] = field(default_factory=dict)
 
     def with_shapes(self, shapes: Given) -> "Interface":
         """They come last, so that they decide the symbols that they share with others."""
@@ -34,13 +36,19 @@ class Interface:
         shapes = {name: x for name, x in self.shapes.items() if name not in tensors}
         constants = {name: x for name, x in self.constants.items() if name not in tensors}
         usual = {name: x for name, x in self.usual.items() if name not in tensors}
-        return Interface(shapes, outputs=tensors, constants=constants, usual=usual)
+        bounds = {name: x for name, x in self.bounds.items() if name not in tensors}
+        return Interface(shapes, outputs=tensors, constants=constants, usual=usual, bounds=bounds)
 
     def input_shapes(
         self, net: Network, declared: Mapping[str, Declared], needed: Collection[str]
     ) -> dict[str, Shape]:
         """Of the `needed` inputs. A constant that has all its axes gives its own shape."""
         declared, given = dict(declared), {}
+        if unknown := [name for name in self.bounds if name not in declared]:
+            raise UsageError(
+                f"a bound is given for {unknown[0]!r}, but the model's inputs are "
+                f"{', '.join(map(repr, declared))}. Name an inner tensor in --inputs too."
+            )
         for name, array in self.constants.items():
             if name not in declared:
                 raise UsageError(
@@ -87,6 +95,17 @@ def numbers_of(name: str, value: ArrayLike) -> Array:
     if array.dtype.kind not in "biuf":
         raise problem
     return array
+
+
+def interval_given(name: str, ends: Sequence[float]) -> Interval:
+    problem = UsageError(f"the bound for {name!r} must be two finite numbers, the lower first")
+    try:
+        low, high = map(float, ends)
+    except (TypeError, ValueError):
+        raise problem from None
+    if isinstance(ends, str) or not -np.inf < low <= high < np.inf:
+        raise problem
+    return low, high
 
 
 def refuse_unread(names: Sequence[str]) -> None:

@@ -86,7 +86,9 @@ def sizes_of(value: Value) -> list[int] | None:
         return list(map(int, value.constant.flat))
     if isinstance(op, Sizes):
         return list(op.values)
-    if op == Elementwise(call(str(dtype), Arg(0))) and isinstance(value.node.inputs[0].node.op, Sizes):
+    if op == Elementwise(call(str(dtype), Arg(0))) and isinstance(
+        value.node.inputs[0].node.op, Sizes
+    ):
         sizes = list(value.node.inputs[0].node.op.values)
         return sizes if all(holds(dtype, size) for size in sizes) else None
     return None

@@ -44,7 +44,9 @@ def import_model(
                 constants[name] = interface.constant(name, shape, dtype)
                 scope.tensors[name] = net.expand(net.constant(constants[name]), shape)
             else:
-                scope.tensors[name] = net.input(name, shape, dtype)
+                scope.tensors[name] = value = net.input(name, shape, dtype)
+                if name in interface.bounds:
+                    net.bound(value, *interface.bounds[name])
     results = zip(wanted, scope.run(nodes, wanted), strict=True)
     returned = {name: value for name, value in results if value}
     require(

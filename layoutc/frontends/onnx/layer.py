@@ -90,7 +90,6 @@ class OnnxLayer:
             (value,) = value or [default]
         return value
 
-
     def sizes(
         self,
         name: str,
@@ -102,7 +101,7 @@ class OnnxLayer:
     ) -> list[int]:
         """A `setting` of integers that may be run-time sizes. See `read`."""
         if (value := self.optional(position)) is None:
-            return np.ravel(self.attribute(name, default)).tolist()
+            return list(map(int, np.ravel(self.attribute(name, default))))
         return self.read(value, name, low, high)
 
     def read(

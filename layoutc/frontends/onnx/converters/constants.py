@@ -56,7 +56,9 @@ def range_(layer: OnnxLayer) -> Value:
     counted, start, delta = net.arange(count, wide), net.cast(start, wide), net.cast(delta, wide)
     if sizes_of(delta) != [1]:
         counted = net.map(operator.mul, counted, delta)
-    return net.cast(counted if sizes_of(start) == [0] else net.map(operator.add, counted, start), dtype)
+    return net.cast(
+        counted if sizes_of(start) == [0] else net.map(operator.add, counted, start), dtype
+    )
 
 
 def _range_count(net: Network, start: Value, limit: Value, delta: Value) -> Value:
@@ -69,7 +71,8 @@ def _range_count(net: Network, start: Value, limit: Value, delta: Value) -> Valu
         span = net.map(operator.sub, net.cast(limit, DType.i64), net.cast(start, DType.i64))
         if (known := sizes_of(delta)) and is_fixed(step := known[0]):
             return net.map(
-                lambda x: (call("max", x if step > 0 else -x, 0) + (abs(step) - 1)) / abs(step), span
+                lambda x: (call("max", x if step > 0 else -x, 0) + (abs(step) - 1)) / abs(step),
+                span,
             )
         span = net.cast(span, DType.f64)
     steps = net.map(operator.truediv, span, net.cast(delta, span.type.dtype))

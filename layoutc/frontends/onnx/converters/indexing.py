@@ -3,9 +3,6 @@
 import math
 from functools import partial
 
-import numpy as np
-
-from layoutc.building.limits import made
 from layoutc.building.network import Network
 from layoutc.frontends.onnx.layer import OnnxLayer, axis_of, converts
 from layoutc.ir import DType, Formula, Value, call, require

@@ -10,7 +10,14 @@ from layoutc.building.reading import known_sizes
 from layoutc.frontends.onnx.layer import OnnxLayer, axes_of, axis_of, converts
 from layoutc.ir import DType, Formula, Shape, Value, call, require
 from layoutc.ir.sizes import (
-    highest, is_fixed, is_zero, is_zero_with, lowest, maximum, may_equal, minimum,
+    highest,
+    is_fixed,
+    is_zero,
+    is_zero_with,
+    lowest,
+    maximum,
+    may_equal,
+    minimum,
 )
 from layoutc.ops import Concat, Reduce
 
@@ -76,7 +83,9 @@ def _or_copied(size: int, axis: int, asked: Sequence[int | None], old: Shape) ->
         return size
     # Most often the old size is 0 whenever this one is, or copying it could only fail.
     others = [*asked[:axis], *asked[axis + 1 :]]
-    is_futile = is_zero_with(size, math.prod(old)) and all(x is not None and lowest(x) > 0 for x in others)
+    is_futile = is_zero_with(size, math.prod(old)) and all(
+        x is not None and lowest(x) > 0 for x in others
+    )
     return size if is_futile or is_zero_with(size, old[axis]) else size + is_zero(size) * old[axis]
 
 

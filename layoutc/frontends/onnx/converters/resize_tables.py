@@ -63,7 +63,9 @@ class ResizedAxis:
         made(highest(reach), 2)
         offsets = net.constant(np.arange(1 - highest(reach), 1 + highest(reach)))
         centres = net.reshape(self._coordinates(DType.f64), (self.new, 1))
-        indices = net.map(lambda x, offset: call("i64", call("floor", x)) + offset, centres, offsets)
+        indices = net.map(
+            lambda x, offset: call("i64", call("floor", x)) + offset, centres, offsets
+        )
 
         def weight(index: Formula, centre: Formula, squeeze: Formula) -> Formula:
             distance = call("abs", call("f64", index) - centre) * squeeze
@@ -72,7 +74,7 @@ class ResizedAxis:
             else:
                 own = call("max", 1 - distance, 0)
             if layer.attribute("exclude_outside", 0):
-                return call("select", self._is_inside(index), own, 0)
+                return own * call("f64", self._is_inside(index))
             return own
 
         weights = net.map(weight, indices, centres, squeeze)

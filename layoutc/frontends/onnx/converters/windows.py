@@ -9,15 +9,16 @@ from layoutc.frontends.onnx.layer import OnnxLayer, converts
 from layoutc.ir import Value, call, require
 from layoutc.ir.sizes import is_fixed, maximum
 from layoutc.ops import Conv, Pool, Reduce, Window
+from layoutc.ops.axes import replace_at
 
 
-def _declared_windows(layer: OnnxLayer, sizes: Sequence[int]) -> list[Window]:
-    rank = layer.input().type.rank - 2
+def declared_windows(layer: OnnxLayer, sizes: Sequence[int]) -> list[Window]:
+    rank = len(sizes)
     strides = layer.attribute("strides", None) or [1] * rank
     dilations = layer.attribute("dilations", None) or [1] * rank
     pads = layer.attribute("pads", None) or [0] * 2 * rank
     require(
-        len(sizes) == len(strides) == len(dilations) == len(pads) / 2 == rank,
+        len(strides) == len(dilations) == len(pads) / 2 == rank,
         f"its kernel, strides, dilations or pads do not fit {rank} spatial axes",
     )
     return list(map(Window, sizes, strides, dilations, zip(pads, pads[rank:], strict=False)))
@@ -28,7 +29,11 @@ def _auto_pad(layer: OnnxLayer) -> str:
 
 
 def _windows(layer: OnnxLayer, sizes: Sequence[int]) -> list[Window]:
-    windows, mode = _declared_windows(layer, sizes), _auto_pad(layer)
+    rank = layer.input().type.rank - 2
+    require(
+        len(sizes) == rank, f"its kernel, strides, dilations or pads do not fit {rank} spatial axes"
+    )
+    windows, mode = declared_windows(layer, sizes), _auto_pad(layer)
     if mode == "NOTSET":
         return windows
     pairs = zip(windows, layer.input().shape[2:], strict=True)
@@ -69,13 +74,14 @@ def conv(layer: OnnxLayer) -> Value:
         dilations=tuple(window.dilation for window in windows),
         groups=layer.attribute("group", 1),
     )
-    return _biased(layer, net.add(op, layer.input(), weights))
+    return _biased(layer, net.add(op, _with_channels(layer, weights.shape[1] * op.groups), weights))
 
 
 @converts("ConvTranspose")
 def transposed_conv(layer: OnnxLayer) -> Value:
-    data, weights, mode = layer.input(), layer.input(1), _auto_pad(layer)
-    extents, windows = data.shape[2:], _declared_windows(layer, weights.shape[2:])
+    weights, mode = layer.input(1), _auto_pad(layer)
+    data = _with_channels(layer, weights.shape[0])
+    extents, windows = data.shape[2:], declared_windows(layer, weights.shape[2:])
     extras = layer.attribute("output_padding", None) or [0] * len(extents)
     sizes = layer.attribute("output_shape", [])[-len(extents) :]
     for at, (window, extent, extra) in enumerate(zip(windows, extents, extras, strict=True)):
@@ -88,6 +94,15 @@ def transposed_conv(layer: OnnxLayer) -> Value:
         windows[at] = replace(window, pads=(before, after - extra))
     groups = layer.attribute("group", 1)
     return conv_transpose(layer.net, data, weights, windows, groups, layer.optional(2))
+
+
+def _with_channels(layer: OnnxLayer, channels: int) -> Value:
+    """Kernels need their number, which the weights tell where the data does not."""
+    data = layer.input()
+    if is_fixed(data.shape[1]):
+        return data
+    layer.net.expect(data.shape[1], "==", channels, f"{data.type} does not fit the weights")
+    return layer.net.reshape(data, replace_at(data.shape, 1, channels))
 
 
 def _biased(layer: OnnxLayer, result: Value) -> Value:
