@@ -3,6 +3,7 @@
 from layoutc.frontends.onnx.converters.microsoft import (  # noqa: F401
     attention,
     fused,
+    group_query,
     normalisation,
     rotary,
 )
