@@ -3,13 +3,15 @@
 import re
 from pathlib import Path
 
-ABI_VERSION = 1
+ABI_VERSION = 2  # of a library with run-time sizes, which a loader of ABI 1 would misread
+FIXED_ABI_VERSION = 1
 SOURCES = Path(__file__).parent / "c"
 FUNCTIONS = ("describe", "create", "run", "enqueue", "wait", "destroy", "status_text")
 DRIVER_ERROR = "driver_error"  # in the header too, but the first libraries of ABI 1 lack it
+SHAPE_FUNCTIONS = ("output_shapes", "run_shaped", "enqueue_shaped", "shape_error")  # likewise
 INSTRUMENT = "instrument"  # exported by libraries for the CPU, but not in their header
 STATE_FUNCTIONS = ("call", "transfer")  # likewise, by libraries that train
-BAD_INDEX = 6  # the one status of a run that its inputs cause
+BAD_INDEX, BAD_SHAPE = 6, 13  # the statuses of a run that its inputs cause
 NO_DRIVER = 7  # the first of the statuses that the NVIDIA driver causes
 
 # An ELF section with JSON in it, which describes the library without running its code.

@@ -11,7 +11,7 @@ import numpy as np
 
 from layoutc.errors import ModelError
 from layoutc.runtime.abi import ABI_VERSION, MANIFEST_SECTION
-from layoutc.runtime.tensors import Tensor
+from layoutc.runtime.tensors import Range, Tensor
 
 _ELF64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
 _FILE_HEADER = struct.Struct("<40xQ10xHHH")  # section table: offset, entry size, count, names
@@ -29,6 +29,9 @@ class KernelRecord:
     flops: int
     weight_bytes: int
     nbytes: int  # of all its operands, weights included
+    # With run-time sizes those two are for the usual size, and these give them as IR text would.
+    flops_formula: str | None = None
+    nbytes_formula: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class EntryRecord:
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     kernels: list[KernelRecord]
+    sizes: dict[str, list[int]] | None = None  # by name: the lowest, the highest and the usual
+    outputs_follow_data: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,10 @@ class Manifest:
     digest: str  # alike for libraries of one model
     state: dict[str, tuple[Tensor, int]]  # with their offsets
     layoutc_version: str | None  # the first libraries of ABI 1 do not tell
+
+    @property
+    def is_sized(self) -> bool:
+        return self.entries[0].sizes is not None
 
     @property
     def is_cuda(self) -> bool:
@@ -98,12 +107,22 @@ def read_section(path: Path, name: str) -> bytes:
 
 
 def _entry(record: dict[str, Any]) -> EntryRecord:
-    inputs, outputs = (
-        {k: Tensor(tuple(shape), np.dtype(dtype), axis) for k, (dtype, shape, axis) in side.items()}
-        for side in (record["inputs"], record["outputs"])
+    def tensors(side: str) -> dict[str, Tensor]:
+        ranges = {k: Range(*map(tuple, x)) for k, x in record.get(f"ranges_of_{side}", {}).items()}
+        return {
+            name: Tensor(tuple(shape), np.dtype(dtype), axis, ranges.get(name))
+            for name, (dtype, shape, axis) in record[side].items()
+        }
+
+    return EntryRecord(
+        record["name"],
+        record["batch"],
+        tensors("inputs"),
+        tensors("outputs"),
+        [KernelRecord(**kernel) for kernel in record["kernels"]],
+        record.get("sizes"),
+        record.get("outputs_follow_data", False),
     )
-    kernels = [KernelRecord(**kernel) for kernel in record["kernels"]]
-    return EntryRecord(record["name"], record["batch"], inputs, outputs, kernels)
 
 
 def _section(image: mmap.mmap, wanted: str) -> bytes:

@@ -15,9 +15,18 @@ import cffi
 import numpy as np
 
 from layoutc.errors import BuildError, ModelError, UsageError
-from layoutc.runtime.abi import BAD_INDEX, DRIVER_ERROR, FUNCTIONS, NO_DRIVER, declarations
+from layoutc.runtime.abi import (
+    BAD_INDEX,
+    BAD_SHAPE,
+    DRIVER_ERROR,
+    FUNCTIONS,
+    NO_DRIVER,
+    SHAPE_FUNCTIONS,
+    declarations,
+)
 from layoutc.runtime.forks import postponing_forks
 from layoutc.runtime.manifest import read_manifest
+from layoutc.runtime.shapes import ShapeArrays
 from layoutc.runtime.signature import Signature
 from layoutc.runtime.tensors import Operand, RunContext, address_of, overlap
 
@@ -29,7 +38,8 @@ _LOADED: weakref.WeakSet[Model] = weakref.WeakSet()
 class Model:
     """A compiled library, with one context to run it in.
 
-    `inputs` and `outputs` map names to a `shape`, a `dtype` and a `batch_axis`, in order.
+    `inputs` and `outputs` map names to a `shape`, a `dtype` and a `batch_axis`, in order. With
+    run-time sizes that is the usual shape, and `min_shape` and `max_shape` give the range.
     `layoutc_version` is that of the compiler that made it, or None if it does not say.
 
     Memory, threads and the GPU are taken at the first run, so a library loads on any machine.
@@ -52,7 +62,8 @@ class Model:
         self._ffi = ffi = cffi.FFI()
         self._declare(declarations(name))
         self._library = library = _open(ffi, Path(path))
-        self._c = {function: getattr(library, f"{name}_{function}") for function in FUNCTIONS}
+        functions = FUNCTIONS + SHAPE_FUNCTIONS * self._manifest.is_sized
+        self._c = {function: getattr(library, f"{name}_{function}") for function in functions}
         self._driver_error = getattr(library, f"{name}_{DRIVER_ERROR}", None)
 
         self._device = device if self._manifest.is_cuda else None
@@ -61,6 +72,7 @@ class Model:
             self._options = ffi.new(f"{name}_options *", options)
             self._context = context = ffi.new(f"{name}_context **")
             self._address = ffi.typeof("void *")
+            self._shapes = ShapeArrays(ffi, self.inputs, self.outputs)
         self._lock = threading.Lock()
         _LOADED.add(self)
         # At exit another thread may still be inside `run`; the system frees everything anyway.
@@ -75,9 +87,10 @@ class Model:
     ) -> dict[str, Any]:
         """Run the model and wait for it. Results are NumPy arrays, or the `outputs` given.
 
-        Inputs may hold any number of samples, if the model treats them independently. For CUDA, an
-        array may be on the GPU if it supports DLPack, and `stream` is the handle of the stream to
-        run on. Calls from several threads take turns; load the library again to run side by side.
+        Inputs may have any shapes in the library's ranges, and hold any number of samples if the
+        model treats them independently. For CUDA, an array may be on the GPU if it supports DLPack,
+        and `stream` is the handle of the stream to run on. Calls from several threads take turns;
+        load the library again to run side by side.
         """
         self._require_native()
         self._signature.require_names(inputs)
@@ -86,7 +99,19 @@ class Model:
             raise UsageError(f"there is no output {name!r}. The model has {list(self.outputs)}.")
         place = RunContext(self._device, stream, self._manifest.why_fixed)
         operands = {name: place.operand(f"input {name!r}", x) for name, x in inputs.items()}
-        sized = self._signature.at_batch(self._signature.batch_of(operands))
+        with self._lock:
+            return self._run(place, operands, given)
+
+    def _run(
+        self, place: RunContext, operands: Mapping[str, Operand], given: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        if self._manifest.is_sized:
+            sized = self._signature_for(operands)
+        else:
+            sized = self._signature.at_batch(self._signature.batch_of(operands))
+        follows_data = self._manifest.entries[-1].outputs_follow_data
+        if given and follows_data:
+            raise UsageError("the outputs' shapes depend on the data, so `outputs` cannot be given")
         read = [place.input(name, operands[name], tensor) for name, tensor in sized.inputs.items()]
         written: list[Operand] = []
         for name, tensor in sized.outputs.items():
@@ -98,8 +123,16 @@ class Model:
                 raise UsageError(f"output {name!r} shares memory with another tensor of the run")
             written.append(operand)
 
-        self._launch(sized.batch, read, written, stream)
-        return {**dict(zip(sized.outputs, written, strict=True)), **given}
+        self._launch(sized.batch, read, written, place.stream)
+        results = dict(zip(sized.outputs, written, strict=True))
+        return self._shapes.trimmed(results) if follows_data else {**results, **given}
+
+    def _signature_for(self, operands: Mapping[str, Operand]) -> Signature:
+        """The library itself checks the shapes, and works out those of the outputs."""
+        shapes = self._shapes
+        inputs = shapes.write(operands)
+        self._check(self._c["output_shapes"](self._created(), shapes.inputs, shapes.outputs))
+        return Signature(inputs, shapes.read(), self._signature.batch, None)
 
     def _declare(self, source: str) -> None:
         with postponing_forks():  # cffi parses under a lock that all its users share
@@ -108,19 +141,20 @@ class Model:
     def _launch(
         self, batch: int, read: Sequence[Operand], written: Sequence[Operand], stream: int
     ) -> None:
-        pointers = self._pointers(read), self._pointers(written)
-        with self._lock:
-            context = self._created()
-            # On its own stream, a context's copies overlap the kernels of other contexts.
-            if not stream and all(isinstance(x, np.ndarray) for x in (*read, *written)):
-                self._check(self._c["run"](context, batch, *pointers))
-                return
-            handle = self._ffi.cast(self._address, stream)
-            try:
-                self._check(self._c["enqueue"](context, batch, *pointers, handle))
-            finally:  # even after a failure, since the caller may then free the arrays
-                status = self._c["wait"](context)
-            self._check(status)
+        context, pointers = self._created(), (self._pointers(read), self._pointers(written))
+        suffix, arguments = "", [batch, *pointers]
+        if self._manifest.is_sized:
+            suffix, arguments = "_shaped", [self._shapes.inputs, *pointers, self._shapes.outputs]
+        # On its own stream, a context's copies overlap the kernels of other contexts.
+        if not stream and all(isinstance(x, np.ndarray) for x in (*read, *written)):
+            self._check(self._c[f"run{suffix}"](context, *arguments))
+            return
+        handle = self._ffi.cast(self._address, stream)
+        try:
+            self._check(self._c[f"enqueue{suffix}"](context, *arguments, handle))
+        finally:  # even after a failure, since the caller may then free the arrays
+            status = self._c["wait"](context)
+        self._check(status)
 
     def _pointers(self, operands: Iterable[Operand]) -> list[Any]:
         return [self._ffi.cast(self._address, address_of(operand)) for operand in operands]
@@ -140,6 +174,8 @@ class Model:
         if not status:
             return
         message = self._text(self._c["status_text"](status))
+        if status == BAD_SHAPE:
+            raise UsageError(self._text(self._c["shape_error"](self._context[0])))
         if status >= NO_DRIVER and self._driver_error:
             cause = self._text(self._driver_error())
             message = f"{message}: {cause}" if cause else message

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +16,7 @@ from layoutc.runtime.timing import sample_inputs
 
 
 class Profiler(Model):
-    """A loaded library for the CPU that times its kernels, on made-up inputs.
+    """A loaded library for the CPU that times its kernels, on `inputs` or on made-up ones.
 
     With `weights` and an `arena`, kernels use those in place of the library's own.
     """
@@ -27,6 +28,7 @@ class Profiler(Model):
         weights: NDArray[Any] | None = None,
         arena: NDArray[Any] | None = None,
         batch: int | None = None,
+        inputs: Mapping[str, NDArray[Any]] | None = None,
     ) -> None:
         super().__init__(path, threads=threads)
         self._require_native()
@@ -40,8 +42,10 @@ class Profiler(Model):
         self.kernels = plan.kernels
         self._starts = [*itertools.accumulate((x.steps for x in self.kernels), initial=0)]
         self._stamps = np.zeros(self._starts[-1] + 1, np.int64)
-        self._samples = sample_inputs(self, batch)
+        self._samples = inputs or sample_inputs(self, batch)
         self._results = {name: np.empty(x.shape, x.dtype) for name, x in plan.outputs.items()}
+        if self._manifest.is_sized:
+            self._results = {}
 
         symbol, ffi = f"{self._manifest.prefix}_{INSTRUMENT}", self._ffi
         self._declare(f"void {symbol}(void *, void *, void *, void *);")

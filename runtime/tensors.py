@@ -14,15 +14,38 @@ Operand = NDArray[Any] | DeviceArray
 
 
 @dataclass(frozen=True)
+class Range:
+    """The bounds of a shape, and each of its sizes as IR text spells it."""
+
+    low: tuple[int, ...]
+    high: tuple[int, ...]
+    formulas: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Tensor:
-    """The type of a model's input, output or piece of state."""
+    """The type of a model's input, output or piece of state.
+
+    If it has run-time sizes, `shape` is the usual one, between `min_shape` and `max_shape`.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     batch_axis: int | None = field(default=None, compare=False)
+    _range: Range | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
-        return f"{self.dtype} {'x'.join(map(str, self.shape)) or 'scalar'}"
+        pairs = zip(self.min_shape, self.max_shape, strict=True)
+        sizes = (str(low) if low == high else f"{low}..{high}" for low, high in pairs)
+        return f"{self.dtype} {'x'.join(sizes) or 'scalar'}"
+
+    @property
+    def min_shape(self) -> tuple[int, ...]:
+        return self._range.low if self._range else self.shape
+
+    @property
+    def max_shape(self) -> tuple[int, ...]:
+        return self._range.high if self._range else self.shape
 
 
 def resized(tensors: Mapping[str, Tensor], old: int, new: int) -> dict[str, Tensor]:

@@ -9,6 +9,7 @@ from tvm import tirx
 from layoutc.codegen.tir.builder import Expr
 from layoutc.codegen.tir.formulas import constant, maximum, minimum
 from layoutc.ir import DType
+from layoutc.ir.sizes import highest
 from layoutc.ops.reduce import ReduceKind, identity
 
 # Over more terms than this, the rounding of float32 can pile up past the tolerance.
@@ -27,7 +28,7 @@ class Combiner:
 
     def accumulator_dtype(self, dtype: DType, terms: int) -> DType:
         rounds = dtype is DType.f32 and self.kind in ("sum", "product")
-        return DType.f64 if rounds and terms > LONGEST_FLOAT32_SUM else dtype
+        return DType.f64 if rounds and highest(terms) > LONGEST_FLOAT32_SUM else dtype
 
 
 SUM = Combiner(operator.add, "sum")

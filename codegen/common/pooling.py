@@ -46,4 +46,4 @@ def argmax_term(op: Pool, tap: Index, value: Expr, maximum: Expr) -> Expr:
     """The tap's number if it holds the maximum, and else one past the last. The least wins."""
     number = sum(k * math.prod(op.sizes[axis + 1 :]) for axis, k in enumerate(tap))
     own, beyond = (index(x).astype("int32") for x in (number, math.prod(op.sizes)))
-    return tirx.Select(value == maximum, own, beyond)
+    return tirx.Select(tirx.any(value == maximum, tirx.isnan(value)), own, beyond)

@@ -16,7 +16,7 @@ def tap_index(windows: Sequence[Window], position: Index, tap: Index) -> list[Ex
 
 def padded_axes(windows: Sequence[Window]) -> list[int]:
     """The axes along which a tap may fall outside the input."""
-    return [axis for axis, window in enumerate(windows) if any(window.pads)]
+    return [axis for axis, window in enumerate(windows) if window.pads != (0, 0)]
 
 
 def interiors(windows: Sequence[Window], shape: Sequence[int]) -> dict[int, slice]:

@@ -19,6 +19,7 @@ from layoutc.codegen.cpu.kernels.rnn import CpuRnn
 from layoutc.codegen.cpu.kernels.scan import CpuScan
 from layoutc.codegen.cpu.kernels.scatter import CpuScatter
 from layoutc.codegen.cpu.kernels.shuffle import CpuShuffle
+from layoutc.codegen.cpu.kernels.sizes import CpuSizes
 from layoutc.codegen.cpu.kernels.top_k import CpuTopK
 from layoutc.codegen.cpu.kernels.unpooling import CpuUnpooling
 from layoutc.codegen.cpu.machine import Machine, host
@@ -48,6 +49,7 @@ KERNELS = (
     CpuUnpooling,
     CpuWeightTransform,
     CpuWinogradGradient,
+    CpuSizes,
     CpuScatter,
 )
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import ClassVar, Generic
 
+from layoutc.codegen.emit.driver import SizeTable
 from layoutc.codegen.kernel.hardware import H
 from layoutc.codegen.kernel.routine import Launch
 from layoutc.codegen.plan.bundle import Bundle
@@ -30,5 +31,7 @@ class Emitter(ABC, Generic[H]):
         """Independent jobs that leave the launches' code in the folder."""
 
     @abstractmethod
-    def program_source(self, bundle: Bundle, symbols: Symbols, weight: WeightOffset) -> str:
+    def program_source(
+        self, bundle: Bundle, symbols: Symbols, weight: WeightOffset, sizes: SizeTable
+    ) -> str:
         """The C that defines `lc_model` for its runtime."""

@@ -16,6 +16,7 @@ from typing import Any
 
 from layoutc.atomic import drafts_for
 from layoutc.codegen.emit.c_source import HEADER_MARK, WEIGHTS_FILE, header, model_source
+from layoutc.codegen.emit.driver import SizeTable
 from layoutc.codegen.emit.emitter import Emitter, Symbols
 from layoutc.codegen.emit.linking import link
 from layoutc.codegen.emit.toolchain import find_compiler
@@ -141,7 +142,8 @@ def _write_sources(
                 return blob.reserve(value.type.nbytes)
             return blob.add(value.constant, value.type.layout)
 
-        description = model_source(bundle, emitter.machine, name)
-        program = emitter.program_source(bundle, symbols, weight)
+        sizes = SizeTable()
+        description = model_source(bundle, emitter.machine, name, sizes)
+        program = emitter.program_source(bundle, symbols, weight, sizes)
         (folder / "model.c").write_text(f"{description}\n{program}")
     return blob.size

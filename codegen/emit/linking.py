@@ -14,6 +14,7 @@ from layoutc.runtime.abi import (
     DRIVER_ERROR,
     FUNCTIONS,
     INSTRUMENT,
+    SHAPE_FUNCTIONS,
     SOURCES,
     STATE_FUNCTIONS,
     declarations,
@@ -21,7 +22,7 @@ from layoutc.runtime.abi import (
 
 _C_FLAGS = "-std=gnu11", "-fPIC", "-pthread", "-I.", f"-I{SOURCES}"
 _LINKER_FLAGS = "-Wl,-Bsymbolic", "-Wl,-z,defs", "-Wl,-z,noexecstack"
-_PUBLIC = *FUNCTIONS, DRIVER_ERROR
+_PUBLIC = *FUNCTIONS, DRIVER_ERROR, *SHAPE_FUNCTIONS
 _RUNTIME_HEADER = f"#include <stdint.h>\n{declarations('model')}"
 
 

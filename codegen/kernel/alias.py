@@ -26,6 +26,7 @@ class Alias(Kernel[Hardware]):
 
     name = "alias"
     ops = (Dimshuffle, Reshape)
+    is_symbolic = True  # at one size, layouts may coincide that differ at others
 
     @classmethod
     def candidates(

@@ -21,6 +21,8 @@ class Kernel(ABC, Generic[H]):
 
     name: ClassVar[str]
     ops: ClassVar[tuple[type[Op], ...]]
+    # With run-time sizes, `candidates` gets the node at a few fixed ones, unless this is set.
+    is_symbolic: ClassVar[bool] = False
 
     machine: H
 

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from layoutc.codegen.kernel.hardware import H
 from layoutc.codegen.tir.strides import same_memory
 from layoutc.ir import Layout, TensorType
+from layoutc.ir.sizes import usual
 from layoutc.passes.selection import Choices
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ class LayoutOptions(Generic[H]):
         }
         if self.choices.layout != "auto":
             return [families[self.choices.layout]]
-        if type.shape[channels] < self.machine.lanes or not self.machine.favours_blocks:
+        if usual(type.shape[channels]) < self.machine.lanes or not self.machine.favours_blocks:
             del families["blocked"]
         return [x.layout for x in _distinct(map(type.with_layout, families.values()))]
 
@@ -83,5 +84,5 @@ def broadcast_layout(layout: Layout, type: TensorType) -> Layout:
     """The layout for a tensor that is broadcast against, or reduced from, one in `layout`."""
     if type.size in type.shape:  # a vector lies alike in all
         return Layout.plain(type.rank)
-    blocks = tuple((axis, size) for axis, size in layout.blocks if type.shape[axis] > 1)
+    blocks = tuple((axis, size) for axis, size in layout.blocks if type.shape[axis] != 1)
     return Layout(layout.order, blocks)

@@ -8,11 +8,15 @@ from layoutc.codegen.kernel.alias import Alias, views_of
 from layoutc.codegen.kernel.base import Kernel, ShuffleKernel
 from layoutc.codegen.kernel.hardware import H
 from layoutc.codegen.kernel.layout_options import LayoutOptions
+from layoutc.codegen.kernel.pricing import priced_over
 from layoutc.codegen.kernel.routine import Routine
+from layoutc.codegen.kernel.sizes import HostRead
 from layoutc.codegen.tir.strides import same_memory
 from layoutc.errors import UsageError
 from layoutc.ir import Algorithm, Graph, Layout, Node, TensorType
-from layoutc.passes.selection import Candidate, Choices, Match, former_names
+from layoutc.ir.binding import Binding, bound, symbols_in
+from layoutc.ir.sizes import symbols_of
+from layoutc.passes.selection import Candidate, Choices, Match, Sample, former_names
 
 KernelClass = type[Kernel[Any]]
 
@@ -25,7 +29,7 @@ class KernelLibrary(Generic[H]):
     ) -> None:
         self.machine = machine
         self._shuffle = shuffle(machine)
-        built_in: list[KernelClass] = [Alias, shuffle, *kernels]
+        built_in: list[KernelClass] = [Alias, HostRead, shuffle, *kernels]
         self._kernels = {kernel.name: kernel for kernel in built_in}
         assert len(self._kernels) == len(built_in), "two kernels share a name"
         self._adopted: set[KernelClass] = set()
@@ -49,27 +53,38 @@ class KernelLibrary(Generic[H]):
             yield from kernel.match(node, graph, choices)
 
     def candidates(self, node: Node, choices: Choices) -> Sequence[Candidate]:
-        options = LayoutOptions(self.machine, choices)
+        options = LayoutOptions(self.machine, replace(choices, samples=()))
         views = [view for value in node.inputs for view in views_of(value, options)]
         options = replace(options, views=tuple(views))
-        are_computed = tuple(value.constant is None for value in node.inputs)
-        key = node.op, node.input_types, node.types, are_computed, options
-        if key not in self._candidates:
-            offered: list[Candidate] = []
-            for kernel in self._kernels.values():
-                if isinstance(node.op, kernel.ops):
-                    offered += kernel.candidates(node.op, node, options)
-            self._candidates[key] = offered
-        return self._candidates[key]
+        kernels = tuple(x for x in self._kernels.values() if isinstance(node.op, x.ops))
+        if not symbols_in(node):
+            return self._offered(kernels, node, options)
 
-    def conversion(self, source: TensorType, layout: Layout) -> Candidate:
+        # Nothing says that what a user's kernel offers at one size is right at another.
+        sampled = tuple(x for x in kernels if not x.is_symbolic and x not in self._adopted)
+
+        def offer(fixed: Node, values: Binding) -> list[Candidate]:
+            return self._offered(
+                sampled, fixed, replace(options, views=bound(options.views, values))
+            )
+
+        symbolic = self._offered(tuple(x for x in kernels if x.is_symbolic), node, options)
+        return symbolic + (priced_over(node, choices.samples, offer) if sampled else [])
+
+    def conversion(
+        self, source: TensorType, layout: Layout, samples: Sequence[Sample] = ()
+    ) -> Candidate:
         if same_memory(source, source.with_layout(layout)):
             return Alias(self.machine).offer([source.layout], [layout], cost=0)
-        return self.copy(source, layout)
+        return self.copy(source, layout, samples)
 
-    def copy(self, source: TensorType, layout: Layout) -> Candidate:
+    def copy(self, source: TensorType, layout: Layout, samples: Sequence[Sample] = ()) -> Candidate:
         """A conversion that writes new memory even if the old would do."""
-        cost = self._shuffle.cost(source, source.with_layout(layout))
+        cost = 0.0
+        for sample in samples or [Sample((), 1.0)]:
+            shape = bound(source.shape, sample.values_of(symbols_of(*source.shape)))
+            fixed = replace(source, shape=tuple(max(size, 1) for size in shape))
+            cost += sample.weight * self._shuffle.cost(fixed, fixed.with_layout(layout))
         return self._shuffle.offer([source.layout], [layout], cost)
 
     def lower(self, node: Node) -> Routine:
@@ -81,6 +96,16 @@ class KernelLibrary(Generic[H]):
             self._configured(node.algorithm).lower(node.op, routine)
             self._routines[key] = routine
         return self._routines[key]
+
+    def _offered(
+        self, kernels: tuple[KernelClass, ...], node: Node, options: LayoutOptions[H]
+    ) -> list[Candidate]:
+        are_computed = tuple(value.constant is None for value in node.inputs)
+        key = kernels, node.op, node.input_types, node.types, are_computed, options
+        if key not in self._candidates:
+            offers = (kernel.candidates(node.op, node, options) for kernel in kernels)
+            self._candidates[key] = [candidate for own in offers for candidate in own]
+        return self._candidates[key]
 
     def _configured(self, algorithm: Algorithm) -> Kernel[H]:
         """IR text from an earlier release may spell a built-in algorithm as that did."""

@@ -9,6 +9,7 @@ from typing import Any
 from tvm import ir, tirx
 
 from layoutc.codegen.tir.builder import Code, Expr, Stmt
+from layoutc.codegen.tir.sizes import size_of
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType, TensorType
 
@@ -38,6 +39,7 @@ class Launch:
     """A function of the arguments. On a CPU it takes a task's number; on a GPU a task is a block.
 
     The tasks fall into equal `rounds`, which run in order. Those of a round are independent.
+    Both counts may be run-time sizes.
     """
 
     function: Any
@@ -73,10 +75,7 @@ class Routine:
 
     def scalar(self, value: int) -> Expr:
         """An int64 that is passed at launch. Nodes that differ only in it share their code."""
-        argument = Argument(Role.SCALAR, len(self.scalars), nbytes=8)
-        self.scalars[argument] = value
-        self._variables[argument] = tirx.Var(f"scalar{argument.position}", "int64")
-        return self._variables[argument]
+        return self._pass(value, tirx.Var(f"scalar{len(self.scalars)}", "int64"))
 
     def fault(self) -> View:
         """A flag that fails the run with "bad index" if a kernel sets it."""
@@ -92,10 +91,19 @@ class Routine:
 
     def function(self, body: Stmt, *scalars: Expr) -> tuple[Any, tuple[Argument, ...]]:
         """The function of the arguments that a body uses, and then of the given `scalars`."""
-        used = set(tirx.analysis.undefined_vars(body, list(scalars)))
+        used = dict.fromkeys(tirx.analysis.undefined_vars(body, list(scalars)))
+        for variable in used:
+            size = size_of(variable)
+            if size is not None and variable not in set(self._variables.values()):
+                self._pass(size, variable)
         every = {key: view.buffer for key, view in self._views.items()} | self._variables
         parameters = {key: parameter for key, parameter in every.items() if parameter in used}
         return tirx.PrimFunc([*parameters.values(), *scalars], body), tuple(parameters)
+
+    def _pass(self, value: int, variable: Expr) -> Expr:
+        argument = Argument(Role.SCALAR, len(self.scalars), nbytes=8)
+        self.scalars[argument], self._variables[argument] = value, variable
+        return variable
 
     def _declare(self, role: Role, type: TensorType) -> View:
         argument = Argument(role, len(self.operands(role)), type.nbytes)

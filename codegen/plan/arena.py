@@ -43,15 +43,7 @@ def pack(buffers: Sequence[Lifetime]) -> tuple[dict[Lifetime, int], int]:
     The largest take the lowest gaps first. Those that end up highest then move ahead in the order,
     until the whole is near the peak or the tries are spent.
     """
-    neighbours: dict[Lifetime, list[Lifetime]] = {}
-    live: list[Lifetime] = []
-    for buffer in sorted(buffers, key=lambda buffer: buffer.first):
-        live = [other for other in live if other.last >= buffer.first]
-        neighbours[buffer] = list(live)
-        for other in live:
-            neighbours[other].append(buffer)
-        live.append(buffer)
-
+    neighbours = neighbours_of(buffers)
     priority, least = {buffer: float(buffer.nbytes) for buffer in buffers}, peak(buffers)
     packings = []
     for _ in range(_TRIES):
@@ -64,6 +56,19 @@ def pack(buffers: Sequence[Lifetime]) -> tuple[dict[Lifetime, int], int]:
         for buffer in highest:
             priority[buffer] *= 2
     return min(packings, key=lambda packing: packing[1])
+
+
+def neighbours_of(buffers: Sequence[Lifetime]) -> dict[Lifetime, list[Lifetime]]:
+    """For each buffer, the others that are live at some time when it is."""
+    neighbours: dict[Lifetime, list[Lifetime]] = {}
+    live: list[Lifetime] = []
+    for buffer in sorted(buffers, key=lambda buffer: buffer.first):
+        live = [other for other in live if other.last >= buffer.first]
+        neighbours[buffer] = list(live)
+        for other in live:
+            neighbours[other].append(buffer)
+        live.append(buffer)
+    return neighbours
 
 
 def _first_fit(

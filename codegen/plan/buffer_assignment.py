@@ -7,8 +7,9 @@ from typing import Any
 from layoutc.codegen.kernel.library import KernelLibrary
 from layoutc.codegen.kernel.routine import Launch
 from layoutc.codegen.plan.in_place_updates import InPlaceUpdates
-from layoutc.ir import Graph, Node, Value
-from layoutc.ops import Dimshuffle
+from layoutc.ir import Graph, Node, Symbol, Value
+from layoutc.ir.sizes import RUN, symbols_of
+from layoutc.ops import Dimshuffle, ReadSize
 
 
 @dataclass(frozen=True)
@@ -31,18 +32,21 @@ class BufferAssignment:
 
     launches: dict[Node, list[Launch]] = field(default_factory=dict)  # of the nodes that run
     external: dict[Value, Address] = field(default_factory=dict)  # the caller's, and state
+    _early_symbols: set[Symbol] = field(default_factory=set)
     _within: dict[Value, tuple[Value, int]] = field(default_factory=dict)
 
     @classmethod
     def of(
         cls, graph: Graph, kernels: KernelLibrary[Any], state: Mapping[str, int]
     ) -> "BufferAssignment":
-        assignment = cls()
-        for node in (node for node in graph.nodes if node.inputs):
+        assignment = cls(_early_symbols=set(input_symbols(graph)))
+        for node in (node for node in graph.nodes if node.needs_kernel):
             if launches := kernels.lower(node).launches:
                 assignment.launches[node] = list(launches)
             else:
                 assignment._within[node.output] = assignment.owner(node.inputs[0])
+                if isinstance(node.op, ReadSize):  # the host runs it, and needs its input till then
+                    assignment.launches[node] = []
         assignment._assign_inputs_and_outputs(graph, kernels, state)
         assignment._assign_state(graph, kernels, state)
         for node in list(assignment.launches):
@@ -70,7 +74,7 @@ class BufferAssignment:
         for at, value in enumerate(stateless(graph.inputs, state).values()):
             self.external[value] = Address("input", at)
         for at, value in enumerate(stateless(graph.outputs, state).values()):
-            if value.type.size:
+            if value.type.size != 0:
                 self.external[self._free_owner(value, kernels)] = Address("output", at)
 
     def _assign_state(
@@ -111,11 +115,18 @@ class BufferAssignment:
             part, whole = self.owner(node.inputs[at])[0], node.outputs[0]
             is_free = part not in self.external and part.constant is None and part != whole
             is_whole_buffer = part.type.nbytes == node.input_types[at].nbytes
-            if is_free and is_whole_buffer and whole not in self.external:
+            # The part is written first, and its offset must be known by then.
+            is_known = set(symbols_of(offset)) <= self._early_symbols
+            if is_free and is_whole_buffer and whole not in self.external and is_known:
                 self._within[part] = whole, offset
                 self.launches[node].remove(copy)
-        if not self.launches[node]:
-            del self.launches[node]
+                if not self.launches[node]:
+                    del self.launches[node]
+
+
+def input_symbols(graph: Graph) -> tuple[Symbol, ...]:
+    """Those that are known as a run starts."""
+    return *symbols_of(*(size for value in graph.inputs.values() for size in value.shape)), RUN
 
 
 def stateless(values: Mapping[str, Value], state: Mapping[str, int]) -> dict[str, Value]:

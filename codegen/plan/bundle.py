@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from layoutc.codegen.plan.arena import aligned, end_to_end
 from layoutc.codegen.plan.buffer_assignment import Address
 from layoutc.codegen.plan.program import Program, Step
-from layoutc.ir import TensorType
+from layoutc.ir import Shape, TensorType
+from layoutc.ir.sizes import highest, lowest
+from layoutc.runtime.abi import ABI_VERSION, FIXED_ABI_VERSION
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Entry:
     def _sizes(self) -> dict[Address, int]:
         sides = ("input", self.program.inputs), ("output", self.program.outputs)
         return {
-            Address(space, at): aligned(type.nbytes)
+            Address(space, at): aligned(highest(type.nbytes))
             for space, tensors in sides
             for at, type in enumerate(tensors.values())
         }
@@ -49,7 +51,8 @@ class Entry:
 class Bundle:
     """Entry points that share weights, state and an arena.
 
-    For inference there is one for each batch size, smallest first, and no state.
+    For inference there is one for each batch size, smallest first, and no state. If the batch is
+    fixed they are alternatives, and a run takes the first that accepts its shapes.
     """
 
     entries: Sequence[Entry]
@@ -67,6 +70,22 @@ class Bundle:
     def first(self) -> Program:
         """The one that the library's description and header show."""
         return self.entries[0].program
+
+    @property
+    def is_sized(self) -> bool:
+        return any(entry.program.usual_sizes for entry in self.entries)
+
+    @property
+    def abi_version(self) -> int:
+        return ABI_VERSION if self.is_sized else FIXED_ABI_VERSION
+
+    def extremes(self, side: str, name: str) -> tuple[Shape, Shape]:
+        """The smallest and largest shape of one of the "inputs" or "outputs"."""
+        entries = self.entries if self.axes.why_fixed and self.is_sized else self.entries[:1]
+        shapes = [getattr(entry.program, side)[name].shape for entry in entries]
+        axes = list(zip(*shapes, strict=True))
+        low = (max(min(map(lowest, sizes)), 0) for sizes in axes)
+        return tuple(low), tuple(max(map(highest, sizes)) for sizes in axes)
 
     @property
     def steps(self) -> Iterator[tuple[Entry, Step]]:

@@ -10,6 +10,9 @@ from typing import Any
 
 from tvm import tirx
 
+from layoutc.codegen.tir.sizes import divided, lowered
+from layoutc.ir.sizes import Size, highest, is_fixed
+
 Expr = Any  # a TVM expression, or a Python number
 Index = Sequence[Expr]  # one for each axis
 Stmt = Any
@@ -20,6 +23,8 @@ SERIAL, UNROLLED, VECTORIZED = tirx.ForKind.SERIAL, tirx.ForKind.UNROLLED, tirx.
 
 def index(value: Expr) -> Expr:
     """Index arithmetic on a CPU is 64 bits wide, so that no tensor is too large for it."""
+    if isinstance(value, Size):
+        return lowered(value)
     return tirx.const(value, "int64") if isinstance(value, int) else value
 
 
@@ -31,8 +36,11 @@ def unflatten(flat: Expr, extents: Sequence[int]) -> list[Expr]:
     """The index of a row-major position."""
     digits = []
     for at, extent in enumerate(extents):
-        quotient = flat // math.prod(extents[at + 1 :])
-        digits.append(0 if extent == 1 else quotient % extent if at else quotient)
+        quotient, _ = divided(flat, math.prod(extents[at + 1 :]), math.prod(extents))
+        if extent == 1 or not at:
+            digits.append(0 if extent == 1 else quotient)
+        else:
+            digits.append(divided(quotient, extent, math.prod(extents[: at + 1]))[1])
     return digits
 
 
@@ -61,7 +69,7 @@ class Code:
         return _sequence(self._scopes[0])
 
     def index(self, value: Expr) -> Expr:
-        return tirx.const(value, self.index_type) if isinstance(value, int) else value
+        return lowered(value, self.index_type) if isinstance(value, int | Size) else value
 
     def emit(self, statement: Stmt) -> None:
         self._scopes[-1].append(statement)
@@ -98,7 +106,7 @@ class Code:
 
     @contextmanager
     def loop(self, stop: Expr, *, start: Expr = 0, kind: Any = SERIAL) -> Iterator[Expr]:
-        if isinstance(extent := stop - start, int) and extent == 1:
+        if type(extent := stop - start) is int and extent == 1:
             yield self.index(start)
             return
         variable = tirx.Var("i", self.index_type)
@@ -145,12 +153,17 @@ class Code:
         first: Expr = 0,
         count: int | None = None,
         interior: range | slice | None = None,
+        edges: Sequence[int] = (4,),
     ) -> Iterator[Span]:
         """Loop over an axis in steps: all of them, or `count` from the `first` on.
 
         The caller's loop body runs once for each kind of step, and so is specialised for it:
         whole steps before, within and after the `interior`, and a last, shorter one.
+        Of a run-time extent, that last one is cut into pieces of the sizes in `edges`, and of 1.
         """
+        if not is_fixed(extent, count or 0, *((interior.start, interior.stop) if interior else ())):
+            yield from self._run_time_spans(extent, step, first, count, interior, edges)
+            return
         whole, total = extent // step, ceil_div(extent, step)
         low = high = whole
         if interior and interior.start < interior.stop:
@@ -178,6 +191,44 @@ class Code:
                 bounds = tirx.max(index(first), start), tirx.min(index(first) + count, stop)
                 with self.loop(bounds[1], start=bounds[0]) as at:
                     yield Span(at * step, size, inside)
+
+    def _run_time_spans(
+        self,
+        extent: int,
+        step: int,
+        first: Expr,
+        count: int | None,
+        interior: range | slice | None,
+        edges: Sequence[int],
+    ) -> Iterator[Span]:
+        whole, first = extent // step, self.index(first)
+        if highest(whole) > 0:
+            stop = whole if count is None else tirx.min(first + count, self.index(whole))
+            with self._steps(first, stop, count) as at:
+                if interior is None:
+                    yield Span(at * step, step)
+                else:
+                    inside = tirx.all(at * step >= interior.start, (at + 1) * step <= interior.stop)
+                    for condition, is_inside in ((inside, True), (tirx.Not(inside), False)):
+                        with self.when(condition):
+                            yield Span(at * step, step, is_inside)
+
+        start, rest = whole * step, extent % step
+        with self.when(*([] if count is None else [first <= whole, first + count > whole])):
+            for size in sorted({1, *(x for x in edges if x < step)}, reverse=True):
+                if highest(rest // size) > 0:
+                    with self.loop(rest // size) as at:
+                        yield Span(at * size + start, size)
+                start, rest = start + rest // size * size, rest % size
+
+    @contextmanager
+    def _steps(self, first: Expr, stop: Expr, count: int | None) -> Iterator[Expr]:
+        if count == 1:
+            with self.when(first < stop):
+                yield first
+        else:
+            with self.loop(stop, start=first) as at:
+                yield at
 
     def vectors(self, count: int, lanes: int) -> Iterator[Expr]:
         """Loop over `count` elements as unrolled vectors; the last may be narrower."""

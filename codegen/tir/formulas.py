@@ -14,9 +14,11 @@ from tvm import tirx
 
 from layoutc.codegen.tir import polynomials
 from layoutc.codegen.tir.builder import Code, Expr
-from layoutc.ir import Call, DType, Formula
+from layoutc.codegen.tir.sizes import lowered
+from layoutc.ir import Call, DType, Formula, Size
 
 _LARGEST_UNROLLED_POWER = 8
+_LITERALS = tirx.FloatImm, tirx.Cast  # the latter of a size
 _ARITHMETIC = {"add", "sub", "mul", "div"}
 _COMPARISONS = {"equal", "less", "less_equal", "bool"}
 
@@ -39,7 +41,7 @@ def lower_formula(code: Code, formula: Formula, arguments: Sequence[Expr]) -> Ex
 
 def _disguised(code: Code, operands: Sequence[Expr]) -> list[Expr]:
     """Other operands are opaque already: only literals and a repeated one give anything away."""
-    first, *rest = (code.opaque(x) if isinstance(x, tirx.FloatImm) else x for x in operands)
+    first, *rest = (code.opaque(x) if isinstance(x, _LITERALS) else x for x in operands)
     return [first, *(code.opaque(x) if x.same_as(first) else x for x in rest)]
 
 
@@ -53,6 +55,8 @@ def inline_formula(formula: Formula, arguments: Sequence[Expr]) -> Expr:
 
 
 def constant(value: float, dtype: DType) -> Expr:
+    if isinstance(value, Size):
+        return _cast(dtype, lowered(value, "int64"))
     return tirx.const(dtype.numpy.type(value).item(), dtype.value)
 
 

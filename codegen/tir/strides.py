@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from layoutc.codegen.tir.sizes import divided
 from layoutc.ir import Layout, Shape, TensorType
+from layoutc.ir.sizes import highest, is_fixed
 
 
 class Mode(NamedTuple):
@@ -36,7 +38,8 @@ class Strides:
         axes: list[list[Mode]] = [[] for _ in type.shape]
         stride = 1
         for axis, extent in zip(owners[::-1], layout.physical_shape(type.shape)[::-1], strict=True):
-            axes[axis].insert(0, Mode(min(extent, type.shape[axis]), stride))
+            size = type.shape[axis]
+            axes[axis].insert(0, Mode(min(extent, size) if is_fixed(size) else extent, stride))
             stride *= extent
         return cls(tuple(map(_joined, axes)))
 
@@ -44,9 +47,10 @@ class Strides:
         """The offset in elements. Indices are integers or TVM expressions."""
         total = 0
         for modes, position in zip(self.axes, index, strict=True):
-            for mode in modes[:0:-1]:
-                total += position % mode.extent * mode.stride
-                position //= mode.extent
+            for at in range(len(modes) - 1, 0, -1):
+                count = math.prod(mode.extent for mode in modes[: at + 1])
+                position, digit = divided(position, modes[at].extent, count)
+                total += digit * modes[at].stride
             if modes:
                 total += position * modes[0].stride
         return total
@@ -84,10 +88,10 @@ def _joined(modes: Iterable[Mode]) -> tuple[Mode, ...]:
 
 
 def major_to_minor(type: TensorType) -> list[int]:
-    """The axes longer than 1, from the one that moves slowest in memory to the fastest."""
+    """The axes not of size 1, from the one that moves slowest in memory to the fastest."""
     blocked = [axis for axis, _ in type.layout.blocks]
     order = [*(axis for axis in type.layout.order if axis not in blocked), *blocked]
-    return [axis for axis in order if type.shape[axis] > 1]
+    return [axis for axis in order if type.shape[axis] != 1]
 
 
 def minor_axis(type: TensorType) -> int | None:
@@ -99,23 +103,29 @@ def minor_axis(type: TensorType) -> int | None:
 def reshaped(type: TensorType, shape: Shape) -> TensorType | None:
     """The layout in which a tensor's memory holds it reshaped, if there is one."""
     modes = list(Strides.of(type).merged([range(type.rank)]).axes[0])
+    if not is_fixed(*type.shape, *shape) and same_memory(type, type.with_shape(type.shape)):
+        return type.with_shape(shape)  # a guard may be all that makes the sizes agree
     outer: dict[int, float] = {}  # each axis's outermost stride
     blocks: dict[int, Mode] = {}
     for axis, size in enumerate(shape):
         own = []
-        while size > 1 and modes:
+        while size != 1 and modes:
             extent, stride = modes.pop(0)
-            if extent > size:
+            if extent != size and extent % size == 0:
                 modes.insert(0, Mode(extent // size, stride))
                 extent, stride = size, stride * (extent // size)
+            if size % extent != 0:
+                return None
             own.append(Mode(extent, stride))
             size //= extent
         # An axis of size 1 may stand anywhere; it stays beside the one before it.
-        outer[axis] = own[0].stride if own else outer.get(axis - 1, math.inf)
+        outer[axis] = highest(own[0].stride) if own else outer.get(axis - 1, math.inf)
         if len(own) > 1:
             blocks[axis] = own[-1]
+    if not is_fixed(*(mode.extent for mode in blocks.values())):
+        return None
     order = sorted(outer, key=lambda axis: -outer[axis])
-    blocked = sorted(blocks, key=lambda axis: -blocks[axis].stride)
+    blocked = sorted(blocks, key=lambda axis: -highest(blocks[axis].stride))
     layout = Layout(tuple(order), tuple((axis, blocks[axis].extent) for axis in blocked))
     result = TensorType(type.dtype, shape, layout)
     return result if same_memory(type, result) else None

@@ -10,6 +10,7 @@ from tvm import tirx
 from layoutc.codegen.tir.builder import Buffer, Code, Expr, index
 from layoutc.codegen.tir.strides import Strides
 from layoutc.ir import DType, Shape, TensorType
+from layoutc.ir.sizes import highest
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,7 @@ class View:
     @classmethod
     def declare(cls, name: str, type: TensorType) -> View:
         itemsize = type.dtype.numpy.itemsize
-        size = index(type.nbytes // itemsize)
+        size = index(highest(type.nbytes) // itemsize)
         # Callers' arrays have only their natural alignment.
         buffer = tirx.decl_buffer([size], _stored(type), name, data_alignment=itemsize, layout=None)
         return cls(type, buffer, Strides.of(type))

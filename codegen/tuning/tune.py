@@ -15,6 +15,7 @@ from layoutc.codegen.cache import Cache, key_of
 from layoutc.codegen.emit.library import Progress
 from layoutc.codegen.tuning.benchmarker import Benchmarker, Trial
 from layoutc.ir import Graph, Node
+from layoutc.ir.binding import symbols_in
 from layoutc.ops import Dimshuffle
 from layoutc.passes import Select
 from layoutc.passes.blank_weights import BlankWeights
@@ -89,7 +90,8 @@ class Tune(Select):
             self.benchmarker.conditions,
             former_names.former(candidate.algorithm),
         )
-        return key_of(conditions, node.op, node.input_types, constants, algorithm, layouts)
+        types = *node.input_types, *symbols_in(node)
+        return key_of(conditions, node.op, types, constants, algorithm, layouts)
 
     def _measure(
         self,

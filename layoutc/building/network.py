@@ -32,7 +32,7 @@ from layoutc.ir import (
 )
 from layoutc.ir.binding import symbols_in
 from layoutc.ir.guards import Condition, Relation, assumptions, expect
-from layoutc.ir.sizes import highest, is_at_most, is_fixed, lowest
+from layoutc.ir.sizes import RUN, highest, is_at_most, is_fixed, lowest
 from layoutc.ops import (
     LRN,
     CheckIndex,
@@ -70,7 +70,7 @@ class Network(Builder):
         self._layers = self._folding = 0
         self._guarded: set[Condition] = set()
         self.counts: dict[Value | Formula, int] = {}  # what has been read as a size
-        self._names: set[str] = set()
+        self._names = {RUN.name}
         self.tracer = Tracer()
         self.bounds: dict[Value, Interval] = {}
 

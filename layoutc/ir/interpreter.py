@@ -10,7 +10,7 @@ from layoutc.ir.control import Control, by_position, in_order
 from layoutc.ir.formula import widened
 from layoutc.ir.graph import Graph, Node
 from layoutc.ir.op import Constant
-from layoutc.ir.sizes import Symbol
+from layoutc.ir.sizes import RUN, Symbol
 from layoutc.ir.types import Array, TensorType, require, unrepeated
 
 Alter = Callable[[Node, int, Array], Array]
@@ -24,6 +24,8 @@ def interpret(
         require(name in inputs, f"no value was given for input {name!r}")
     shapes = {name: array.shape for name, array in inputs.items()}
     sizes = solved(shapes, {name: value.shape for name, value in graph.inputs.items()})
+    if RUN in symbols_in(graph):
+        sizes[RUN] = 0
     results = run_nodes(graph, inputs, sizes, alter)
     return {name: widened(array) for name, array in results.items()}
 

@@ -13,7 +13,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache, reduce, singledispatch
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -42,7 +42,10 @@ class Symbol:
 
     @property
     def size(self) -> int:
-        return self.low if self.low == self.high else _of_atom(self)
+        return self.low if self.low == self.high else of_atom(self)
+
+
+RUN = Symbol("run_count", 0, 2**31 - 1, 0)  # how many runs the context has made, for random ops
 
 
 @dataclass(frozen=True)
@@ -166,7 +169,7 @@ class Size(_Integer):
         for monomial, coefficient in self.terms.items():
             factors = [str(abs(coefficient))] if abs(coefficient) != 1 or not monomial else []
             is_alone = len(monomial) == 1 and (coefficient == 1 or (text and coefficient == -1))
-            factors += [str(x) if is_alone else _operand(_of_atom(x), x) for x in monomial]
+            factors += [str(x) if is_alone else _operand(of_atom(x), x) for x in monomial]
             text += ("-" if coefficient < 0 else "+") + "*".join(factors)
         return text.removeprefix("+")
 
@@ -253,10 +256,19 @@ def known_divisor(size: int) -> int:
     return math.gcd(*_terms(size).values())
 
 
+@singledispatch
+def as_operand(other: object, size: Size) -> Any:
+    """The size as an expression of the other operand's kind, if codegen has registered that."""
+
+
 def _checked(operation: Callable[[int, int], T], a: Any, b: Any) -> T:
-    if not all(isinstance(x, Size | Integral) for x in (a, b)):
+    if all(isinstance(x, Size | Integral) for x in (a, b)):
+        return operation(*(x if isinstance(x, Size) else int(x) for x in (a, b)))
+    left, right = (as_operand(b, a), b) if isinstance(a, Size) else (a, as_operand(a, b))
+    plain: Any = {_sum: operator.add, _difference: operator.sub, _product: operator.mul}
+    if left is None or right is None or operation not in plain:
         return NotImplemented  # type: ignore[no-any-return]
-    return operation(*(x if isinstance(x, Size) else int(x) for x in (a, b)))
+    return plain[operation](left, right)  # type: ignore[no-any-return]
 
 
 def _terms(size: int) -> Terms:
@@ -275,14 +287,14 @@ def _of_terms(terms: Iterable[tuple[Monomial, int]]) -> int:
     return size
 
 
-def _of_atom(atom: Atom) -> int:
+def of_atom(atom: Atom) -> int:
     return _of_terms([((atom,), 1)])
 
 
 def _applied(function: str, a: int, b: int, low: int, high: int) -> int:
     if function != "floor_div":
         a, b = sorted((a, b), key=lambda x: (is_fixed(x), str(x)))
-    return low if low == high else _of_atom(Applied(function, a, b, low, high))
+    return low if low == high else of_atom(Applied(function, a, b, low, high))
 
 
 def _operand(size: int, atom: Atom | None = None) -> str:
@@ -333,7 +345,7 @@ def _floor_div(a: int, b: int) -> int:
         return whole + (reduced + constant // common) // (b // common)
     for atom in rest.atoms:
         if isinstance(atom, Applied) and _has_fixed_divisor(atom) and varying.get((atom,)) == 1:
-            others = rest - _of_atom(atom)
+            others = rest - of_atom(atom)
             return whole + (atom.left + others * atom.right) // (atom.right * b)
     return whole + _applied("floor_div", rest, b, lowest(rest) // b, highest(rest) // b)
 
@@ -394,7 +406,7 @@ def _lower_bound(size: int, depth: int) -> int:
     lone = ((x[0], c) for x, c in size.terms.items() if len(x) == 1)
     opened = [(x, c) for x, c in lone if isinstance(x, Applied)]
     for atom, coefficient in sorted(opened, key=lambda pair: -len(str(pair[0]))):
-        rest = size - coefficient * _of_atom(atom)
+        rest = size - coefficient * of_atom(atom)
         if _has_fixed_divisor(atom):
             numerator = atom.left - (atom.right - 1 if coefficient > 0 else 0)
             scaled = _lower_bound(rest * atom.right + coefficient * numerator, depth - 1)

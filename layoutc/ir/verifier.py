@@ -1,10 +1,12 @@
 """The rules that every graph obeys."""
 
+from collections.abc import Sequence
+
 from layoutc.ir.binding import symbols_in
 from layoutc.ir.control import bodies_of
 from layoutc.ir.graph import Graph, Node, Value
 from layoutc.ir.op import Constant, Input
-from layoutc.ir.sizes import Symbol, may_equal
+from layoutc.ir.sizes import RUN, Symbol, may_equal
 from layoutc.ir.types import InvalidIR, TensorType, require
 
 
@@ -33,7 +35,7 @@ def verify(graph: Graph) -> None:
 def verify_symbols(graph: Graph) -> None:
     """Each symbol has its own name, and gets its value from an input or from an earlier node."""
     given = symbols_in(tuple(value.type for value in graph.inputs.values()))
-    _symbols_after(graph, set(given))
+    _symbols_after(graph, {RUN, *given})
     symbols = symbols_in(graph)
     require(
         len({symbol.name for symbol in symbols}) == len(symbols), "two sizes have the same name"
@@ -52,15 +54,18 @@ def _symbols_after(graph: Graph, outer: set[Symbol]) -> set[Symbol]:
     return seen
 
 
-def _may_be_alike(a: TensorType, b: TensorType) -> bool:
+def are_alike(first: Sequence[TensorType], second: Sequence[TensorType]) -> bool:
     """Guards make sizes equal that differ in form, and a pass may put one in the other's place."""
-    return (a.dtype, a.rank) == (b.dtype, b.rank) and all(map(may_equal, a.shape, b.shape))
+    return len(first) == len(second) and all(
+        (a.dtype, a.rank) == (b.dtype, b.rank) and all(map(may_equal, a.shape, b.shape))
+        for a, b in zip(first, second, strict=True)
+    )
 
 
 def _verify_types(node: Node) -> None:
     inferred = node.op.infer(node.input_types)
     require(
-        len(inferred) == len(node.types) and all(map(_may_be_alike, inferred, node.types)),
+        are_alike(inferred, node.types),
         f"it gives {', '.join(map(str, inferred))}, not {', '.join(map(str, node.types))}",
     )
     for type in node.types:

@@ -7,6 +7,8 @@ import numpy as np
 
 from layoutc.ir import Array, Axes, Carried, DType, Op, TensorType, require
 from layoutc.ir.formula import widened
+from layoutc.ir.guards import expect
+from layoutc.ir.sizes import is_fixed, minimum
 from layoutc.ops.axes import all_but, replace_at, require_axes
 from layoutc.ops.elementwise import broadcast_shape
 
@@ -20,6 +22,8 @@ class CheckIndex(Op):
     def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         (indices,) = inputs
         require(indices.dtype is DType.i64, f"indices must be i64, not {indices}")
+        if not is_fixed(self.extent):
+            expect(minimum(indices.size, 1), "<=", self.extent, "it indexes an axis that is empty")
         return (indices.with_shape(indices.shape),)
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:

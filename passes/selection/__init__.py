@@ -9,6 +9,7 @@ from layoutc.passes.selection.protocol import (
     Pin,
     Preparation,
 )
+from layoutc.passes.selection.samples import Sample
 from layoutc.passes.selection.select import Select
 
 __all__ = [
@@ -19,5 +20,6 @@ __all__ = [
     "Match",
     "Pin",
     "Preparation",
+    "Sample",
     "Select",
 ]

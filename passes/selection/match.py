@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from layoutc.ir import Graph, Node, Op, Value, require
+from layoutc.ir.verifier import are_alike
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Match:
         """The node that would stand in their place."""
         types = self.op.infer([value.type for value in self.inputs])
         require(
-            types == tuple(value.type for value in self.outputs),
+            are_alike(types, [value.type for value in self.outputs]),
             f"{self.op.mnemonic} does not give the types of the nodes {self.nodes} that it covers",
         )
         return Node(self.op, self.inputs, types, self.sources)

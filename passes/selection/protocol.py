@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 
 from layoutc.ir import Algorithm, Graph, Layout, Node, Op, TensorType
 from layoutc.passes.selection.match import Match
+from layoutc.passes.selection.samples import Sample
 
 LayoutChoice = Literal["auto", "nchw", "nhwc", "chwn", "blocked"]
 
@@ -28,6 +29,7 @@ class Choices:
     pins: tuple[Pin, ...] = ()
     breadth: int = 1  # how many schedules to offer for each algorithm
     statistics: bool = True  # whether a conv may gather the moments that a batchnorm takes of it
+    samples: tuple[Sample, ...] = ()  # where run-time sizes are priced
 
 
 @dataclass(frozen=True)
@@ -65,5 +67,7 @@ class CandidateSource(Protocol):
     def candidates(self, node: Node, choices: Choices) -> Sequence[Candidate]:
         """The ways to compute a node; none if the target cannot."""
 
-    def conversion(self, source: TensorType, layout: Layout) -> Candidate:
+    def conversion(
+        self, source: TensorType, layout: Layout, samples: Sequence[Sample] = ()
+    ) -> Candidate:
         """The best way to bring a tensor into another layout."""

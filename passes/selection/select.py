@@ -10,6 +10,7 @@ from layoutc.passes.selection.match import Match
 from layoutc.passes.selection.pins import Offers, covered_by, pinned
 from layoutc.passes.selection.problem import Plan, Problem, members
 from layoutc.passes.selection.protocol import Candidate, CandidateSource, Choices, LayoutChoice
+from layoutc.passes.selection.samples import Sample, samples_of
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,9 @@ class Select:
 
     def offers(self, graph: Graph) -> Offers:
         """Each node's candidates, and those of the groups that it is the anchor of."""
-        nodes = [node for node in graph.nodes if node.inputs]
+        if not self.choices.samples and (samples := self._weighted_samples(graph)):
+            return self._at(samples).offers(graph)
+        nodes = [node for node in graph.nodes if node.needs_kernel]
         offers = {node: list(self._candidates(node)) for node in nodes}
         order = {node: at for at, node in enumerate(nodes)}
         matches = (x for node in nodes for x in self.kernels.matches(node, graph, self.choices))
@@ -43,13 +46,30 @@ class Select:
         return pinned(offers, self.choices.pins)
 
     def problem(self, graph: Graph) -> Problem:
-        offers = self.offers(graph)
+        samples = self._weighted_samples(graph)
+        offers = self._at(samples).offers(graph)
         covered = covered_by(offers)
         if refused := [node for node in offers if node not in covered]:
             lines = (f"\n  {node} on {', '.join(map(str, node.input_types))}" for node in refused)
             raise ModelError(f"the target has no kernel for:{''.join(lines)}")
-        cost = cache(lambda source, layout: self.kernels.conversion(source, layout).cost)
+        cost = cache(lambda source, layout: self.kernels.conversion(source, layout, samples).cost)
         return Problem(graph, offers, cost)
+
+    def _at(self, samples: Sequence[Sample]) -> "Select":
+        return Select(self.kernels, replace(self.choices, samples=tuple(samples)))
+
+    def _weighted_samples(self, graph: Graph) -> list[Sample]:
+        """Costs count against the whole graph's at their size, or the largest would rule."""
+
+        def total(sample: Sample) -> float:
+            select = self._at([replace(sample, weight=1.0)])
+            offers = (select._candidates(node) for node in graph.nodes if node.needs_kernel)
+            return sum(min((x.cost for x in own), default=0) for own in offers) or 1
+
+        samples = samples_of(graph)
+        totals = list(map(total, samples))
+        pairs = zip(samples, totals, strict=True)
+        return [replace(sample, weight=sample.weight * totals[0] / own) for sample, own in pairs]
 
     def _candidates(self, node: Node) -> Sequence[Candidate]:
         layout = self._pinned_layout(node) or self.choices.layout

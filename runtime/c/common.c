@@ -15,21 +15,6 @@ model_status lc_check_create(const model_options *options, model_context **conte
   return MODEL_OK;
 }
 
-static int has_null(const void *const *pointers, int count) {
-  for (int i = 0; i < count; i++)
-    if (!pointers || !pointers[i]) return 1;
-  return 0;
-}
-
-model_status lc_check_run(const model_context *context, int64_t batch, const void *const *inputs,
-                          void *const *outputs) {
-  if (!context || has_null(inputs, lc_info.input_count) ||
-      has_null((const void *const *)outputs, lc_info.output_count))
-    return MODEL_BAD_ARGUMENT;
-  int fits = lc_info.why_fixed ? batch == lc_info.batch : batch > 0;
-  return fits ? MODEL_OK : MODEL_BAD_BATCH;
-}
-
 const char *model_status_text(model_status status) {
   switch (status) {
     case MODEL_OK: return "no error";
@@ -56,6 +41,7 @@ const char *model_status_text(model_status status) {
       return "the GPU has too little free memory for the weights and the arena; "
              "free some, or compile for a smaller batch";
     case MODEL_DEVICE_FAILED: return "a call to the NVIDIA driver failed";
+    case MODEL_BAD_SHAPE: return "a size is out of range or does not fit; the shape error names it";
   }
   return "unknown status";
 }

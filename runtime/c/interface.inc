@@ -11,7 +11,8 @@ typedef enum {
   MODEL_NO_DEVICE = 9,
   MODEL_UNSUPPORTED_GPU = 10,
   MODEL_OUT_OF_DEVICE_MEMORY = 11,
-  MODEL_DEVICE_FAILED = 12
+  MODEL_DEVICE_FAILED = 12,
+  MODEL_BAD_SHAPE = 13
 } model_status;
 
 typedef enum {
@@ -26,9 +27,10 @@ typedef struct {
   const char *name;
   model_dtype dtype;
   int32_t rank;
-  const int64_t *shape;
+  const int64_t *shape; /* the usual one, if it has a range */
   int64_t bytes;
   int32_t batch_axis; /* grows in proportion to the batch of a run; -1 if no axis does */
+  const int64_t *min_shape, *max_shape; /* bounds on the shape in any run of that batch size */
 } model_tensor;
 
 typedef struct {
@@ -69,6 +71,24 @@ model_status model_run(model_context *context, int64_t batch,
 model_status model_enqueue(model_context *context, int64_t batch,
                            const void *const *inputs, void *const *outputs, void *stream);
 
+/* The shapes of the outputs for inputs of these shapes. Each array has as many sizes as its tensor
+ * has axes. A size that depends on the data is given as the most that it can be. */
+model_status model_output_shapes(model_context *context, const int64_t *const *input_shapes,
+                                 int64_t *const *output_shapes);
+
+/* model_run and model_enqueue, for inputs of any shapes in the library's ranges. The outputs need
+ * room for what model_output_shapes gives, and come out dense in the shapes that are written to
+ * `output_shapes`. That may be NULL, unless a shape depends on the data. */
+model_status model_run_shaped(model_context *context, const int64_t *const *input_shapes,
+                              const void *const *inputs, void *const *outputs,
+                              int64_t *const *output_shapes);
+model_status model_enqueue_shaped(model_context *context, const int64_t *const *input_shapes,
+                                  const void *const *inputs, void *const *outputs,
+                                  int64_t *const *output_shapes, void *stream);
+
+/* After MODEL_BAD_SHAPE: which size is wrong, and why. It lasts until the context is next used. */
+const char *model_shape_error(model_context *context);
+
 /* Waits for the enqueued runs, and tells whether any of them failed since the last wait. */
 model_status model_wait(model_context *context);
 
@@ -77,7 +97,7 @@ void model_destroy(model_context *context);
 
 const char *model_status_text(model_status status);
 
-/* After a status from MODEL_NO_DRIVER on, and on the same thread: which call to the NVIDIA driver
- * failed, and the name of its error. It is empty if no call did, as always on the CPU. The text
- * lasts until the thread next calls the library. */
+/* After a status from MODEL_NO_DRIVER to MODEL_DEVICE_FAILED, and on the same thread: which call to
+ * the NVIDIA driver failed, and the name of its error. It is empty if no call did, as always on the
+ * CPU. The text lasts until the thread next calls the library. */
 const char *model_driver_error(void);

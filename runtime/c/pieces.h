@@ -18,6 +18,10 @@ lc_piece lc_whole(const lc_entry *entry);
 /* Where the piece lies in a caller's tensor, or NULL if the entry cannot use it there. */
 void *lc_in_place(const lc_piece *piece, const lc_port *port, const void *tensor);
 
+/* Each target provides this. */
+model_status lc_enqueue_piece(model_context *context, const lc_piece *piece,
+                              const void *const *inputs, void *const *outputs, void *stream);
+
 typedef struct {
   uintptr_t start;
   model_status (*copy)(void *stream, uintptr_t to, uintptr_t from, int64_t bytes);

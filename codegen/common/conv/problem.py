@@ -65,7 +65,7 @@ class ConvProblem:
     @property
     def padded_axes(self) -> list[int]:
         """The axes along which a tap may fall outside the data."""
-        return [axis for axis, pads in enumerate(self.pads) if any(pads)]
+        return [axis for axis, pads in enumerate(self.pads) if pads != (0, 0)]
 
     @cached_property
     def padded(self) -> TensorType:

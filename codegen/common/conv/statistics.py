@@ -12,6 +12,7 @@ from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Code, Expr
 from layoutc.codegen.tir.formulas import constant, converted, maximum
 from layoutc.ir import DType, Graph, Node, TensorType
+from layoutc.ir.sizes import is_fixed
 from layoutc.ops import Conv
 from layoutc.passes.selection import Choices, Match
 
@@ -22,6 +23,8 @@ def match_statistics(node: Node, graph: Graph, choices: Choices) -> Iterator[Mat
     """A convolution, and the moments of its channels."""
     op = node.op
     if not choices.statistics or not isinstance(op, Conv) or op.statistics:
+        return
+    if not is_fixed(*node.output.shape):
         return
     for reader in graph.readers[node.output]:
         if reader.op == op.moments:

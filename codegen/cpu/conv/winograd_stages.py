@@ -22,6 +22,7 @@ from layoutc.codegen.tir.builder import Code, Expr, Span, ceil_div, index
 from layoutc.codegen.tir.strides import Mode, Strides
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType, TensorType
+from layoutc.ir.sizes import is_fixed
 from layoutc.ops import Conv
 
 
@@ -153,10 +154,10 @@ class WinogradStages:
             return sums.shifted(lane)[0, row * self._problem.side + column, 0, 0]
 
         def store(row: Expr, column: int, lane: Expr, value: Expr) -> None:
-            may_overhang = 0 < width % tile <= column
+            may_overhang = 0 < width % tile <= column if is_fixed(width % tile) else column > 0
             checks = [x + column < width] if may_overhang else []
             with code.when(*checks):
                 self.epilogue.store(code, (sample, channel + lane, y + row, x + column), value)
 
-        rows = tirx.min(height - y, tile) if height % tile else tile
+        rows = tirx.min(height - y, tile) if height % tile != 0 else tile
         transform(code, self._problem.matrices.output, lanes, load, store, rows)

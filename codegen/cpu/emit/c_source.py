@@ -1,25 +1,29 @@
 """A program's steps, as C for the CPU runtime."""
 
 from layoutc.codegen.cpu.machine import Machine
+from layoutc.codegen.emit.driver import SizeTable
 from layoutc.codegen.emit.emitter import Symbols
 from layoutc.codegen.kernel.routine import Launch, Role
 from layoutc.codegen.plan.buffer_assignment import Place
 from layoutc.codegen.plan.bundle import Bundle
 from layoutc.codegen.plan.program import Step
 from layoutc.codegen.plan.weights import WeightOffset
-from layoutc.ir import Value
+from layoutc.ir import Size, Value
 
 
-def program_source(bundle: Bundle, machine: Machine, symbols: Symbols, weight: WeightOffset) -> str:
+def program_source(
+    bundle: Bundle, machine: Machine, symbols: Symbols, weight: WeightOffset, sizes: SizeTable
+) -> str:
     prototypes = "\n".join(
         f"void {symbol}({_parameters(launch)}, int64_t);" for launch, symbol in symbols.items()
     )
     functions = "\n".join(
         f"static void step{at}(const lc_memory *m, int64_t begin, int64_t end) "
-        f"{{ while (begin < end) {symbols[step.launch]}({_arguments(step, weight)}, begin++); }}"
+        f"{{ while (begin < end) "
+        f"{symbols[step.launch]}({_arguments(step, weight, sizes)}, begin++); }}"
         for at, (_, step) in enumerate(bundle.steps)
     )
-    steps = "".join(_step(at, step) for at, (_, step) in enumerate(bundle.steps))
+    steps = "".join(_step(at, step, sizes) for at, (_, step) in enumerate(bundle.steps))
     supported = " && ".join(f'__builtin_cpu_supports("{x}")' for x in machine.features) or "1"
     return f"""\
 {prototypes}
@@ -40,23 +44,24 @@ const lc_program lc_model = {{
 """
 
 
-def _step(number: int, step: Step) -> str:
+def _step(number: int, step: Step, sizes: SizeTable) -> str:
     last_needed = max(step.depends_on, default=-1)
-    return f"{{step{number}, {step.launch.tasks}, {step.launch.rounds}, {last_needed}}}, "
+    tasks, rounds = sizes.value(step.launch.tasks), sizes.value(step.launch.rounds)
+    return f"{{step{number}, {tasks}, {rounds}, {last_needed}}}, "
 
 
 def _parameters(launch: Launch) -> str:
     return ", ".join("int64_t" if x.role is Role.SCALAR else "void *" for x in launch.arguments)
 
 
-def _arguments(step: Step, weight: WeightOffset) -> str:
+def _arguments(step: Step, weight: WeightOffset, sizes: SizeTable) -> str:
     def spelled(argument: Place) -> str:
-        if isinstance(argument, int):
-            return str(argument)
+        if isinstance(argument, int | Size):
+            return sizes.spelled(argument, "m->values")
         if isinstance(argument, Value):
             return f"(char *)m->weights + {weight(argument)}"
         if argument.space in ("input", "output"):
             return f"(void *)m->{argument.space}s[{argument.offset}]"
-        return f"m->{argument.space} + {argument.offset}"
+        return f"m->{argument.space} + {sizes.spelled(argument.offset, 'm->values')}"
 
     return ", ".join(map(spelled, step.arguments))

@@ -8,6 +8,7 @@ from layoutc.codegen.cache import Cache
 from layoutc.codegen.cpu.emit.c_source import program_source
 from layoutc.codegen.cpu.emit.llvm import fingerprint, object_code
 from layoutc.codegen.cpu.machine import Machine
+from layoutc.codegen.emit.driver import SizeTable
 from layoutc.codegen.emit.emitter import Emitter, Symbols
 from layoutc.codegen.kernel.routine import Launch
 from layoutc.codegen.plan.bundle import Bundle
@@ -45,5 +46,7 @@ class CpuEmitter(Emitter[Machine]):
 
         return [partial(build, symbol) for symbol in launches if symbol not in known]
 
-    def program_source(self, bundle: Bundle, symbols: Symbols, weight: WeightOffset) -> str:
-        return program_source(bundle, self.machine, symbols, weight)
+    def program_source(
+        self, bundle: Bundle, symbols: Symbols, weight: WeightOffset, sizes: SizeTable
+    ) -> str:
+        return program_source(bundle, self.machine, symbols, weight, sizes)

@@ -36,7 +36,7 @@ class CpuGemm(CpuKernel):
     def row_tiles(self, code: Code, m: int, block: Expr) -> Iterator[Span]:
         """Loop over the tiles of a block."""
         count = self.tiles_per_block
-        return code.spans(m, self.tile_m, first=block * count, count=count)
+        return code.spans(m, self.tile_m, first=block * count, count=count, edges=(4, 2))
 
     def compute_cycles(self, m: int, n: int, k: int) -> float:
         """For a product of these sizes, with its operands in cache."""

@@ -22,6 +22,7 @@ from layoutc.codegen.tir.builder import ceil_div
 from layoutc.codegen.tir.strides import Strides
 from layoutc.codegen.tir.view import View
 from layoutc.ir import Layout, Node, TensorType
+from layoutc.ir.sizes import is_fixed
 from layoutc.ops import MatMul
 from layoutc.passes.selection import Candidate
 
@@ -71,9 +72,10 @@ class CpuDense(CpuGemm):
         epilogue = CpuEpilogue(op, routine, self.machine.lanes, groups=groups)
 
         grid = batch, ceil_div(m, self.block_m), ceil_div(n, self.tile_n)
+        edges = self.machine.lanes, 4
         with routine.launch() as code, code.tasks(*grid) as (matrix, block, panel):
             loop = MainLoop(self, code, routine, m, block)
-            for columns in code.spans(n, self.tile_n, first=panel, count=1):
+            for columns in code.spans(n, self.tile_n, first=panel, count=1, edges=edges):
                 operands = a.at((matrix, 0, 0)), b.at((matrix, 0, columns.start))
                 for row, column, total in self._multiply(loop, *operands, columns.size):
                     epilogue.store(code, (matrix, row, columns.start + column), total)
@@ -85,10 +87,10 @@ class CpuDense(CpuGemm):
             b=lambda k, column: panel[0, *k, column],
             n=n,
             k_extents=[a.type.shape[-1]],
-            is_padded=is_packed,
+            is_padded=is_packed and is_fixed(panel.type.shape[-1]),
         )
         # With one tile to a panel, the processor's own prefetcher streams the weights best.
-        if self.tiles_per_block == 1:
+        if self.tiles_per_block == 1 or not is_fixed(*panel.type.shape[-2:], product.k):
             return loop.multiply(product)
         if is_packed:
             return loop.multiply_packed(product, panel)

@@ -40,6 +40,8 @@ class Prefetch:
 
 def spread_over(prefetches: Sequence[Prefetch], body: Stmt) -> Stmt:
     """Evenly over the steps of a reduction's rolled loops, or all at once if it has none."""
+    if not prefetches:
+        return body
     loops: list[Any] = []
     tvm_ffi.structural_walk(body, (tirx.For, loops.append))
     loops = [loop for loop in loops if loop.kind == SERIAL and int(loop.extent) > 1]

@@ -71,7 +71,7 @@ class CpuCopy(CpuKernel):
     def _concatenate(self, axis: int, routine: Routine) -> None:
         (result,), types = routine.outputs, [part.type for part in routine.inputs]
         starts = [*itertools.accumulate((type.shape[axis] for type in types), initial=0)]
-        filled = [at for at, type in enumerate(types) if type.size]
+        filled = [at for at, type in enumerate(types) if type.size != 0]
         offsets = _part_offsets(axis, types, result.type)
         by_launch = [[at] for at in filled] if offsets else [filled]
         for parts in by_launch:

@@ -17,6 +17,7 @@ from layoutc.codegen.tir.formulas import lower_formula, operation_count
 from layoutc.codegen.tir.strides import mergeable_axes, merged_type, minor_axis
 from layoutc.ir import Layout, Node, TensorType
 from layoutc.ops import Elementwise
+from layoutc.ops.axes import is_broadcast
 from layoutc.passes.selection import Candidate
 
 
@@ -86,4 +87,4 @@ class CpuElementwise(CpuKernel):
 
 def _full_operand(inputs: Sequence[TensorType], result: TensorType) -> TensorType | None:
     """The first operand that is not broadcast."""
-    return next((type for type in inputs if type.shape == result.shape), None)
+    return next((type for type in inputs if not is_broadcast(type.shape, result.shape)), None)

@@ -22,6 +22,7 @@ from layoutc.codegen.tir.formulas import constant, dtype_of, inline_formula, low
 from layoutc.codegen.tir.strides import major_to_minor, minor_axis
 from layoutc.codegen.tir.view import View
 from layoutc.ir import Arg, Axes, Formula, Node, TensorType, call
+from layoutc.ir.sizes import highest, is_fixed, usual
 from layoutc.ops import Moments, Reduce, Softmax, Sums
 from layoutc.passes.selection import Candidate
 
@@ -69,7 +70,9 @@ class CpuReduction(CpuKernel):
     def _tiling(self, op: AxisOp, data: TensorType) -> Tiling:
         """A tiling over the axes that are kept. If the innermost is not, its tiles are scalars."""
         kept = op.reduced(data)
-        effort = data.size // kept.size * (8 if isinstance(op, Softmax) else 1)
+        effort = math.prod(data.shape[axis] for axis in op.axes) * (
+            8 if isinstance(op, Softmax) else 1
+        )
         tiling = Tiling.over(self.machine, kept.with_layout(data.layout), vectors=4, effort=effort)
         if tiling.vector_axis == minor_axis(data):
             return tiling
@@ -118,10 +121,11 @@ class _TileLines:
 
             return reduce_tile(self.code, (1, width), lanes, [*extents, steps], term, combiner)
 
-        whole, rest = divmod(self.data.shape[along], lanes)
-        shares = []
-        for first, steps, width in ((0, whole, lanes), (whole * lanes, 1, rest)):
-            if steps and width:
+        extent, shares = self.data.shape[along], []
+        whole, rest = extent // lanes, extent % lanes
+        last = (1, rest) if is_fixed(rest) else (rest, 1)
+        for first, (steps, width) in ((0, (whole, lanes)), (whole * lanes, last)):
+            if highest(steps) and width:
                 sums = by_lane(first, steps, width)
                 shares += [self.code.let(sums(0, lane)) for lane in range(width)]
         total = reduce(lambda a, b: self.code.let(combiner.combine(a, b)), shares)
@@ -175,7 +179,7 @@ def _sum(lines: _TileLines, formula: Formula, inputs: Sequence[View], result: Vi
 
 
 def _largest(operands: Sequence[TensorType]) -> TensorType:
-    return max(operands, key=lambda operand: operand.size)
+    return max(operands, key=lambda operand: usual(operand.size))
 
 
 def _moments(lines: _TileLines, data: View, *results: View) -> None:

@@ -4,7 +4,7 @@ Each line is walked in order with its total in a register, and neighbouring line
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layoutc.codegen.common.combiners import COMBINERS
 from layoutc.codegen.cpu import costs
@@ -41,6 +41,8 @@ class CpuScan(CpuKernel):
         (data,), (result,) = routine.inputs, routine.outputs
         length, combiner = data.type.shape[op.axis], COMBINERS[op.kind]
         tiling = Tiling.over(self.machine, line_starts(data.type, op.axis), effort=length)
+        if op.axis in (tiling.vector_axis, tiling.row_axis):  # the lines may be empty
+            tiling = replace(tiling, vector_axis=None, row_axis=None)
         dtype, wide = data.type.dtype, combiner.accumulator_dtype(data.type.dtype, length)
         with routine.launch() as code:
             for tile in tiling.tiles(code):

@@ -30,7 +30,7 @@ class CpuTopK(CpuKernel):
         (data,), (values, indices) = routine.inputs, routine.outputs
         lines = Tiling(
             self.machine,
-            line_starts(data.type, op.axis),
+            line_starts(values.type, op.axis),
             vector_axis=None,
             row_axis=None,
             rows=1,

@@ -40,7 +40,7 @@ def copy_padded(
 
     def region(sizes: Sequence[int]) -> Iterator[list[Expr]]:
         type = result.type.with_shape(tuple(sizes)).with_layout(result.type.layout)
-        return Tiling.over(machine, type).indices(code) if type.size else iter(())
+        return Tiling.over(machine, type).indices(code) if type.size != 0 else iter(())
 
     def moved(index: Index, corner: Sequence[int]) -> list[Expr]:
         return [at + start for at, start in zip(index, corner, strict=True)]

@@ -8,7 +8,7 @@ GEMMs, convolutions, pooling and reductions differ only in the term that they pl
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from layoutc.codegen.tir.builder import Code, Expr, Index, Stmt, ceil_div, index
 from layoutc.codegen.tir.formulas import dtype_of
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType, TensorType
+from layoutc.ir.sizes import highest, is_fixed
 
 Term = Callable[[Expr, Expr, Index], Expr]  # of row, column and position in the reduced extents
 TileValues = Callable[[Expr, Expr], Expr]  # of row and column
@@ -52,17 +53,24 @@ def reduce_tile(
     totals = View.local(code, TensorType.plain(wide, shape))
     for at in code.tile(*shape, lanes):
         totals.store(code, at, combiner.identity(wide))
-    axis = next(at for at in range(len(extents)) if math.prod(extents[at + 1 :]) <= _CHUNK)
-    inner = extents[axis + 1 :]
+    most = list(map(highest, extents))
+    axis = next(at for at in range(len(most)) if math.prod(most[at + 1 :]) <= _CHUNK)
+    inner, step = extents[axis + 1 :], _CHUNK // math.prod(most[axis + 1 :])
     with code.loops(extents[:axis]) as outer:
-        for span in code.spans(extents[axis], _CHUNK // math.prod(inner)):
-            shifted = partial(_shifted, term, outer, span.start)
-            chunk = _in_registers(
-                code, shape, lanes, [span.size, *inner], shifted, combiner, extend
-            )
+        for start, size in _chunks(code, extents[axis], step):
+            shifted = partial(_shifted, term, outer, start)
+            chunk = _in_registers(code, shape, lanes, [size, *inner], shifted, combiner, extend)
             for at in code.tile(*shape, lanes):
                 totals.store(code, at, combiner.combine(totals[at], chunk(*at).astype(wide.value)))
     return lambda row, column: totals[row, column].astype(dtype.value)
+
+
+def _chunks(code: Code, extent: int, step: int) -> Iterator[tuple[Expr, Expr]]:
+    if is_fixed(extent):
+        yield from ((span.start, span.size) for span in code.spans(extent, step))
+        return
+    with code.loop(ceil_div(extent, step)) as number:
+        yield number * step, tirx.min(index(extent) - number * step, step)
 
 
 def _shifted(term: Term, outer: Index, start: Expr, row: Expr, column: Expr, at: Index) -> Expr:
@@ -81,7 +89,8 @@ def _in_registers(
     rows, columns = shape
     lanes = min(lanes, columns)
     vectors = ceil_div(columns, lanes)
-    axes = {at: te.reduce_axis((index(0), index(n))) for at, n in enumerate(extents) if n > 1}
+    looped = {at: n for at, n in enumerate(extents) if type(n) is not int or n != 1}
+    axes = {at: te.reduce_axis((index(0), index(n))) for at, n in looped.items()}
     position = [axes[at].var if at in axes else index(0) for at in range(len(extents))]
     reducer = te.comm_reducer(
         lambda a, b: combiner.combine(a, b), lambda dtype: combiner.identity(DType(str(dtype)))
@@ -111,18 +120,20 @@ def _scheduled(tile: Any) -> Any:
     """The reduction outermost, over unrolled rows of vectors."""
     function = te.create_prim_func([tile])
     own = [axis.var for axis in (*tile.op.axis, *tile.op.reduce_axis)]
-    outer = tirx.analysis.undefined_vars(tile.op.body[0].source[0], own)
+    read = tile.op.body[0].source[0], *(axis.dom.extent for axis in tile.op.reduce_axis)
+    outer = dict.fromkeys(x for part in read for x in tirx.analysis.undefined_vars(part, own))
     function = tirx.PrimFunc([*function.params, *outer], function.body, attrs=function.attrs)
 
     schedule = s_tir.Schedule(function, enable_check=False)
     block = schedule.get_sblock("tile")
     row, vector, lane, *reduced = schedule.get_loops(block)
-    innermost = int(schedule.get(reduced[-1]).extent)
-    if innermost > _WHOLE_UNROLL:
-        factor = max(n for n in range(1, _PARTIAL_UNROLL + 1) if innermost % n == 0)
+    innermost = schedule.get(reduced[-1]).extent
+    can_unroll = isinstance(innermost, tirx.IntImm)
+    if can_unroll and int(innermost) > _WHOLE_UNROLL:
+        factor = max(n for n in range(1, _PARTIAL_UNROLL + 1) if int(innermost) % n == 0)
         reduced[-1:] = schedule.split(reduced[-1], [None, factor])
     schedule.reorder(*reduced, row, vector, lane)
-    for loop in (reduced[-1], row, vector):
+    for loop in (reduced[-1], row, vector) if can_unroll else (row, vector):
         schedule.unroll(loop)
     schedule.vectorize(lane)
     schedule.decompose_reduction(block, reduced[0])

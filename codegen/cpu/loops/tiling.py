@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.tir.builder import Code, Expr, Index, Span, ceil_div
 from layoutc.codegen.tir.strides import major_to_minor
 from layoutc.ir import TensorType
+from layoutc.ir.sizes import maximum, minimum
 from layoutc.ops.axes import replace_at
 
 _TASK_ELEMENTS, _MAX_TASKS = 4096, 64
@@ -91,6 +92,7 @@ class Tiling:
                 first=task[level] * share,
                 count=share,
                 interior=self.interiors[axis] if axis == self._peeled_axis else None,
+                edges=(self.machine.lanes, 4),
             ):
                 yield from nest(spans | {axis: span})
 
@@ -129,17 +131,21 @@ class Tiling:
     def _counts(self) -> list[int]:
         return [ceil_div(self.type.shape[a], self._step(a)) for a in self.type.layout.order]
 
-    @property
+    @cached_property
     def _shares(self) -> list[int]:
         """The steps along each axis that one task takes. Outer axes are cut first."""
-        wanted = min(math.ceil(self.type.size * self.effort / _TASK_ELEMENTS), _MAX_TASKS)
+        wanted = minimum(ceil_div(self.type.size * self.effort, _TASK_ELEMENTS), _MAX_TASKS)
         shares = []
         for count in self._counts:
-            shares.append(max(count // wanted, 1))
-            wanted = ceil_div(wanted, count)
+            shares.append(maximum(count // maximum(wanted, 1), 1))
+            wanted = ceil_div(wanted, maximum(count, 1))
         return shares
 
 
 def line_starts(type: TensorType, axis: int) -> TensorType:
-    """One element for each line along the axis, to tile for a kernel that walks whole lines."""
-    return type.with_shape(replace_at(type.shape, axis, 1)).with_layout(type.layout)
+    """One element for each line along the axis, to tile for a kernel that walks whole lines.
+
+    There is none if the lines are empty.
+    """
+    shape = replace_at(type.shape, axis, minimum(type.shape[axis], 1))
+    return type.with_shape(shape).with_layout(type.layout)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from layoutc.codegen.cuda.gpu import Gpu
 from layoutc.codegen.cuda.loops.block import GridLaunch
 from layoutc.codegen.emit.c_source import embedded
+from layoutc.codegen.emit.driver import SizeTable
 from layoutc.codegen.emit.emitter import Symbols
 from layoutc.codegen.kernel.routine import Launch
 from layoutc.codegen.plan.arena import end_to_end
@@ -13,7 +14,7 @@ from layoutc.codegen.plan.buffer_assignment import Address, Place
 from layoutc.codegen.plan.bundle import Bundle, Entry
 from layoutc.codegen.plan.program import Step
 from layoutc.codegen.plan.weights import WeightOffset
-from layoutc.ir import Value
+from layoutc.ir import Size, Value
 
 _FAULT = Address("fault", 0)
 
@@ -25,6 +26,7 @@ def program_source(
     symbols: Symbols,
     modules: Sequence[Symbols],
     weight: WeightOffset,
+    table: SizeTable,
 ) -> str:
     sizes = {"arena": bundle.arena_bytes, "staging": bundle.staging_bytes}
     starts = end_to_end(sizes | {"state": bundle.state_bytes, "fault": 4, "end": 0})
@@ -36,18 +38,19 @@ def program_source(
     numbers = {symbol: at for at, symbol in enumerate(kernels)}
 
     def argument(entry: Entry, place: Place) -> str:
-        if isinstance(place, int):
-            return f"{{LC_SCALAR, {place}}}"
+        if isinstance(place, int | Size):
+            return f"{{LC_SCALAR, {table.value(place)}}}"
         if isinstance(place, Value):
-            return f"{{LC_WEIGHTS, {weight(place)}}}"
-        if place.space in starts:
-            return f"{{LC_ARENA, {starts[place.space] + place.offset}}}"
-        return f"{{LC_ARENA, {starts['staging'] + entry.staging[place]}}}"
+            return f"{{LC_WEIGHTS, {table.value(weight(place))}}}"
+        if place.space in starts:  # the arena starts at 0, and only its offsets can be sizes
+            return f"{{LC_ARENA, {table.value(starts[place.space] + place.offset)}}}"
+        return f"{{LC_ARENA, {table.value(starts['staging'] + entry.staging[place])}}}"
 
     def step(entry: Entry, step: Step) -> str:
         listed = ", ".join(argument(entry, place) for place in step.arguments)
+        blocks = table.value(step.launch.tasks)
         arguments = f"(const lc_argument[]){{{listed}}}"
-        return f"{{{numbers[symbols[step.launch]]}, {len(step.arguments)}, {arguments}}}"
+        return f"{{{numbers[symbols[step.launch]]}, {len(step.arguments)}, {blocks}, {arguments}}}"
 
     names = [f"module{at}" for at in range(len(modules))]
     images = "\n".join(embedded(name, f"{name}.fatbin", gpu.architecture) for name in names)
@@ -75,4 +78,4 @@ const lc_program lc_model = {{
 
 def _kernel(module: int, symbol: str, launch: Launch) -> str:
     assert isinstance(launch, GridLaunch)
-    return f'{{{module}, "{symbol}", {launch.tasks}, {launch.threads}, {launch.shared_bytes}}}'
+    return f'{{{module}, "{symbol}", {launch.threads}, {launch.shared_bytes}}}'

@@ -10,6 +10,7 @@ from layoutc.codegen.cuda.emit.c_source import program_source
 from layoutc.codegen.cuda.emit.nvcc import find_nvcc
 from layoutc.codegen.cuda.emit.source import module_source
 from layoutc.codegen.cuda.gpu import Gpu
+from layoutc.codegen.emit.driver import SizeTable
 from layoutc.codegen.emit.emitter import Emitter, Symbols
 from layoutc.codegen.kernel.routine import Launch, Role
 from layoutc.codegen.plan.bundle import Bundle
@@ -40,9 +41,13 @@ class CudaEmitter(Emitter[Gpu]):
         modules = enumerate(_modules(symbols))
         return [partial(build, module, folder / f"module{at}.cu") for at, module in modules]
 
-    def program_source(self, bundle: Bundle, symbols: Symbols, weight: WeightOffset) -> str:
+    def program_source(
+        self, bundle: Bundle, symbols: Symbols, weight: WeightOffset, sizes: SizeTable
+    ) -> str:
         major = find_nvcc().major
-        return program_source(bundle, self.machine, major, symbols, _modules(symbols), weight)
+        return program_source(
+            bundle, self.machine, major, symbols, _modules(symbols), weight, sizes
+        )
 
 
 def _identity(launch: Launch) -> object:

@@ -10,6 +10,7 @@
 #include "pieces.h"
 #include "pool.h"
 #include "program.h"
+#include "shapes.h"
 
 enum { CLAIMS_PER_SHARE = 16, ROUNDS_PER_PHASE = 4 };
 
@@ -23,7 +24,8 @@ struct model_context {
   lc_memory memory;
   lc_mapping mapping;
   char *staging;
-  const lc_entry *entry; /* the one that runs */
+  lc_run run;
+  int32_t first, stop; /* the steps that the threads are to run */
   int threads;
   int32_t fault;
   pid_t process; /* of the latest run */
@@ -41,7 +43,8 @@ static void stamp(model_context *context, int64_t step) {
 static void run_round(model_context *context, const lc_memory *memory, const lc_step *work,
                       int64_t round, int set, int slot, int member) {
   int threads = context->threads;
-  int64_t tasks = work->tasks / work->rounds, claim = tasks / (threads * CLAIMS_PER_SHARE) + 1;
+  int64_t tasks = lc_value_of(&context->run, work->tasks) / lc_value_of(&context->run, work->rounds);
+  int64_t claim = tasks / (threads * CLAIMS_PER_SHARE) + 1;
   for (int turn = 0; turn < threads; turn++) {
     int owner = (member + turn) % threads;
     int64_t first = round * tasks + (tasks * owner + threads - 1) / threads;
@@ -62,11 +65,13 @@ static void run_as_member(void *argument, int member) {
   model_context *context = argument;
   lc_memory memory = context->memory;
   memory.thread += member * lc_model.thread_bytes;
-  const lc_step *steps = lc_model.steps + context->entry->first_step;
+  const lc_step *steps = lc_model.steps + context->run.entry->first_step;
   int set = 0, slot = 0;
-  int64_t ended = 0; /* the steps before this one are known to have ended */
-  for (int64_t step = 0; step < context->entry->step_count; step++) {
-    for (int64_t round = 0; round < steps[step].rounds; round++, slot++) {
+  int64_t ended = context->first; /* the steps before this one are known to have ended */
+  for (int64_t step = context->first; step < context->stop; step++) {
+    int64_t rounds = lc_value_of(&context->run, steps[step].rounds);
+    if (!rounds && member == 0) stamp(context, step);
+    for (int64_t round = 0; round < rounds; round++, slot++) {
       int waits = round > 0 || steps[step].last_needed >= ended || context->stamps;
       if (slot == ROUNDS_PER_PHASE || (slot > 0 && waits)) {
         lc_pool_barrier(context->pool);
@@ -85,6 +90,7 @@ static int map_memory(model_context *context) {
   context->mapping =
       lc_map(lc_info.arena_bytes + scratch + lc_library.state_bytes + lc_library.staging_bytes);
   if (!context->mapping.start) return 0;
+  context->memory.values = context->run.values;
   context->memory.arena = context->mapping.start;
   context->memory.thread = context->memory.arena + lc_info.arena_bytes;
   context->memory.state = context->memory.thread + scratch;
@@ -104,26 +110,37 @@ model_status model_create(const model_options *options, model_context **result) 
   *context = (model_context){.memory.fault = &context->fault, .threads = threads};
   context->memory.weights = lc_acquire_weights();
 
-  if (!map_memory(context)) status = MODEL_OUT_OF_MEMORY;
+  if (!lc_run_create(&context->run, context) || !map_memory(context)) status = MODEL_OUT_OF_MEMORY;
   else if (threads > 1 && !(context->pool = lc_pool_start(threads))) status = MODEL_NO_THREADS;
   if (status == MODEL_OK) *result = context;
   else model_destroy(context);
   return status;
 }
 
-static void run_steps(model_context *context, const lc_entry *entry) {
-  context->entry = entry;
+lc_run *lc_run_of(model_context *context) { return &context->run; }
+
+model_status lc_run_steps(lc_run *run, int32_t first, int32_t count) {
+  model_context *context = run->context;
+  context->first = first, context->stop = first + count;
   if (context->pool && lc_pool_is_alive(context->pool)) {
     memset(context->shares, 0, context->threads * sizeof(share));
     lc_pool_run(context->pool, run_as_member, context);
   } else {
-    const lc_step *steps = lc_model.steps + entry->first_step;
-    for (int step = 0; step < entry->step_count; step++) {
+    const lc_step *steps = lc_model.steps + run->entry->first_step;
+    for (int step = first; step < context->stop; step++) {
       stamp(context, step);
-      steps[step].run(&context->memory, 0, steps[step].tasks);
+      steps[step].run(&context->memory, 0, lc_value_of(run, steps[step].tasks));
     }
   }
-  stamp(context, entry->step_count);
+  stamp(context, context->stop);
+  return MODEL_OK;
+}
+
+model_status lc_read_count(lc_run *run, lc_space space, int64_t offset, int64_t *count) {
+  const lc_memory *memory = &run->context->memory;
+  if (space == LC_ARENA) *count = *(const int64_t *)(memory->arena + offset);
+  else *count = *(const int64_t *)(space == LC_INPUT ? memory->inputs[offset] : memory->outputs[offset]);
+  return MODEL_OK;
 }
 
 static model_status copy(void *stream, uintptr_t to, uintptr_t from, int64_t bytes) {
@@ -132,8 +149,17 @@ static model_status copy(void *stream, uintptr_t to, uintptr_t from, int64_t byt
   return MODEL_OK;
 }
 
-static void run_piece(model_context *context, const lc_piece *piece, const void *const *inputs,
-                      void *const *outputs) {
+/* A child may be forked in the middle of a run, whose bad index is none of its own. */
+static void forget_parent(model_context *context) {
+  pid_t process = getpid();
+  if (context->process != process) context->fault = 0;
+  context->process = process;
+}
+
+model_status lc_enqueue_piece(model_context *context, const lc_piece *piece,
+                              const void *const *inputs, void *const *outputs, void *stream) {
+  (void)stream;
+  forget_parent(context);
   const lc_entry *entry = piece->entry;
   const lc_staging staging = {(uintptr_t)context->staging, copy, NULL};
   const void *read[entry->input_count + 1];
@@ -149,27 +175,11 @@ static void run_piece(model_context *context, const lc_piece *piece, const void 
 
   context->memory.inputs = read;
   context->memory.outputs = written;
-  run_steps(context, entry);
+  LC_CHECKED(lc_drive(&context->run, entry));
   for (int i = 0; i < entry->output_count; i++)
     if (!lc_in_place(piece, &entry->outputs[i], outputs[i]))
       lc_unstage(&staging, piece, &entry->outputs[i], outputs[i]);
-}
-
-/* A child may be forked in the middle of a run, whose bad index is none of its own. */
-static void forget_parent(model_context *context) {
-  pid_t process = getpid();
-  if (context->process != process) context->fault = 0;
-  context->process = process;
-}
-
-model_status model_enqueue(model_context *context, int64_t batch, const void *const *inputs,
-                           void *const *outputs, void *stream) {
-  (void)stream;
-  model_status status = lc_check_run(context, batch, inputs, outputs);
-  if (status == MODEL_OK) forget_parent(context);
-  for (lc_piece piece = {.total = batch}; status == MODEL_OK && lc_next_piece(&piece);)
-    run_piece(context, &piece, inputs, outputs);
-  return status;
+  return MODEL_OK;
 }
 
 model_status model_wait(model_context *context) {
@@ -179,17 +189,16 @@ model_status model_wait(model_context *context) {
   return status;
 }
 
-model_status model_run(model_context *context, int64_t batch, const void *const *inputs,
-                       void *const *outputs) {
-  model_status status = model_enqueue(context, batch, inputs, outputs, NULL);
-  return status == MODEL_OK ? model_wait(context) : status;
+void *lc_own_stream(model_context *context) {
+  (void)context;
+  return NULL;
 }
 
-model_status model_call(model_context *context, int32_t entry, const void *const *inputs,
-                        void *const *outputs) {
-  lc_piece piece = lc_whole(&lc_library.entries[entry]);
-  run_piece(context, &piece, inputs, outputs);
-  return model_wait(context);
+/* A bad index may be what made a size wrong, so it is told first. */
+model_status lc_wait_after(model_context *context, model_status enqueued) {
+  if (enqueued != MODEL_OK && enqueued != MODEL_BAD_SHAPE) return enqueued;
+  model_status status = model_wait(context);
+  return status == MODEL_OK ? enqueued : status;
 }
 
 model_status model_transfer(model_context *context, int64_t offset, void *host, int64_t bytes,
@@ -213,6 +222,7 @@ void model_destroy(model_context *context) {
   if (!context) return;
   if (context->pool) lc_pool_stop(context->pool);
   lc_unmap(context->mapping);
+  lc_run_destroy(&context->run);
   lc_release_weights();
   free(context);
 }

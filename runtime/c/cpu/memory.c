@@ -12,7 +12,9 @@ enum { HUGE_PAGE = 2 << 20, WORTH_A_HUGE_PAGE = HUGE_PAGE / 4 };
 
 lc_mapping lc_map(size_t bytes) {
   size_t total = bytes + 2 * HUGE_PAGE;
-  char *base = mmap(NULL, total, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  /* An arena for a range of sizes is as large as the largest needs, and most runs touch far less. */
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS | (lc_library.is_sized ? MAP_NORESERVE : 0);
+  char *base = mmap(NULL, total, PROT_READ | PROT_WRITE, flags, -1, 0);
   if (base == MAP_FAILED) return (lc_mapping){0};
   if (bytes >= WORTH_A_HUGE_PAGE) madvise(base, total, MADV_HUGEPAGE);
   return (lc_mapping){base + -(uintptr_t)base % HUGE_PAGE, base, total};

@@ -12,13 +12,14 @@ typedef struct {
   int32_t *fault; /* set by a kernel that meets a bad index */
   const void *const *inputs;
   void *const *outputs;
+  const int64_t *values;
 } lc_memory;
 
 /* A step's tasks fall into equal rounds. Those of a round are independent, and all end before the
  * next round starts. */
 typedef struct {
   void (*run)(const lc_memory *memory, int64_t begin, int64_t end);
-  int64_t tasks, rounds;
+  lc_value tasks, rounds;
   int64_t last_needed; /* the latest step of its entry point that it depends on, or -1 */
 } lc_step;
 

@@ -4,6 +4,7 @@
 #include "device.h"
 #include "pieces.h"
 #include "program.h"
+#include "shapes.h"
 
 struct model_context {
   lc_device *device;
@@ -11,15 +12,20 @@ struct model_context {
   cu_handle stream;
   cu_handle finished; /* the end of the latest run, on whichever stream it was */
   int32_t fault;
+  lc_run run;
+  void *current; /* the stream of the present run */
   cu_handle graphs[]; /* one for each entry point */
 };
 
 static uint64_t value_of(const model_context *context, lc_argument argument) {
-  if (argument.kind == LC_SCALAR) return argument.value;
-  return (argument.kind == LC_WEIGHTS ? context->device->weights : context->arena) + argument.value;
+  int64_t value = lc_value_of(&context->run, argument.value);
+  if (argument.kind == LC_SCALAR) return value;
+  return (argument.kind == LC_WEIGHTS ? context->device->weights : context->arena) + value;
 }
 
-static model_status launch(const model_context *context, const lc_step *step) {
+static model_status launch(const model_context *context, const lc_step *step, void *stream) {
+  int64_t blocks = lc_value_of(&context->run, step->blocks);
+  if (!blocks) return MODEL_OK;
   uint64_t values[step->argument_count];
   void *arguments[step->argument_count];
   for (int i = 0; i < step->argument_count; i++) {
@@ -27,8 +33,8 @@ static model_status launch(const model_context *context, const lc_step *step) {
     arguments[i] = &values[i];
   }
   const lc_kernel *kernel = &lc_model.kernels[step->kernel];
-  return LC_CALL(LaunchKernel, context->device->functions[step->kernel], kernel->blocks, 1, 1,
-                 kernel->threads, 1, 1, kernel->shared_bytes, context->stream, arguments, NULL);
+  return LC_CALL(LaunchKernel, context->device->functions[step->kernel], blocks, 1, 1,
+                 kernel->threads, 1, 1, kernel->shared_bytes, stream, arguments, NULL);
 }
 
 /* The capture is local to this thread, so the application's other threads may go on with CUDA. */
@@ -38,7 +44,7 @@ static model_status record_graph(model_context *context, int number) {
   LC_TRY(StreamBeginCapture, context->stream, CU_CAPTURE_THREAD_LOCAL);
   model_status status = MODEL_OK;
   for (int i = 0; i < entry->step_count && status == MODEL_OK; i++)
-    status = launch(context, &lc_model.steps[entry->first_step + i]);
+    status = launch(context, &lc_model.steps[entry->first_step + i], context->stream);
   int ended = cu.StreamEndCapture(context->stream, &recorded);
   if (status == MODEL_OK) status = lc_status_of("cuStreamEndCapture", ended);
   if (status == MODEL_OK)
@@ -58,7 +64,7 @@ static model_status prepare(model_context *context) {
   LC_TRY(EventCreate, &context->finished, CU_EVENT_DISABLE_TIMING);
   model_status status = MODEL_OK;
   for (int i = 0; i < lc_library.entry_count && status == MODEL_OK; i++)
-    status = record_graph(context, i);
+    if (!lc_library.entries[i].drive) status = record_graph(context, i);
   return status == MODEL_OK && lc_model.fault_offset >= 0 ? clear_fault(context) : status;
 }
 
@@ -69,7 +75,8 @@ model_status model_create(const model_options *options, model_context **result) 
   model_context *context = calloc(1, sizeof *context + lc_library.entry_count * sizeof(cu_handle));
   if (!context) return MODEL_OUT_OF_MEMORY;
 
-  status = lc_device_acquire(options ? options->device : 0, &context->device);
+  if (!lc_run_create(&context->run, context)) status = MODEL_OUT_OF_MEMORY;
+  else status = lc_device_acquire(options ? options->device : 0, &context->device);
   if (status == MODEL_OK && (status = lc_device_enter(context->device)) == MODEL_OK) {
     status = prepare(context);
     lc_device_leave();
@@ -84,6 +91,26 @@ static model_status copy(void *stream, uintptr_t to, uintptr_t from, int64_t byt
   return LC_CALL(MemcpyAsync, to, from, bytes, stream);
 }
 
+lc_run *lc_run_of(model_context *context) { return &context->run; }
+
+model_status lc_run_steps(lc_run *run, int32_t first, int32_t count) {
+  model_context *context = run->context;
+  const lc_entry *entry = run->entry;
+  if (!entry->drive) return LC_CALL(GraphLaunch, context->graphs[entry->number], context->current);
+  for (int i = first; i < first + count; i++)
+    LC_CHECKED(launch(context, &lc_model.steps[entry->first_step + i], context->current));
+  return MODEL_OK;
+}
+
+model_status lc_read_count(lc_run *run, lc_space space, int64_t offset, int64_t *count) {
+  model_context *context = run->context;
+  if (space != LC_ARENA)
+    offset = lc_model.staging_offset +
+             (space == LC_INPUT ? run->entry->inputs : run->entry->outputs)[offset].staged;
+  LC_TRY(MemcpyAsync, (uintptr_t)count, context->arena + offset, sizeof *count, context->current);
+  return LC_CALL(StreamSynchronize, context->current);
+}
+
 static model_status put_on_stream(model_context *context, const lc_piece *piece,
                                   const void *const *inputs, void *const *outputs, void *stream) {
   const lc_entry *entry = piece->entry;
@@ -91,14 +118,15 @@ static model_status put_on_stream(model_context *context, const lc_piece *piece,
   model_status status = MODEL_OK;
   for (int i = 0; i < entry->input_count && status == MODEL_OK; i++)
     status = lc_stage(&staging, piece, &entry->inputs[i], inputs[i]);
-  if (status == MODEL_OK) LC_TRY(GraphLaunch, context->graphs[entry - lc_library.entries], stream);
+  context->current = stream;
+  if (status == MODEL_OK) status = lc_drive(&context->run, entry);
   for (int i = 0; i < entry->output_count && status == MODEL_OK; i++)
     status = lc_unstage(&staging, piece, &entry->outputs[i], outputs[i]);
   return status;
 }
 
-static model_status enqueue_piece(model_context *context, const lc_piece *piece,
-                                  const void *const *inputs, void *const *outputs, void *stream) {
+model_status lc_enqueue_piece(model_context *context, const lc_piece *piece,
+                              const void *const *inputs, void *const *outputs, void *stream) {
   model_status status = lc_device_enter(context->device);
   if (status != MODEL_OK) return status;
 
@@ -110,14 +138,6 @@ static model_status enqueue_piece(model_context *context, const lc_piece *piece,
     if (status == MODEL_OK) status = lc_status_of("cuEventRecord", recorded);
   }
   lc_device_leave();
-  return status;
-}
-
-model_status model_enqueue(model_context *context, int64_t batch, const void *const *inputs,
-                           void *const *outputs, void *stream) {
-  model_status status = lc_check_run(context, batch, inputs, outputs);
-  for (lc_piece piece = {.total = batch}; status == MODEL_OK && lc_next_piece(&piece);)
-    status = enqueue_piece(context, &piece, inputs, outputs, stream);
   return status;
 }
 
@@ -141,7 +161,7 @@ model_status model_wait(model_context *context) {
 }
 
 /* It waits even after a failure, since the caller may then free. The first failure is told. */
-static model_status wait_after(model_context *context, model_status enqueued) {
+model_status lc_wait_after(model_context *context, model_status enqueued) {
   if (enqueued == MODEL_OK) return model_wait(context);
   lc_failure first = lc_last_failure;
   model_wait(context);
@@ -149,17 +169,7 @@ static model_status wait_after(model_context *context, model_status enqueued) {
   return enqueued;
 }
 
-model_status model_run(model_context *context, int64_t batch, const void *const *inputs,
-                       void *const *outputs) {
-  if (!context) return MODEL_BAD_ARGUMENT;
-  return wait_after(context, model_enqueue(context, batch, inputs, outputs, context->stream));
-}
-
-model_status model_call(model_context *context, int32_t entry, const void *const *inputs,
-                        void *const *outputs) {
-  lc_piece piece = lc_whole(&lc_library.entries[entry]);
-  return wait_after(context, enqueue_piece(context, &piece, inputs, outputs, context->stream));
-}
+void *lc_own_stream(model_context *context) { return context->stream; }
 
 model_status model_transfer(model_context *context, int64_t offset, void *host, int64_t bytes,
                             int32_t into_state) {
@@ -184,5 +194,6 @@ void model_destroy(model_context *context) {
     lc_device_leave();
   }
   if (context->device) lc_device_release(context->device);
+  lc_run_destroy(&context->run);
   free(context);
 }

@@ -7,16 +7,17 @@
 typedef struct {
   int32_t module;
   const char *name;
-  uint32_t blocks, threads, shared_bytes;
+  uint32_t threads, shared_bytes;
 } lc_kernel;
 
 typedef struct {
-  enum { LC_ARENA, LC_WEIGHTS, LC_SCALAR } kind;
-  int64_t value; /* an offset in that memory, or the scalar itself */
+  lc_space kind; /* LC_ARENA, LC_WEIGHTS or LC_SCALAR */
+  lc_value value; /* an offset in that memory, or the scalar itself */
 } lc_argument;
 
 typedef struct {
   int32_t kernel, argument_count;
+  lc_value blocks;
   const lc_argument *arguments;
 } lc_step;
 
