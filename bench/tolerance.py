@@ -14,5 +14,5 @@ TOLERANCE = TOLERANCES["fp32"]
 
 def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
     """The largest difference, over the largest magnitude that is expected."""
-    difference = np.abs(actual.astype(np.float64) - expected.astype(np.float64)).max()
-    return float(difference / (np.abs(expected.astype(np.float64)).max() or 1))
+    difference = np.abs(actual.astype(np.float64) - expected.astype(np.float64)).max(initial=0)
+    return float(difference / (np.abs(expected.astype(np.float64)).max(initial=0) or 1))

@@ -4,7 +4,8 @@ The first k make the heap. Each later element replaces its root if it is better,
 then puts the best first.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from tvm import tirx
 
@@ -12,6 +13,35 @@ from layoutc.codegen.tir.builder import Code, Expr, index
 from layoutc.codegen.tir.view import View
 from layoutc.ops import TopK
 from layoutc.ops.axes import replace_at
+
+
+@dataclass(frozen=True)
+class IndexHeap:
+    """A binary heap of indices, which lies in `slots` at the positions that `slot` gives."""
+
+    code: Code
+    slots: View
+    slot: Callable[[Expr], Sequence[Expr]]
+    is_above: Callable[[Expr, Expr], Expr]
+
+    def sift_down(self, element: Expr, start: Expr, size: Expr) -> None:
+        """Put an element in the hole at `start`, or as far below it as it belongs."""
+        code, slots, slot = self.code, self.slots, self.slot
+        hole, child = code.local([1], "int64"), code.local([1], "int64")
+        element, start, size = (index(x).astype("int64") for x in (element, start, size))
+        code.store(hole, [0], start)
+        code.store(child, [0], 2 * start + 1)
+        with code.while_(child[0] < size):
+            left, right = code.let(child[0]), code.let(tirx.min(child[0] + 1, size - 1))
+            first, second = (code.let(slots[slot(at)]) for at in (left, right))
+            place = code.let(tirx.Select(self.is_above(second, first), right, left))
+            higher = code.let(slots[slot(place)])
+            code.store(child, [0], size)
+            with code.when(self.is_above(higher, element)):
+                slots.store(code, slot(hole[0]), higher)
+                code.store(hole, [0], place)
+                code.store(child, [0], 2 * place + 1)
+        slots.store(code, slot(hole[0]), element)
 
 
 def write_top_k(
@@ -27,24 +57,7 @@ def write_top_k(
         is_tie = tirx.any(x == y, tirx.all(tirx.isnan(x), tirx.isnan(y)))
         return tirx.any(_is_below(x, y), tirx.all(is_tie, a > b))
 
-    def sift_down(element: Expr, start: Expr, size: Expr) -> None:
-        """Put an element in the hole at `start`, or as far below it as it belongs."""
-        hole, child = code.local([1], "int64"), code.local([1], "int64")
-        element, start, size = (index(x).astype("int64") for x in (element, start, size))
-        code.store(hole, [0], start)
-        code.store(child, [0], 2 * start + 1)
-        with code.while_(child[0] < size):
-            left, right = code.let(child[0]), code.let(tirx.min(child[0] + 1, size - 1))
-            first, second = (code.let(indices[along(at)]) for at in (left, right))
-            place = code.let(tirx.Select(is_worse(second, first), right, left))
-            worst = code.let(indices[along(place)])
-            code.store(child, [0], size)
-            with code.when(is_worse(worst, element)):
-                indices.store(code, along(hole[0]), worst)
-                code.store(hole, [0], place)
-                code.store(child, [0], 2 * place + 1)
-        indices.store(code, along(hole[0]), element)
-
+    sift_down = IndexHeap(code, indices, along, is_worse).sift_down
     with code.loop(op.count) as done:
         sift_down(op.count - 1 - done, op.count - 1 - done, op.count)
     with code.loop(data.type.shape[op.axis], start=op.count) as element:

@@ -8,6 +8,8 @@ from layoutc.codegen.cpu.conv.im2col import CpuIm2col
 from layoutc.codegen.cpu.conv.weight_transform import CpuWeightTransform
 from layoutc.codegen.cpu.conv.winograd import CpuFusedWinograd, CpuPanelWinograd, CpuStagedWinograd
 from layoutc.codegen.cpu.conv.winograd_gradient import CpuWinogradGradient
+from layoutc.codegen.cpu.detection.nms import CpuNms
+from layoutc.codegen.cpu.detection.roi_align import CpuRoiAlign
 from layoutc.codegen.cpu.emit.emitter import CpuEmitter
 from layoutc.codegen.cpu.gemm.dense import CpuDense
 from layoutc.codegen.cpu.kernels.copy import CpuCopy
@@ -16,7 +18,7 @@ from layoutc.codegen.cpu.kernels.indexing import CpuCheckIndex, CpuGather, CpuRe
 from layoutc.codegen.cpu.kernels.pooling import CpuPooling
 from layoutc.codegen.cpu.kernels.reduction import CpuReduction
 from layoutc.codegen.cpu.kernels.rnn import CpuRnn
-from layoutc.codegen.cpu.kernels.scan import CpuScan
+from layoutc.codegen.cpu.kernels.scan import CpuPartition, CpuScan
 from layoutc.codegen.cpu.kernels.scatter import CpuScatter
 from layoutc.codegen.cpu.kernels.shuffle import CpuShuffle
 from layoutc.codegen.cpu.kernels.sizes import CpuSizes
@@ -51,6 +53,9 @@ KERNELS = (
     CpuWinogradGradient,
     CpuSizes,
     CpuScatter,
+    CpuPartition,
+    CpuNms,
+    CpuRoiAlign,
 )
 
 

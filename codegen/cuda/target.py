@@ -5,6 +5,8 @@ from layoutc.codegen.cuda.conv.fused_winograd import CudaFusedWinograd
 from layoutc.codegen.cuda.conv.implicit_gemm import CudaImplicitGemm
 from layoutc.codegen.cuda.conv.weight_transform import CudaWeightTransform
 from layoutc.codegen.cuda.conv.winograd import CudaWinograd
+from layoutc.codegen.cuda.detection.nms import CudaNms
+from layoutc.codegen.cuda.detection.roi_align import CudaRoiAlign
 from layoutc.codegen.cuda.emit.emitter import CudaEmitter
 from layoutc.codegen.cuda.gemm.dense import CudaDense
 from layoutc.codegen.cuda.gemm.gemv import CudaGemv
@@ -15,7 +17,7 @@ from layoutc.codegen.cuda.kernels.indexing import CudaCheckIndex, CudaGather, Cu
 from layoutc.codegen.cuda.kernels.pooling import CudaPooling
 from layoutc.codegen.cuda.kernels.reduction import CudaReduction
 from layoutc.codegen.cuda.kernels.rnn import CudaRnn
-from layoutc.codegen.cuda.kernels.scan import CudaScan
+from layoutc.codegen.cuda.kernels.scan import CudaPartition, CudaScan
 from layoutc.codegen.cuda.kernels.scatter import CudaParallelScatter, CudaScatter
 from layoutc.codegen.cuda.kernels.shuffle import CudaShuffle
 from layoutc.codegen.cuda.kernels.top_k import CudaTopK
@@ -49,6 +51,9 @@ KERNELS = (
     CudaWinograd,
     CudaScatter,
     CudaParallelScatter,
+    CudaPartition,
+    CudaNms,
+    CudaRoiAlign,
 )
 
 

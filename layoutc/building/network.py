@@ -71,6 +71,7 @@ class Network(Builder):
         self._guarded: set[Condition] = set()
         self.counts: dict[Value | Formula, int] = {}  # what has been read as a size
         self._names = {RUN.name}
+        self._emitted: dict[tuple[Op, tuple[Value, ...]], tuple[Value, ...]] = {}
         self.tracer = Tracer()
         self.bounds: dict[Value, Interval] = {}
 
@@ -103,6 +104,12 @@ class Network(Builder):
         (result,) = self.emit(op, *inputs)
         return result
 
+    def emit_once(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
+        """`emit`, with the same results for the same inputs, which then give the same size."""
+        if (op, inputs) not in self._emitted:
+            self._emitted[op, inputs] = self.emit(op, *inputs)
+        return self._emitted[op, inputs]
+
     @contextmanager
     def guarding(self) -> Iterator[None]:
         """What `expect` assumes within the block becomes guards of the graph."""
@@ -119,12 +126,13 @@ class Network(Builder):
 
         They may read outer values. What they guard or read back is forgotten afterwards.
         """
-        outer = self._nodes, self._guarded, self.counts
-        self._nodes, self._guarded, self.counts = [], set(self._guarded), dict(self.counts)
+        outer = self._nodes, self._guarded, self.counts, self._emitted
+        self._nodes, self._guarded = [], set(self._guarded)
+        self.counts, self._emitted = dict(self.counts), dict(self._emitted)
         try:
             yield self._nodes
         finally:
-            self._nodes, self._guarded, self.counts = outer
+            self._nodes, self._guarded, self.counts, self._emitted = outer
 
     def expect(self, left: int, relation: Relation, right: int, problem: str) -> None:
         """Refuse the model now if the sizes cannot fit, and guard each run if they might not."""

@@ -4,11 +4,13 @@ from layoutc.ops.backward import Detach, FilterGradient, PoolWithPlaces, Sums, U
 from layoutc.ops.contraction import Contraction
 from layoutc.ops.control import If, Loop
 from layoutc.ops.conv import Conv
+from layoutc.ops.detection import NonMaxSuppression, RoiAlign
 from layoutc.ops.elementwise import Elementwise
 from layoutc.ops.indexing import CheckIndex, Gather, Resample
 from layoutc.ops.lines import Accumulate, TopK
 from layoutc.ops.matmul import MatMul
 from layoutc.ops.movement import Concat, Dimshuffle, Pad, Reshape, Slice
+from layoutc.ops.partition import Partition
 from layoutc.ops.pool import LRN, Pool
 from layoutc.ops.recurrence import Recurrence
 from layoutc.ops.reduce import Moments, Reduce, Softmax
@@ -34,7 +36,9 @@ __all__ = [
     "Loop",
     "MatMul",
     "Moments",
+    "NonMaxSuppression",
     "Pad",
+    "Partition",
     "Pool",
     "PoolWithPlaces",
     "ReadSize",
@@ -42,6 +46,7 @@ __all__ = [
     "Reduce",
     "Resample",
     "Reshape",
+    "RoiAlign",
     "Scatter",
     "Sizes",
     "Slice",

@@ -64,7 +64,6 @@ def test_only_the_branch_that_the_shape_picks_is_read():
     ("body", "message"),
     [
         ("y = Reshape (x, n)", "Reshape node 'y'.*depends on the values of 'n'"),
-        ("y = NonZero (x)", r"NonZero \(its shape depends on the data\): 'y'"),
         ("y = DequantizeLinear (n, x)", r"DequantizeLinear \(quantised"),
         ("k = Constant <value = int64 {4}> ()  y = Gather (x, k)", "outside an axis of 4"),
     ],

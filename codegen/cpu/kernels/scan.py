@@ -1,4 +1,4 @@
-"""Scan: running sums and products along one axis.
+"""Scan: running sums and products along one axis, and the partition that a running count gives.
 
 Each line is walked in order with its total in a register, and neighbouring lines share a vector.
 """
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from layoutc.codegen.common.combiners import COMBINERS
+from layoutc.codegen.common.partition import ChunkedPartition
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.kernel import CpuKernel, CpuLayoutOptions
 from layoutc.codegen.cpu.loops.tiling import Tiling, line_starts
@@ -14,9 +15,12 @@ from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.formulas import converted
 from layoutc.codegen.tir.view import View
 from layoutc.ir import Node, TensorType
-from layoutc.ops import Accumulate
+from layoutc.ir.sizes import highest
+from layoutc.ops import Accumulate, Partition
 from layoutc.ops.axes import replace_at
 from layoutc.passes.selection import Candidate
+
+_CHUNK, _MOST_CHUNKS = 1 << 14, 64
 
 
 @dataclass(frozen=True)
@@ -56,3 +60,25 @@ class CpuScan(CpuKernel):
                         (term,) = converted([data[index]], wide)
                         totals.store(code, element, combiner.combine(totals[element], term))
                         result.store(code, index, *converted([totals[element]], dtype))
+
+
+@dataclass(frozen=True)
+class CpuPartition(CpuKernel):
+    """A task for each chunk, with no branch on a flag."""
+
+    name = "partition"
+    ops = (Partition,)
+
+    @classmethod
+    def candidates(
+        cls, op: Partition, node: Node, options: CpuLayoutOptions
+    ) -> Iterator[Candidate]:
+        (flags,), layouts = node.input_types, [type.layout for type in node.types]
+        yield cls(options.machine).offer([flags.layout], layouts, 2 * (costs.LAUNCH + flags.size))
+
+    def lower(self, op: Partition, routine: Routine) -> None:
+        chunks = min(highest(routine.inputs[0].type.size) // _CHUNK + 1, _MOST_CHUNKS)
+        partition = ChunkedPartition(routine, chunks)
+        for step in partition.count, partition.place:
+            with routine.launch() as code, code.tasks(chunks) as (chunk,):
+                step(code, chunk)

@@ -23,9 +23,6 @@ _QUANTISED = (
 
 REASONS = {
     **dict.fromkeys(_QUANTISED, "quantised; export the float model"),
-    **dict.fromkeys(
-        ("Compress", "NonMaxSuppression", "NonZero", "Unique"), "its shape depends on the data"
-    ),
     "Bernoulli": "random",
 }
 

@@ -2,7 +2,9 @@
 
 from layoutc.frontends.onnx.converters import (  # noqa: F401
     arithmetic,
+    choosing,
     constants,
+    detection,
     determinant,
     grid_sample,
     indexing,

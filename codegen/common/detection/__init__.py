@@ -1,0 +1,1 @@
+"""The arithmetic on boxes that both targets share."""
