@@ -135,9 +135,3 @@ def test_a_definition_compiles_and_runs(name):
     for output in compiled(graph).model.run(random_inputs(graph)).values():
         assert np.isfinite(output).all()
         assert output.std() > 0
-
-
-@pytest.mark.parametrize("name", ["mobilenet_ssd/deploy", "retinaface_backbone/original_ssd"])
-def test_the_error_for_ssd_gives_the_cut(name):
-    with pytest.raises(layoutc.LayoutcError, match=r"--outputs mbox_loc,mbox_conf_flatten$"):
-        layoutc.read(corpus_path("caffe", f"{name}.prototxt"), random_weights=True)

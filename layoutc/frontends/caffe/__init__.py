@@ -7,10 +7,13 @@ from layoutc.frontends.caffe import (
     activations,
     arithmetic,
     convolution,
+    detection_output,
     movement,
     normalization,
     pooling,
+    prior_box,
     resampling,
+    segnet,
 )
 from layoutc.frontends.caffe.importer import import_net
 from layoutc.frontends.caffe.loader import load_net
@@ -26,11 +29,14 @@ __all__ = [
     "activations",
     "arithmetic",
     "convolution",
+    "detection_output",
     "movement",
     "normalization",
     "pooling",
+    "prior_box",
     "read_caffe",
     "resampling",
+    "segnet",
 ]
 
 

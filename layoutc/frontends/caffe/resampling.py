@@ -5,6 +5,7 @@ import numpy as np
 from layoutc.building.network import Network
 from layoutc.building.resizing import resize_axis
 from layoutc.frontends.caffe.layer import CaffeLayer, converts, require_images
+from layoutc.frontends.caffe.segnet import upsample_by_mask
 from layoutc.ir import Formula, Shape, Value, call, require
 from layoutc.ir.sizes import is_fixed, maximum
 from layoutc.ops import Resample
@@ -12,9 +13,12 @@ from layoutc.ops import Resample
 
 @converts("Upsample")
 def upsample(layer: CaffeLayer) -> Value:
-    """Darknet's layer, which repeats each pixel."""
-    require(len(layer.bottoms) < 2, "SegNet's upsampling by a pooling mask is not supported")
+    """Darknet's layer, which repeats each pixel. SegNet's has a second bottom."""
+    if len(layer.bottoms) > 1:
+        return upsample_by_mask(layer)
     data, scale = layer.bottom(), layer.proto.upsample_param.scale
+    given = [field.name for field, _ in layer.proto.upsample_param.ListFields()]
+    require(set(given) <= {"scale"}, "with no mask, it takes only a scale")
     require_images(data)
     # Forks differ in the default, so there is none.
     require(scale >= 1 and scale.is_integer(), "it needs a scale that is a whole number")

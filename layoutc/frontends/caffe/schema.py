@@ -54,6 +54,8 @@ V1_TYPES = {
 
 _ENUMS = {
     "Backend": "LEVELDB=0 LMDB=1",
+    "BnMode": "LEARN=0 INFERENCE=1",
+    "BoxCoding": "CORNER=1 CENTER_SIZE=2 CORNER_SIZE=3",
     "EltwiseOperation": "PROD=0 SUM=1 MAX=2",
     "Engine": "DEFAULT=0 CAFFE=1 CUDNN=2",
     "Fan": "FAN_IN=0 FAN_OUT=1 AVERAGE=2",
@@ -162,6 +164,12 @@ _BLOCKS: dict[str, tuple[int | None, int | None, str]] = {
         9 fg_fraction: float = 0.25, 10 context_pad: uint, 11 crop_mode: str = warp
         12 cache_images: bool, 13 root_folder: str, {_OLD_TRANSFORM}"""),
     # From forks.
+    "bn": (None, None, "scale_filler: Filler, shift_filler: Filler, bn_mode: BnMode"),
+    "detection_output": (None, None, """
+        num_classes: uint, share_location: bool = true, background_label_id: int, nms_param: Nms
+        code_type: BoxCoding, variance_encoded_in_target: bool, keep_top_k: int = -1, clip: bool
+        confidence_threshold: float, save_output_param: SavedDetections, visualize: bool
+        visualize_threshold: float, save_file: str"""),
     "interp": (None, None, """
         height: int, width: int, zoom_factor: int = 1, shrink_factor: int = 1
         pad_beg: int, pad_end: int"""),
@@ -169,9 +177,15 @@ _BLOCKS: dict[str, tuple[int | None, int | None, str]] = {
         across_spatial: bool = true, scale_filler: Filler, channel_shared: bool = true
         eps: float = 1e-10"""),
     "permute": (None, None, "order: uint[]"),
+    "prior_box": (None, None, """
+        min_size: float[], max_size: float[], aspect_ratio: float[], flip: bool = true, clip: bool
+        variance: float[], img_size: uint, img_h: uint, img_w: uint, step: float, step_h: float
+        step_w: float, offset: float = 0.5"""),
     "relu6": (None, None, "negative_slope: float"),
     "shuffle_channel": (None, None, "group: uint = 1"),
-    "upsample": (None, None, "scale: float"),
+    "upsample": (None, None, """
+        scale: float, scale_h: uint, scale_w: uint, pad_out_h: bool, pad_out_w: bool
+        upsample_h: uint, upsample_w: uint"""),
 }  # fmt: skip
 
 _V2_BLOCKS = ",".join(f"{v2 or ''} {name}_param: {name}" for name, (v2, _, _) in _BLOCKS.items())
@@ -225,6 +239,10 @@ _DEFINITION = {
     "Filler": """
         1 type: str = constant, 2 value: float, 3 min: float, 4 max: float = 1, 5 mean: float
         6 std: float = 1, 7 sparse: int = -1, 8 variance_norm: Fan""",
+    "Nms": "nms_threshold: float = 0.3, top_k: int = -1, eta: float = 1",
+    "SavedDetections": """
+        output_directory: str, output_name_prefix: str, output_format: str, label_map_file: str
+        name_size_file: str, num_test_image: uint""",
     # `value` is set where the field is known, but not that member of its enum.
     "UnknownField": "path: str, value: str, found_at: str",
     "Solver": """
