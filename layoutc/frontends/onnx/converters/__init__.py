@@ -19,6 +19,7 @@ from layoutc.frontends.onnx.converters import (  # noqa: F401
     reductions,
     resize,
     scatter,
+    signals,
     slicing,
     windows,
 )
