@@ -32,9 +32,9 @@ def unpool(layer: OnnxLayer) -> Value:
     with net.guarding():
         problem = f"the indices {indices.type} do not fit the values {values.type}"
         expect_shape(indices.shape, values.shape, problem)
-    if not (shape := layer.setting("output_shape", 2, None)):
+    if not (shape := layer.sizes("output_shape", 2, [], low=0)):
         windows, _ = pool_windows(layer)
         pairs = zip(windows, values.shape[2:], strict=True)
-        shape = (*values.shape[:2], *((n - 1) * w.stride + w.reach - sum(w.pads) for w, n in pairs))
+        shape = [*values.shape[:2], *((n - 1) * w.stride + w.reach - sum(w.pads) for w, n in pairs)]
     require(len(shape) == values.type.rank, f"{values.type} cannot be unpooled to {shape}")
     return max_unpool(net, values, indices, shape, axis=0)

@@ -6,21 +6,11 @@ from collections.abc import Sequence
 from functools import reduce
 
 from layoutc.building.network import Network
+from layoutc.frontends.onnx.converters.windows import declared_windows
 from layoutc.frontends.onnx.layer import OnnxLayer, converts
 from layoutc.ir import DType, Formula, Value, call, require
 from layoutc.ir.guards import expect_shape
 from layoutc.ops import Conv, Gather, Resample, Window
-
-
-def declared_windows(layer: OnnxLayer, sizes: Sequence[int]) -> list[Window]:
-    rank = len(sizes)
-    strides, dilations = (layer.attribute(x, None) or [1] * rank for x in ("strides", "dilations"))
-    pads = layer.attribute("pads", None) or [0] * 2 * rank
-    require(
-        len(strides) == len(dilations) == len(pads) / 2 == rank,
-        f"its strides, dilations or pads do not fit {rank} spatial axes",
-    )
-    return list(map(Window, sizes, strides, dilations, zip(pads, pads[rank:], strict=False)))
 
 
 def _all(*conditions: Formula) -> Formula:
@@ -31,7 +21,7 @@ def _all(*conditions: Formula) -> Formula:
 def col2im(layer: OnnxLayer) -> Value:
     """Each pixel sums the taps that fall on it, one axis at a time."""
     net, columns = layer.net, layer.input()
-    extents, sizes = layer.setting("image_shape", 1), layer.setting("block_shape", 2)
+    extents, sizes = layer.sizes("image_shape", 1, low=0), layer.setting("block_shape", 2)
     require(columns.type.rank == 3, f"{columns.type} is not a batch of columns")
     require(len(extents) == len(sizes) > 0, f"blocks of {sizes} do not fit an image of {extents}")
     windows = declared_windows(layer, sizes)
