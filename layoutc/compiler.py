@@ -87,12 +87,14 @@ class Compiler:
 
     def build(self, graph: Graph, destination: Destination, batch: Sequence[int] = ()) -> Bundle:
         verify(graph)
-        batching, entries = Batching.of(graph, batch), []
-        for size, sized in batching.graphs.items():
+
+        def entry(size: int, sized: Graph) -> Entry:
             dump = self.dump / f"batch-{size}" if self.dump and len(batch) > 1 else self.dump
-            entries.append(Entry("run", size, replace(self, dump=dump).program(sized)))
+            return Entry("run", size, replace(self, dump=dump).program(sized))
+
+        entries, axes = Batching.of(graph, batch).compiled(entry)
         shares = graph.gpu_shares if isinstance(graph, ModelGraph) else {}
-        bundle = Bundle(entries, batching.axes, shares, digest(graph))
+        bundle = Bundle(entries, axes, shares, digest(graph))
         write_library(bundle, self.target.emitter, destination, self.progress)
         return bundle
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from layoutc.ir import Builder, Graph, Input, Node, Value
+from layoutc.ir import Builder, Graph, Guard, Input, Node, Value
+from layoutc.ir.binding import bound, symbols_in
+from layoutc.ir.sizes import is_fixed, symbols_of, usual
 from layoutc.ir.types import unrepeated
 from layoutc.ops import Concat, Conv, Moments, Recurrence, Reshape, Slice
 from layoutc.ops.axes import replace_at
@@ -29,7 +31,11 @@ Options = dict[Value, set[BatchPosition]]
 
 @dataclass(frozen=True)
 class Samples:
-    """Where the samples lie in each value that depends on them."""
+    """Where the samples lie in each value that depends on them.
+
+    If `count` is a symbol, what is broadcast to that many counts as samples too, and any other use
+    of the symbol as mixing them.
+    """
 
     graph: Graph
     count: int
@@ -43,6 +49,8 @@ class Samples:
         for node in graph.nodes:
             if any(value in options for value in node.inputs):
                 options |= {x: samples._reachable(node, options) for x in node.outputs}
+            elif stretched := samples._stretched(node):
+                options[node.output] = stretched
         for name, value in graph.outputs.items():
             if value in options:
                 options[value] = {x for x in options[value] if samples._fills(value, x)}
@@ -51,10 +59,15 @@ class Samples:
         for node in reversed(graph.nodes):
             samples._drop_dead_ends(node, options)
         samples._choose(places, options)
+        if not is_fixed(count):
+            for node in graph.nodes:
+                samples._require_no_other_use(node)
         return samples
 
     def resized(self, count: int) -> Graph:
         """The graph that does the same to each of another number of samples."""
+        if not is_fixed(self.count):
+            return bound(self.graph, dict.fromkeys(symbols_of(self.count), count))
         builder, new = Builder(), dict[Value, Value]()
         for node in self.graph.nodes:
             builder.sources, op = node.sources, node.op
@@ -74,14 +87,48 @@ class Samples:
     def _choose(self, places: dict[Value, BatchPosition], options: Options) -> None:
         for node in self.graph.nodes:
             if given := {value: {places[value]} for value in node.inputs if value in places}:
-                left = self._reachable(node, given).intersection(
-                    *(options[x] for x in node.outputs)
-                )
-                if not left:
-                    raise _mixed(node)
-                result = node.outputs[0]
-                best = min(left, key=lambda x: (not self._fills(result, x), x.rows, x.axis))
-                places |= dict.fromkeys(node.outputs, best)
+                left = self._reachable(node, given)
+            elif not (left := self._stretched(node)):
+                continue
+            if not (left := left.intersection(*(options[x] for x in node.outputs))):
+                raise _mixed(node)
+            result = node.outputs[0]
+            best = min(left, key=lambda x: (not self._fills(result, x), usual(x.rows), x.axis))
+            places |= dict.fromkeys(node.outputs, best)
+
+    def _stretched(self, node: Node) -> set[BatchPosition]:
+        """Where a broadcast gives each of a symbolic count of samples the same."""
+        if is_fixed(self.count) or not isinstance(node.op, Slice):
+            return set()
+        return {
+            BatchPosition(axis, rows)
+            for axis, (size, step) in enumerate(zip(node.op.shape, node.op.steps, strict=True))
+            if step == 0 and size != 0 and self._is_per_sample(size)
+            for rows in (1, size // self.count)
+        }
+
+    def _require_no_other_use(self, node: Node) -> None:
+        """The count may size the samples' own axis, and scale both sides of a guard."""
+        op, place = node.op, self.places.get(node.outputs[0])
+        if isinstance(op, Guard):
+            if self._counts(op) and not self._is_per_sample(op.left - op.right):
+                raise Mixed(f"the model takes only some batch sizes, at which {op.condition}")
+            return
+        shapes = [value.shape for value in node.outputs]
+        if place and all(self._is_per_sample(shape[place.axis]) for shape in shapes):
+            shapes = [replace_at(shape, place.axis, 1) for shape in shapes]
+        if isinstance(op, Input | Reshape | Slice):
+            op = replace(op, shape=())
+        if self._counts((op, *shapes)):
+            raise Mixed(f"the model computes with the size of its batch, in {_culprit(node)}")
+
+    def _counts(self, item: object) -> bool:
+        return not set(symbols_of(self.count)).isdisjoint(symbols_in(item))
+
+    def _is_per_sample(self, size: int) -> bool:
+        """Whether it is the count times what does not depend on the count."""
+        each = size // self.count
+        return each * self.count == size and not self._counts(each)
 
     def _reachable(self, node: Node, options: Options) -> set[BatchPosition]:
         """The places in a node's results that all of its inputs lead to."""
@@ -122,12 +169,19 @@ class Samples:
                 return set()
             return {BatchPosition(axis, before.rows)}
         stride = before.rows * math.prod(given[before.axis + 1 :])
-        splits = (divmod(stride, math.prod(shape[axis + 1 :]) or 1) for axis in range(len(shape)))
-        return {
-            BatchPosition(axis, rows)
-            for axis, (rows, rest) in enumerate(splits)
-            if rows and not rest and shape[axis] % (rows * self.count) == 0
-        }
+        outer = math.prod(given[: before.axis]) if self._fills(node.inputs[at], before) else None
+        found = set()
+        for axis, size in enumerate(shape):
+            inner = math.prod(shape[axis + 1 :])
+            rows = stride // inner if inner != 0 else stride
+            # Only a guard may make the inner sizes equal, and then the outer ones tell.
+            if not is_fixed(stride, inner) and math.prod(shape[:axis]) == outer:
+                rows = size // self.count if self._is_per_sample(size) else 0
+            elif inner != 0 and rows * inner != stride:
+                continue
+            if rows != 0 and not self._counts(rows) and size % (rows * self.count) == 0:
+                found.add(BatchPosition(axis, rows))
+        return found
 
     def _fills(self, value: Value, place: BatchPosition) -> bool:
         """Whether the samples have the axis to themselves."""
@@ -166,5 +220,8 @@ def _mixed(node: Node, how: str = "works across it") -> Mixed:
             how = "reshapes it away"
         case Recurrence():
             how = "steps through it as time"
-    culprit = f"layer {node.sources[0]!r}" if node.sources else f"a {node.op.mnemonic}"
-    return Mixed(f"the model mixes samples along its first dimension: {culprit} {how}")
+    return Mixed(f"the model mixes samples along its first dimension: {_culprit(node)} {how}")
+
+
+def _culprit(node: Node) -> str:
+    return f"layer {node.sources[0]!r}" if node.sources else f"a {node.op.mnemonic}"

@@ -52,7 +52,7 @@ class Settings:
                 earlier = own.places.get(place, extent)
                 # Fixed shapes may overrule a name that the exporter gave to unequal dimensions.
                 is_strict = place in by_name or range in (type(earlier), type(extent))
-                if earlier != extent and is_strict and not isinstance(extent, Size):
+                if earlier != extent and is_strict and Size not in (type(earlier), type(extent)):
                     raise UsageError(
                         f"the dimension {place!r} is given as {spell([earlier])}, and as "
                         f"{spell([extent])} in the {what} of {name!r}. It is one size for all "
@@ -104,39 +104,40 @@ class Dimensions:
         operands = {x: size for x in names_in(name) if (size := self._named(x)) is not None}
         derived = evaluated(name, operands)
         if derived is not None and sizes.highest(derived) >= 0:
-            return self._own(name, name, derived)
+            return self._like(derived, name, key=name) if isinstance(derived, Size) else derived
         return 1 if name in self._batches else None
 
     def _size(self, place: Place, extent: Extent) -> int:
-        label = place if isinstance(place, str) else f"{place[0]}_{place[1]}"
-        if isinstance(extent, Size):  # from an earlier reading: those of one form are one size
-            return self._own(extent, extent.symbols[0].name, extent)
+        """An extent that is a `Size` comes from an earlier reading, and is shared by its form."""
+        if isinstance(extent, Size):
+            return self._like(extent, place, key=extent)
         values = extent if isinstance(extent, range) else range(extent, extent + 1)
-        usual = self._usual.get(place)
-        if usual is not None and (isinstance(usual, range) or usual not in values):
-            where = repr(place) if isinstance(place, str) else f"axis {place[1]} of {place[0]!r}"
-            raise UsageError(
-                f"the usual size of {where} must be one of its sizes, {spell([extent])}, "
-                f"not {spell([usual])}"
-            )
-        return self._symbolic(place, label, values, usual) if values[1:] else values[0]
+        return self._within(values, place, key=place)
 
-    def _own(self, key: Place | Size, label: str, size: int) -> int:
+    def _like(self, size: Size, place: Place, key: Place | Size) -> int:
         """A run gives an input's sizes, so one that derives from others needs its own symbol."""
-        if not isinstance(size, Size):
-            return size
         step = sizes.known_divisor(size - size.terms.get((), 0))
         values = range(sizes.lowest(size), sizes.highest(size) + 1, step)
         values = values[max(0, -(values.start // step)) :]
-        if isinstance(key, str) and key in self._usual:
-            return self._size(key, values)
-        return self._symbolic(key, label, values, max(sizes.usual(size), values[0]))
+        return self._within(values, place, key, max(sizes.usual(size), values[0]))
 
-    def _symbolic(self, key: Place | Size, label: str, values: range, usual: int | None) -> int:
+    def _within(
+        self, values: range, place: Place, key: Place | Size, default: int | None = None
+    ) -> int:
+        usual = self._usual.get(place, default)
+        if isinstance(usual, range) or (usual is not None and usual not in values):
+            where = repr(place) if isinstance(place, str) else f"axis {place[1]} of {place[0]!r}"
+            raise UsageError(
+                f"the usual size of {where} must be one of its sizes, "
+                f"{spell([values if values[1:] else values[0]])}, not {spell([usual])}"
+            )
+        if not values[1:]:
+            return values[0]
         if key not in self._made:
+            name = place if isinstance(place, str) else f"{place[0]}_{place[1]}"
             step, low, high = values.step, values[0], values[-1]
             usual = None if usual is None else usual // step
-            symbol = self._net.symbol(label, low // step, high // step, usual)
+            symbol = self._net.symbol(name, low // step, high // step, usual)
             self._made[key] = step * symbol.size + low % step
         return self._made[key]
 

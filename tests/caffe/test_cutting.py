@@ -24,7 +24,7 @@ def test_a_net_is_cut_after_a_blobs_last_write_and_needs_no_weights_before(tmp_p
     graph = nets.read(tmp_path, NET, SECOND, inputs=["first"], constants={"gain": 2})
     assert {name: x.shape for name, x in graph.inputs.items()} == {"first": (2, 4)}
     first = normal(7, 4)
-    actual = interpret(Batching.of(graph, [7]).graphs[7], {"first": first})
+    actual = interpret(Batching.of(graph, [7]).graphs[0][1], {"first": first})
     assert_matches(actual, {"y": 2 * (first @ normal(3, 4).T + normal(3))})
 
 

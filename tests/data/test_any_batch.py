@@ -4,6 +4,7 @@ import ctypes
 import tracemalloc
 
 import numpy as np
+import onnx
 import pytest
 
 import layoutc
@@ -13,6 +14,7 @@ from layoutc.batching import Batching
 from layoutc.codegen import Destination
 from layoutc.compiler import Compiler
 from layoutc.ir import interpret
+from layoutc.ir.sizes import highest
 from layoutc.runtime.manifest import read_manifest
 from tests.caffe import nets
 from tests.networks.small import batchnorm_vectors, filters, odd_network
@@ -79,7 +81,7 @@ def test_a_lone_sample_is_followed_past_an_ambiguous_reshape():
         batching, inputs = Batching.of(layoutc.read(model), [3]), normal(3, 5, 4)
         each = [OnnxRuntime(model).run({"x": x[None]})["y"] for x in inputs]
         expected = np.concatenate(each, batching.axes.outputs["y"])
-        assert_matches(interpret(batching.graphs[3], {"x": inputs}), {"y": expected})
+        assert_matches(interpret(batching.graphs[0][1], {"x": inputs}), {"y": expected})
 
 
 def test_plans_share_equal_weights(tmp_path):
@@ -124,20 +126,72 @@ MIXERS = {
 }
 
 
-@pytest.mark.parametrize("reason", MIXERS)
-def test_a_model_that_mixes_samples_says_how(reason, tmp_path):
+def mixer(reason):
     net = OnnxWriter()
-    source = net.model({"y": MIXERS[reason](net, net.input("x", ["n", 3, 4]))})
-    model = layoutc.compile(source, output=tmp_path / "net.so")
-    inputs = {"x": normal(1, 3, 4)}
-    assert_matches(model.run(inputs), OnnxRuntime(source).run(inputs))
-    with pytest.raises(layoutc.LayoutcError, match=reason):
-        model.run({"x": normal(2, 3, 4)})
+    return net.model({"y": MIXERS[reason](net, net.input("x", ["n", 3, 4]))})
+
+
+@pytest.mark.parametrize("reason", MIXERS)
+def test_a_model_that_mixes_samples_says_how_and_takes_any_batch(reason):
+    source = mixer(reason)
     with pytest.raises(layoutc.LayoutcError, match=reason):
         layoutc.compile(source, batch=[1, 16])
+    model, peer = layoutc.compile(source), OnnxRuntime(source)
+    for count in (1, 2, 7, 130):
+        inputs = {"x": normal(count, 3, 4)}
+        assert_matches(model.run(inputs), peer.run(inputs))
+    with pytest.raises(layoutc.LayoutcError, match=r"from 1 to 1024.*--shape"):
+        model.run({"x": normal(1025, 3, 4)})
+
+
+def test_a_batch_that_is_given_stays_fixed_and_the_library_says_why(tmp_path):
+    graph = layoutc.read(mixer(reason := "works across"), shapes={"n": 1})
+    model = layoutc.compile(graph, output=tmp_path / "net.so")
+    with pytest.raises(layoutc.LayoutcError, match=reason):
+        model.run({"x": normal(2, 3, 4)})
     explain = ctypes.CDLL(tmp_path / "net.so").net_status_text
     explain.restype = ctypes.c_char_p
     assert reason in explain(2).decode()
+
+
+USERS_OF_THE_BATCH = {
+    "branch": """(float[n,2,2] y) <int64[1] one = {1}> {
+        count = Shape<end=1>(x)  many = Greater(count, one)
+        y = If(many) <then_branch = a () => (float[n,2,2] p) { p = Softmax(x) },
+                      else_branch = b () => (float[n,2,2] q) { q = Neg(x) }> }""",
+    "shape": "(float[n,2,2] y, int64[3] s) { y = Relu(x)  s = Shape(x) }",
+    "squeeze": """(float[n,2,2] y) <int64[3] s = {-1,2,2}> {
+        a = Squeeze(x)  b = Softmax<axis=1>(a)  y = Reshape(b, s) }""",
+}
+
+
+@pytest.mark.parametrize("use", USERS_OF_THE_BATCH)
+def test_a_model_that_uses_its_batch_as_a_number_is_right_at_each(use):
+    header = '<ir_version: 9, opset_import: ["": 18]> g (float[n,2,2] x) => '
+    source = onnx.parser.parse_model(header + USERS_OF_THE_BATCH[use])
+    model, peer = layoutc.compile(source), OnnxRuntime(source)
+    for count in (1, 3, 1, 2):
+        inputs = {"x": normal(count, 2, 2)}
+        assert_matches(model.run(inputs), peer.run(inputs))
+
+
+def test_large_samples_get_a_smaller_open_batch():
+    net = OnnxWriter()
+    source = net.model({"y": net.Softmax(net.input("x", ["n", 1 << 20]), axis=0)})
+    ((_, graph),) = Batching.of(layoutc.read(source)).graphs
+    assert highest(graph.inputs["x"].shape[0]) == 64
+
+
+@pytest.mark.parametrize("own", ["n", 1])
+def test_samples_stay_independent_beside_other_ranges(own):
+    net = OnnxWriter()
+    x = net.Conv(net.input("x", [own, 3, "h", "w"]), filters(4, 3, 3, 3))
+    rows = net.Transpose(net.Reshape(x, np.int64([0, 4, -1])), perm=[0, 2, 1])
+    source = net.model({"y": net.Softmax(rows)})
+    model = layoutc.compile(layoutc.read(source, shapes={"h": (3, 20), "w": (3, 20)}))
+    x, peer = normal(3, 3, 7, 12), OnnxRuntime(source)
+    each = [peer.run({"x": sample[None]})["y"] for sample in x]
+    assert_matches(model.run({"x": x}), {"y": np.concatenate(each)})
 
 
 def beside_a_grid(net):
@@ -145,7 +199,7 @@ def beside_a_grid(net):
     return net.Concat(x, net.Neg(net.Expand(normal(1, 2, 300, 300), net.Shape(x))), axis=1)
 
 
-@pytest.mark.parametrize("end", [10, 100])
+@pytest.mark.parametrize("end", [10, 100, 2000])
 def test_a_constant_that_grows_with_the_batch_hides_no_threshold(end):
     net = OnnxWriter()
     source = net.model({"y": net.Slice(beside_a_grid(net), *np.int64([[0], [end], [0]]))})
@@ -161,25 +215,25 @@ def test_a_constant_that_grows_with_the_batch_is_followed_in_little_memory():
     tracemalloc.stop()
     assert peak < 50e6
     inputs = {"x": normal(5, 2, 300, 300)}
-    assert_matches(interpret(batching.graphs[5], inputs), OnnxRuntime(source).run(inputs))
+    assert_matches(interpret(batching.graphs[0][1], inputs), OnnxRuntime(source).run(inputs))
 
 
-def test_a_caffe_net_is_judged_at_another_batch(tmp_path):
+def test_a_caffe_net_is_judged_at_any_batch(tmp_path):
     text = nets.one_layer("Reshape", "reshape_param { shape { dim: [2, -1] } }", [normal(1, 6)])
     assert Batching.of(nets.read(tmp_path, text)).axes.why_fixed
     text = nets.one_layer("Reshape", "reshape_param { shape { dim: [0, 2, -1] } }", [normal(1, 6)])
-    assert Batching.of(nets.read(tmp_path, text), [5]).graphs[5].outputs["y0"].shape == (5, 2, 3)
+    assert Batching.of(nets.read(tmp_path, text), [5]).graphs[0][1].outputs["y0"].shape == (5, 2, 3)
 
 
 def test_a_resized_random_graph_does_the_same_to_each_batch():
     proved = 0
     for seed in range(150):
         graph = layoutc.read(RandomGraph(seed).model())
-        ((size, _),), axes = (own := Batching.of(graph)).graphs.items(), own.axes
+        ((size, _),), axes = (own := Batching.of(graph)).graphs, own.axes
         if axes.why_fixed:
             continue
         proved += 1
-        double = Batching.of(graph, [2 * size]).graphs[2 * size]
+        double = Batching.of(graph, [2 * size]).graphs[0][1]
         inputs = random_inputs(double)
         for name in inputs.keys() - axes.inputs.keys():
             assert inputs[name].shape == graph.inputs[name].shape

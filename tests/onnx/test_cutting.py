@@ -10,6 +10,7 @@ import layoutc
 from bench.peers import OnnxRuntime
 from layoutc.batching import Batching
 from layoutc.ir import interpret
+from layoutc.ir.sizes import highest, lowest
 from tests.onnx.test_structure import parse
 from tests.support import assert_matches, normal
 
@@ -99,7 +100,7 @@ def test_what_cannot_be_read_is_cut_off():
 @pytest.mark.parametrize(("flag", "factor"), [(True, 3), (0, -1)])
 def test_a_flag_folds_its_branch_away_and_a_number_fills_any_batch(flag, factor):
     graph = layoutc.read(parse(FLAGGED), constants={"flag": flag, "mask": 3})
-    sized = Batching.of(graph, [5]).graphs[5]
+    sized = Batching.of(graph, [5]).graphs[0][1]
     assert_matches(interpret(sized, {"x": normal(5, 2)}), {"y": factor * normal(5, 2)})
 
 
@@ -149,3 +150,15 @@ def test_the_commands_take_both(cli, tmp_path):
     assert output["from_onnxruntime"] < 1e-6
     assert cli("explain", *cut, "--constant=w=5,7", cwd=tmp_path).returncode == 0
     assert "not 'big'" in cli("explain", *cut, "--constant=w=big", cwd=tmp_path).stderr
+
+
+def test_inner_tensors_keep_their_ranges():
+    model = parse("""
+        g (float[n, k] x) => (float[n, m] y) {
+            twice = Concat <axis = 1> (x, x)  same = Neg (x)
+            y = Concat <axis = 1> (twice, same, x) }
+    """)
+    graph = layoutc.read(model, inputs=["twice", "same"], shapes={"k": (1, 9)})
+    twice, same, x = shapes_of(graph).values()
+    assert same == x and (lowest(twice[1]), highest(twice[1])) == (2, 18)
+    assert Batching.of(graph, [3]).axes.inputs == {"twice": 0, "same": 0, "x": 0}

@@ -14,4 +14,4 @@ from layoutc.frontends.onnx.loader import load_model
 def read_onnx(model: str | os.PathLike[str] | ModelProto, interface: Interface) -> ModelGraph:
     proto = model if isinstance(model, ModelProto) else load_model(model)
     require_text(proto)
-    return import_model(proto, declare_inputs(proto, interface), interface)
+    return import_model(proto, *declare_inputs(proto, interface))

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import onnx
 
 from layoutc.errors import LayoutcError
+from layoutc.frontends.dimensions import is_named
 from layoutc.frontends.interface import Interface
+from layoutc.frontends.model_graph import ModelGraph
 from layoutc.frontends.onnx.importer import (
     batch_axes,
     import_model,
@@ -15,50 +18,78 @@ from layoutc.frontends.onnx.importer import (
     shapes_of,
 )
 from layoutc.frontends.shapes import Settings
-from layoutc.ir import Value
+from layoutc.ir import Shape, Symbol
+from layoutc.ir.sizes import is_fixed
+from layoutc.ops.axes import replace_at
 
-_BATCH = "batch"
+_BATCH = Symbol("free_batch", 1, 2, 1).size  # only marks an axis
 
 
-def declare_inputs(model: onnx.ModelProto, interface: Interface) -> list[onnx.ValueInfoProto]:
-    """The model's own inputs, and then the inner tensors that the interface cuts it at."""
+def declare_inputs(
+    model: onnx.ModelProto, interface: Interface
+) -> tuple[list[onnx.ValueInfoProto], Interface]:
+    """The model's own inputs, and then the inner tensors that the interface cuts it at.
+
+    The interface gains the ranges of the dimensions that only those tensors have.
+    """
     own = own_inputs(model, interface.constants)
     inner = [name for name in interface.inputs if all(name != x.name for x in own)]
     if not inner:
-        return own
+        return own, interface
     require_tensors(model, inner)
     try:
-        return _by_reading(model, own, interface.up_to(inner))
+        declared, ranges = _by_reading(model, own, interface.up_to(inner))
     except LayoutcError:  # the part before the cut is often what cannot be read
-        return _by_inference(model, own, interface.up_to(inner))
+        return _by_inference(model, own, interface.up_to(inner)), interface
+    return declared, replace(interface, shapes={**ranges, **interface.shapes})
 
 
 def _by_reading(
     model: onnx.ModelProto, own: Sequence[onnx.ValueInfoProto], head: Interface
-) -> list[onnx.ValueInfoProto]:
-    """A second reading with one sample more shows which axis of each tensor is the batch."""
-    graph = larger = import_model(model, own, head)
-    free = batch_axes(own, head)
-    batch = next((graph.inputs[name].shape[axis] for name, axis in free.items()), 0)
-    shapes = {name: list(value.shape) for name, value in graph.inputs.items()}
-    for name, axis in free.items():
-        if shapes[name][axis] == batch:
-            shapes[name][axis] += 1
-    if free:
-        with suppress(LayoutcError):  # a batch that is written into a reshape is fixed after all
-            larger = import_model(model, own, head.with_shapes(shapes))
-    before, after = ({**x.inputs, **x.outputs} for x in (graph, larger))
-    read = {name: _declaration(name, value, after[name], batch) for name, value in before.items()}
-    return [read.get(x.name, x) for x in own] + [read[name] for name in head.outputs]
+) -> tuple[list[onnx.ValueInfoProto], dict[str, int]]:
+    """Dimensions that are one size in the whole model get one name."""
+    graph = import_model(model, own, head)
+    values = {**graph.inputs, **graph.outputs}
+    shapes = _with_free_batch(graph)
+    names: dict[int, str] = {}
+    dimensions: dict[str, list[int | str]] = {}
+    for name, declared in shapes_of(own).items():
+        if name in shapes:
+            pairs = zip(shapes[name], declared or [""] * len(shapes[name]), strict=True)
+            dimensions[name] = [_dimension(*pair, names, head) for pair in pairs]
+    known = set(names)
+    for name in head.outputs:
+        dimensions[name] = [_dimension(size, "", names, head) for size in shapes[name]]
+
+    def declaration(name: str) -> onnx.ValueInfoProto:
+        element = onnx.helper.np_dtype_to_tensor_dtype(values[name].type.dtype.numpy)
+        return onnx.helper.make_tensor_value_info(name, element, dimensions[name])
+
+    inputs = [declaration(x.name) if x.name in dimensions else x for x in own]
+    ranges = {name: size for size, name in names.items() if size not in known}
+    return [*inputs, *map(declaration, head.outputs)], ranges
 
 
-def _declaration(name: str, value: Value, larger: Value, batch: int) -> onnx.ValueInfoProto:
-    sizes: list[int | str] = list(value.shape)
-    pairs = list(zip(value.shape, larger.shape, strict=False))
-    if pairs.count((batch, batch + 1)) == 1:
-        sizes[pairs.index((batch, batch + 1))] = _BATCH
-    element = onnx.helper.np_dtype_to_tensor_dtype(value.type.dtype.numpy)
-    return onnx.helper.make_tensor_value_info(name, element, sizes)
+def _with_free_batch(graph: ModelGraph) -> dict[str, Shape]:
+    """The inputs' and outputs' shapes, with `_BATCH` for the axis that is the free batch."""
+    shapes = {name: value.shape for name, value in {**graph.inputs, **graph.outputs}.items()}
+    if graph.batch is None or not is_fixed(graph.batch):
+        return shapes
+    with suppress(LayoutcError):  # then the batch stays as it was read
+        free, batch = graph.over_batches(max(graph.batch, 1) + 1)
+        for name, value in {**free.inputs, **free.outputs}.items():
+            if value.type.rank == len(shapes[name]) and value.shape.count(batch.size) == 1:
+                shapes[name] = replace_at(shapes[name], value.shape.index(batch.size), _BATCH)
+    return shapes
+
+
+def _dimension(size: int, declared: int | str, names: dict[int, str], head: Interface) -> int | str:
+    """The model's own name stays, but free batches take one name unless the caller uses theirs."""
+    name = str(declared) if is_named(declared) else None
+    if is_fixed(size):
+        return name or size
+    shared = names.setdefault(size, name or str(size))
+    return name if name in head.shapes and name else shared
 
 
 def _by_inference(

@@ -62,7 +62,18 @@ def import_model(
         reread=lambda shapes: import_model(*source, interface.with_shapes(shapes)),
         batch_axes=free,
         constants=constants,
+        is_batch_open=bool(free)
+        and all(
+            _is_open(declared[x], a, read.inputs[x].shape[a], interface) for x, a in free.items()
+        ),
     )
+
+
+def _is_open(input: onnx.ValueInfoProto, axis: int, size: int, interface: Interface) -> bool:
+    """Whether a free batch is 1 for want of anything that says otherwise."""
+    declared = _declared_shape(input)
+    names = {input.name, declared[axis] if declared else ""}
+    return size == 1 and names.isdisjoint(interface.shapes)
 
 
 def own_inputs(model: onnx.ModelProto, fixed: Collection[str] = ()) -> list[onnx.ValueInfoProto]:
