@@ -9,6 +9,7 @@ import numpy as np
 from layoutc.ir import Array, Axes, Carried, DType, Op, TensorType, require
 from layoutc.ir.formula import widened
 from layoutc.ir.guards import expect
+from layoutc.ir.sizes import minimum
 from layoutc.ops.axes import all_but, require_axes
 
 ScatterReduction = Literal["none", "add", "mul", "max", "min"]
@@ -49,6 +50,8 @@ class Scatter(Op):
         require((updates.dtype, updates.rank) == (data.dtype, data.rank), problem)
         for axis in all_but(self.axes, data.rank):
             expect(updates.shape[axis], "<=", data.shape[axis], problem)
+        for axis in self.axes:  # even a checked index needs an element to fall back on
+            expect(minimum(updates.size, 1), "<=", data.shape[axis], problem)
         for index in indices:
             problem = f"the indices {index} do not fit the updates {updates}"
             require(index.rank == updates.rank, problem)
