@@ -73,6 +73,8 @@ class Network(Builder):
         self._names = {RUN.name}
         self._emitted: dict[tuple[Op, tuple[Value, ...]], tuple[Value, ...]] = {}
         self.tracer = Tracer()
+        self.draws = itertools.count()  # numbers the random ops
+        self.trips: tuple[int, ...] = ()  # the index of each run-time loop around the next node
         self.bounds: dict[Value, Interval] = {}
 
     def count_layer(self) -> None:
@@ -126,13 +128,13 @@ class Network(Builder):
 
         They may read outer values. What they guard or read back is forgotten afterwards.
         """
-        outer = self._nodes, self._guarded, self.counts, self._emitted
+        outer = self._nodes, self._guarded, self.counts, self.trips, self._emitted
         self._nodes, self._guarded = [], set(self._guarded)
         self.counts, self._emitted = dict(self.counts), dict(self._emitted)
         try:
             yield self._nodes
         finally:
-            self._nodes, self._guarded, self.counts, self._emitted = outer
+            self._nodes, self._guarded, self.counts, self.trips, self._emitted = outer
 
     def expect(self, left: int, relation: Relation, right: int, problem: str) -> None:
         """Refuse the model now if the sizes cannot fit, and guard each run if they might not."""

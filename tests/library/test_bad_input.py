@@ -40,9 +40,9 @@ def test_a_file_that_is_no_model(cli, built, tmp_path, content, phrase):
 
 def test_unsupported_ops_are_all_listed_with_their_nodes(cli, tmp_path):
     net = OnnxWriter()
-    x = net.Det(net.Det(net.input("x", [2, 2, 2, 2])))
-    onnx.save(net.model({"y": net.RandomNormalLike(x)}), tmp_path / "net.onnx")
-    phrases = "Det: 'det0', 'det1'", "RandomNormalLike: 'randomnormallike2'", "--outputs"
+    x = net.ImageDecoder(net.ImageDecoder(net.input("x", [2], "u1")))
+    onnx.save(net.model({"y": net.TfIdfVectorizer(x)}), tmp_path / "net.onnx")
+    phrases = "ImageDecoder: 'imagedecoder0', 'imagedecoder1'", "TfIdfVectorizer: 'tf", "--outputs"
     assert_refused(cli("compile", "net.onnx", cwd=tmp_path), 1, *phrases)
 
 

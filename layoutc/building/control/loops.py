@@ -131,6 +131,7 @@ def _settled(net: Network, most: int, guesses: Sequence[Carried], step: Step) ->
     index = net.symbol("trip", 0, max(most - 1, 0))
     while True:
         with net.nested() as nodes:
+            net.trips += (index.size,)
             parameters = [guess.parameters(net, index.size) for guess in guesses]
             pairs = zip(guesses, parameters, strict=True)
             state = [guess.value(net, own, index.size) for guess, own in pairs]

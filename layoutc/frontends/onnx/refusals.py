@@ -23,7 +23,6 @@ _QUANTISED = (
 
 REASONS = {
     **dict.fromkeys(_QUANTISED, "quantised; export the float model"),
-    "Bernoulli": "random",
 }
 
 _DOMAIN_REASONS = dict.fromkeys(
