@@ -20,6 +20,7 @@ from layoutc.codegen.cuda.kernels.rnn import CudaRnn
 from layoutc.codegen.cuda.kernels.scan import CudaPartition, CudaScan
 from layoutc.codegen.cuda.kernels.scatter import CudaParallelScatter, CudaScatter
 from layoutc.codegen.cuda.kernels.shuffle import CudaShuffle
+from layoutc.codegen.cuda.kernels.sizes import CudaSizes
 from layoutc.codegen.cuda.kernels.top_k import CudaTopK
 from layoutc.codegen.cuda.kernels.unpooling import CudaUnpooling
 from layoutc.codegen.kernel.library import KernelLibrary
@@ -27,6 +28,7 @@ from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.target import Target
 from layoutc.errors import ModelError
 from layoutc.ir import Node
+from layoutc.ir.sizes import highest
 from layoutc.passes import ExpandGradients, FoldConstants, Pass, StoreHalves
 
 # Of candidates that cost the same, the earlier wins. So a new kernel goes last.
@@ -51,6 +53,7 @@ KERNELS = (
     CudaWinograd,
     CudaScatter,
     CudaParallelScatter,
+    CudaSizes,
     CudaPartition,
     CudaNms,
     CudaRoiAlign,
@@ -63,10 +66,10 @@ class CudaKernelLibrary(KernelLibrary[Gpu]):
     def lower(self, node: Node) -> Routine:
         routine = super().lower(node)
         for type in routine.types:
-            if type.nbytes // type.dtype.numpy.itemsize > MAX_ELEMENTS:
+            if highest(type.nbytes) // type.dtype.numpy.itemsize > MAX_ELEMENTS:
                 raise ModelError(
                     f"{node} needs a tensor of {type}, and on CUDA one holds at most "
-                    f"{MAX_ELEMENTS:,} elements. Compile for a smaller batch."
+                    f"{MAX_ELEMENTS:,} elements. Compile for a smaller batch, or narrower ranges."
                 )
         return routine
 

@@ -10,6 +10,7 @@ from layoutc.codegen.cuda.gemm.problem import Access, GemmProblem
 from layoutc.codegen.cuda.gpu import VECTOR_BYTES, WARP, Gpu
 from layoutc.codegen.cuda.kernel import CudaKernel
 from layoutc.codegen.tir.builder import ceil_div
+from layoutc.ir.sizes import is_fixed, maximum
 
 STAGES = 3  # of the pipeline through shared memory
 _VECTORS_PER_K_BLOCK = 4
@@ -71,13 +72,19 @@ class CudaGemm(CudaKernel):
         registers = self.tile_m * self.tile_n + _OTHER_REGISTERS * self.threads
         return max(min(self.machine.shared_bytes // shared, _REGISTERS // registers), 1)
 
+    def splits(self, problem: GemmProblem) -> int:
+        """A run whose k is longer than the usual one takes more, so that no sum drifts."""
+        if is_fixed(problem.k):
+            return self.split_k
+        return maximum(self.split_k, ceil_div(problem.k, _LONGEST_SPLIT))
+
     def grid(self, problem: GemmProblem) -> tuple[int, int, int, int]:
         tiles = ceil_div(problem.m, self.tile_m), ceil_div(problem.n, self.tile_n)
-        return self.split_k, problem.batch, *tiles
+        return self.splits(problem), problem.batch, *tiles
 
     def k_blocks(self, problem: GemmProblem) -> int:
         """Of one split."""
-        return ceil_div(problem.k, self.split_k * block_k(problem))
+        return ceil_div(ceil_div(problem.k, block_k(problem)), self.splits(problem))
 
     def gemm_cost(self, problem: GemmProblem, memory: float) -> float:
         """`memory` is the time to read and write each operand once, which the product hides."""

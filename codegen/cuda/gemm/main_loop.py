@@ -33,13 +33,14 @@ Operands = Callable[[Expr], tuple[GemmOperand, GemmOperand]]  # A and B of one m
 def write_gemm(
     gemm: CudaGemm, routine: Routine, problem: GemmProblem, operands: Operands, output: GemmOutput
 ) -> None:
-    if gemm.split_k == 1:
+    splits = gemm.splits(problem)
+    if splits == 1:
         _launch_tiles(gemm, routine, problem, operands, output)
         return
-    shape = gemm.split_k * problem.batch, problem.m, problem.n
+    shape = splits * problem.batch, problem.m, problem.n
     parts = routine.scratch(TensorType.plain(problem.instruction.dtypes.accumulator, shape))
     _launch_tiles(gemm, routine, problem, operands, GemmOutput(parts))
-    _add_splits(routine, problem, parts, output)
+    _add_splits(routine, problem, parts, splits, output)
 
 
 def _launch_tiles(
@@ -142,8 +143,10 @@ class _BlockTile:
         return warp // self.gemm.warps_n * m, warp % self.gemm.warps_n * n
 
 
-def _add_splits(routine: Routine, problem: GemmProblem, parts: View, output: GemmOutput) -> None:
-    width, splits = output.vector_width(problem.n), parts.type.shape[0] // problem.batch
+def _add_splits(
+    routine: Routine, problem: GemmProblem, parts: View, splits: int, output: GemmOutput
+) -> None:
+    width = output.vector_width(problem.n)
     extents = problem.batch, problem.m, problem.n // width
     with launch(routine) as code, code.items(extents) as (matrix, row, number):
         vector = vector_along((row, number * width), 1, width)

@@ -51,7 +51,7 @@ class CudaCopy(CudaKernel):
 def _pad(op: Pad, routine: Routine) -> None:
     (data,), (result,) = routine.inputs, routine.outputs
     fill = constant(op.value, result.type.dtype)
-    checked = [axis for axis, pads in enumerate(op.pads) if any(pads)]
+    checked = [axis for axis, pads in enumerate(op.pads) if pads != (0, 0)]
 
     def source(index: Index) -> Index:
         return [at - before for at, (before, _) in zip(index, op.pads, strict=True)]
@@ -74,7 +74,7 @@ def _slice(op: Slice, routine: Routine) -> None:
 
 
 def _concatenate(axis: int, routine: Routine) -> None:
-    start, parts = 0, [part for part in routine.inputs if part.type.size]
+    start, parts = 0, [part for part in routine.inputs if part.type.size != 0]
     for first in range(0, len(parts), _PARTS_PER_LAUNCH):
         with launch(routine) as code:
             for part in parts[first : first + _PARTS_PER_LAUNCH]:

@@ -40,7 +40,8 @@ class _ReducedLines:
     @property
     def grid(self) -> ReductionGrid:
         length = math.prod(self.type.shape[axis] for axis in self.axes)
-        return ReductionGrid(self.type.size // length, length, minor_axis(self.type) in self.axes)
+        lines = math.prod(x for axis, x in enumerate(self.type.shape) if axis not in self.axes)
+        return ReductionGrid(lines, length, minor_axis(self.type) in self.axes)
 
     def index(self, line: Expr, at: Expr = 0) -> list[Expr]:
         index: dict[int, Expr] = {}

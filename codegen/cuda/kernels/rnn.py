@@ -19,6 +19,7 @@ from layoutc.codegen.cuda.loops.vectors import reduce_vector
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Expr, Index, ceil_div
 from layoutc.ir import Node
+from layoutc.ir.sizes import usual
 from layoutc.ops import Recurrence
 from layoutc.passes.selection import Candidate
 
@@ -44,7 +45,7 @@ class CudaRnn(CudaKernel):
     def lower(self, op: Recurrence, routine: Routine) -> None:
         _, states, _ = op.roles(routine.inputs)
         _, batch, hidden = states[0].type.shape
-        threads = min(ceil_div(hidden, WARP) * WARP, _MAX_THREADS)
+        threads = min(ceil_div(usual(hidden), WARP) * WARP, _MAX_THREADS)
         with launch(routine, threads) as code, code.tasks(batch) as (sample,):
             with code.thread_loop([hidden]) as (unit,):
                 for first, history in zip(states, routine.outputs, strict=True):

@@ -19,6 +19,7 @@ from layoutc.codegen.tir.builder import UNROLLED, Expr, ceil_div, unflatten
 from layoutc.codegen.tir.strides import major_to_minor
 from layoutc.codegen.tir.view import View
 from layoutc.ir import Shape, TensorType
+from layoutc.ir.sizes import usual
 from layoutc.ops import Dimshuffle
 from layoutc.ops.axes import permute
 
@@ -50,7 +51,7 @@ def _innermost(order: Sequence[int], shape: Shape, but: Sequence[int]) -> list[i
     """The last axes of an order, enough to fill several tiles if none of `but` comes first."""
     taken: list[int] = []
     for axis in itertools.takewhile(lambda axis: axis not in but, reversed(order)):
-        if math.prod(shape[a] for a in taken) < 8 * WARP:
+        if usual(math.prod(shape[a] for a in taken)) < 8 * WARP:
             taken.insert(0, axis)
     return taken
 

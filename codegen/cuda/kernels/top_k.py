@@ -28,4 +28,6 @@ class CudaTopK(CudaKernel):
         (data,), (values, indices) = routine.inputs, routine.outputs
         with launch(routine, LINE_THREADS) as code:
             for line in lines(code, data.type, op.axis):
-                write_top_k(code, op, line, data, values, indices)
+                # An empty heap has no top to compare with.
+                with code.when(code.index(op.count) > 0):
+                    write_top_k(code, op, line, data, values, indices)

@@ -12,6 +12,7 @@ from layoutc.codegen.cuda.gpu import MAX_SHARED_BYTES
 from layoutc.codegen.kernel.routine import Launch, Routine
 from layoutc.codegen.plan.arena import aligned
 from layoutc.codegen.tir.builder import SERIAL, Code, Expr, Stmt, ceil_div, unflatten
+from layoutc.codegen.tir.sizes import indexing_in
 from layoutc.codegen.tir.strides import Mode, Strides
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType, TensorType
@@ -96,7 +97,7 @@ class Block(Code):
             body = tirx.AttrStmt(0, "tirx.launch_bounds_min_blocks_per_sm", self.resident, body)
         for variable, tag, extent in (
             (self.thread, "threadIdx.x", self.threads),
-            (self.task, "blockIdx.x", self.task_count),
+            (self.task, "blockIdx.x", self.index(self.task_count)),
         ):
             axis = tirx.IterVar(ir.Range(0, extent), variable, tirx.IterVar.ThreadIndex, tag)
             body = tirx.AttrStmt(axis, "thread_extent", extent, body)
@@ -107,7 +108,8 @@ class Block(Code):
 def launch(routine: Routine, threads: int = THREADS) -> Iterator[Block]:
     """Write one launch for a GPU."""
     code = Block(threads)
-    yield code
+    with indexing_in(Block.index_type):
+        yield code
     assert code.shared_bytes <= MAX_SHARED_BYTES
     function, arguments = routine.function(code.bound())
     grid = GridLaunch(

@@ -17,6 +17,7 @@ from layoutc.codegen.cuda.loops.vectors import Accumulators
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Expr, ceil_div
 from layoutc.codegen.tir.view import View
+from layoutc.ir.sizes import usual
 
 Finish = Callable[[Block, Expr, Sequence[Expr]], None]  # stores a line's totals
 
@@ -36,8 +37,10 @@ class ReductionGrid:
 
     @property
     def members(self) -> int:
-        side_by_side = 1 if self.is_contiguous else min(_power_of_two(self.lines), WARP)
-        return min(_power_of_two(ceil_div(self.length, _SHARE)), THREADS // side_by_side)
+        """Any count is right, so it is the one that suits the usual sizes."""
+        lines, length = usual(self.lines), usual(self.length)
+        side_by_side = 1 if self.is_contiguous else min(_power_of_two(lines), WARP)
+        return min(_power_of_two(ceil_div(length, _SHARE)), THREADS // side_by_side)
 
     @property
     def blocks(self) -> int:

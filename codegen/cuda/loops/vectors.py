@@ -12,7 +12,8 @@ from layoutc.codegen.tir.builder import SERIAL, UNROLLED, Code, Expr, Index
 from layoutc.codegen.tir.formulas import converted
 from layoutc.codegen.tir.strides import major_to_minor
 from layoutc.codegen.tir.view import View
-from layoutc.ir import DType, TensorType
+from layoutc.ir import DType, Size, TensorType
+from layoutc.ir.sizes import is_fixed, known_divisor
 from layoutc.ops.axes import replace_at
 
 Vector = Sequence[Index]  # the index of each lane
@@ -21,8 +22,8 @@ _LONGEST_UNROLLED = 25
 
 
 def vector_width(dtype: DType, extent: int) -> int:
-    """The most elements that fit one access, and divide the extent."""
-    return math.gcd(min(VECTOR_BYTES // dtype.numpy.itemsize, 8), extent)
+    """The most elements that fit one access, and divide the extent in every run."""
+    return math.gcd(min(VECTOR_BYTES // dtype.numpy.itemsize, 8), known_divisor(extent))
 
 
 def vector_along(index: Index, axis: int, width: int) -> Vector:
@@ -106,7 +107,8 @@ def reduce_vector(
     """Combine `count` terms at every position. Short loops are unrolled, so that loads overlap."""
     length = math.prod(extents)
     totals = Accumulators(code, combiner.accumulator_dtype(dtype, length), count, combiner)
-    with code.loops(extents, UNROLLED if length <= _LONGEST_UNROLLED else SERIAL) as position:
+    is_short = is_fixed(*extents) and length <= _LONGEST_UNROLLED
+    with code.loops(extents, UNROLLED if is_short else SERIAL) as position:
         totals.add(terms(position))
     return converted(totals.values, dtype)
 
@@ -131,7 +133,7 @@ def _stays_together(view: View, vector: Vector, axis: int) -> bool:
 
 
 def _is_zero(value: Expr) -> bool:
-    if isinstance(value, int):
+    if isinstance(value, int | Size):
         return value == 0
     simplest = sym.Analyzer().simplify(value)
     return isinstance(simplest, tirx.IntImm) and simplest.value == 0
