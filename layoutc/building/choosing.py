@@ -7,7 +7,6 @@ from layoutc.building.network import Network
 from layoutc.ir import DType, Formula, Value, call
 from layoutc.ir.sizes import highest, maximum
 from layoutc.ops import Accumulate, Concat, Gather, Partition, TopK
-from layoutc.ops.axes import replace_at
 
 
 def flagged(net: Network, flags: Value, name: str, least: int = 0) -> Value:
@@ -18,8 +17,7 @@ def flagged(net: Network, flags: Value, name: str, least: int = 0) -> Value:
 
 def taken(net: Network, data: Value, axis: int, positions: Value) -> Value:
     """`numpy.take` of a vector of positions that are known to lie in range."""
-    shape = replace_at((1,) * data.type.rank, axis, positions.type.size)
-    return net.add(Gather((axis,)), data, net.reshape(positions, shape))
+    return net.take_along_axes(data, {axis: positions}, in_range=True)
 
 
 def unravelled(net: Network, positions: Value, shape: tuple[int, ...]) -> list[Value]:
