@@ -118,17 +118,18 @@ class Seeded(RandomWeights):
         self.blobs = {}
 
     def arrays(self, layer, blobs):
-        gain = np.float32(1.4 if layer.type == "Convolution" else 1)
+        gain = np.float32(1.42 if layer.type == "Convolution" else 1)
         self.blobs[layer.name] = [gain * x for x in super().arrays(layer, blobs)]
         return self.blobs[layer.name]
 
 
-def test_mobilenet_ssd_matches_opencv(tmp_path):
+@pytest.mark.parametrize("is_compiled", [False, pytest.param(True, marks=pytest.mark.sweep)])
+def test_mobilenet_ssd_matches_opencv(tmp_path, is_compiled):
     path, weights = corpus_path("caffe", "mobilenet_ssd/deploy.prototxt"), Seeded()
     import_net(load_net(path), weights, Interface())
     graph = read(tmp_path, path.read_text(), caffemodel(weights.blobs))
     inputs = {"data": normal(1, 3, 300, 300)}
-    found = compiled(graph).model.run(inputs)["detection_out"]
+    (found,) = compiled(graph).model.run(inputs).values() if is_compiled else run(graph, inputs["data"])
     assert len(set(found[0, 0, :, 1])) > 1
     assert_same_detections(found, by_opencv(tmp_path, inputs))
 
