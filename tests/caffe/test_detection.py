@@ -129,7 +129,9 @@ def test_mobilenet_ssd_matches_opencv(tmp_path, is_compiled):
     import_net(load_net(path), weights, Interface())
     graph = read(tmp_path, path.read_text(), caffemodel(weights.blobs))
     inputs = {"data": normal(1, 3, 300, 300)}
-    (found,) = compiled(graph).model.run(inputs).values() if is_compiled else run(graph, inputs["data"])
+    (found,) = (
+        compiled(graph).model.run(inputs).values() if is_compiled else run(graph, inputs["data"])
+    )
     assert len(set(found[0, 0, :, 1])) > 1
     assert_same_detections(found, by_opencv(tmp_path, inputs))
 
