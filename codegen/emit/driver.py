@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from layoutc.codegen.emit.literals import c_string
 from layoutc.codegen.plan.program import Program
-from layoutc.codegen.plan.script import Check, Command, ReadCount, RunSteps
+from layoutc.codegen.plan.script import Branch, Check, Command, ReadCount, Repeat, RunSteps
 from layoutc.ir.sizes import RUN, Applied, Size, highest, of_atom, symbols_of
 
 
@@ -28,9 +28,11 @@ class SizeTable:
     def spelled(self, size: int, table: str = "v") -> str:
         return f"{table}[{self.slot(size)}]" if isinstance(size, Size) else str(size)
 
-    def value(self, size: int) -> str:
+    def value(self, size: int, plus: int = 0) -> str:
         """As an `lc_value`."""
-        return f"{{0, {self.slot(size)}}}" if isinstance(size, Size) else f"{{{size}, 0}}"
+        if isinstance(size, Size):
+            return f"{{{plus}, {self.slot(size)}}}"
+        return f"{{{size + plus}, 0}}"
 
 
 def driver_source(program: Program, number: int, table: SizeTable) -> str:
@@ -47,7 +49,7 @@ def driver_source(program: Program, number: int, table: SizeTable) -> str:
         elif size in results:  # the most that the caller must have room for
             early.lines.append(f"{table.spelled(size)} = {highest(size)};")
 
-    lines = [x for command in program.script for x in _command(command, program, early.later())]
+    lines = _script(program.script, program, early)
     last = early.later()
     for size in results:
         last.computed(size)
@@ -109,7 +111,12 @@ class _Statements:
         return None
 
 
-def _command(command: Command, program: Program, statements: _Statements) -> list[str]:
+def _script(commands: Iterable[Command], program: Program, early: _Statements) -> list[str]:
+    return [line for command in commands for line in _command(command, program, early)]
+
+
+def _command(command: Command, program: Program, early: _Statements) -> list[str]:
+    statements = early.later()
     match command:
         case RunSteps(steps):
             for size in _sizes_of(program, steps):
@@ -124,7 +131,30 @@ def _command(command: Command, program: Program, statements: _Statements) -> lis
             statements.refuse_unless(is_within, sources, text, [own])
         case Check():
             statements.check(command)
+        case Branch(condition, then, otherwise, defined):
+            statements.lines += [f"{early.table.spelled(of_atom(x))} = {x.low};" for x in defined]
+            head = f"if ({statements.computed(condition)})"
+            statements.lines += _block(head, _script(then, program, early))
+            statements.lines += _block("else", _script(otherwise, program, early))
+        case Repeat():
+            return _repeat(command, program, early)
     return statements.lines
+
+
+def _repeat(repeat: Repeat, program: Program, early: _Statements) -> list[str]:
+    loop, before, after = repeat.loop, early.later(), early.later()
+    index, count = early.table.spelled(of_atom(loop.index)), before.computed(loop.count)
+    if loop.trips:
+        trips = early.table.spelled(of_atom(loop.trips))
+        before.lines.append(f"{trips} = 0;")
+        proceed = after.computed(loop.proceed)
+        after.lines += [f"{trips}++;", f"if (!{proceed}) break;"]
+    trip = [*_script(repeat.body, program, early), *after.lines]
+    return [*before.lines, *_block(f"for ({index} = 0; {index} < {count}; {index}++)", trip)]
+
+
+def _block(head: str, lines: list[str]) -> list[str]:
+    return [f"{head} {{", *(f"  {line}" for line in lines), "}"]
 
 
 def _sizes_of(program: Program, steps: range) -> Iterator[int]:

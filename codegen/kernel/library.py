@@ -6,6 +6,7 @@ from typing import Any, Generic
 
 from layoutc.codegen.kernel.alias import Alias, views_of
 from layoutc.codegen.kernel.base import Kernel, ShuffleKernel
+from layoutc.codegen.kernel.control import HostControl
 from layoutc.codegen.kernel.hardware import H
 from layoutc.codegen.kernel.layout_options import LayoutOptions
 from layoutc.codegen.kernel.pricing import priced_over
@@ -29,7 +30,7 @@ class KernelLibrary(Generic[H]):
     ) -> None:
         self.machine = machine
         self._shuffle = shuffle(machine)
-        built_in: list[KernelClass] = [Alias, HostRead, shuffle, *kernels]
+        built_in: list[KernelClass] = [Alias, HostControl, HostRead, shuffle, *kernels]
         self._kernels = {kernel.name: kernel for kernel in built_in}
         assert len(self._kernels) == len(built_in), "two kernels share a name"
         self._adopted: set[KernelClass] = set()

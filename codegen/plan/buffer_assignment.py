@@ -6,10 +6,12 @@ from typing import Any
 
 from layoutc.codegen.kernel.library import KernelLibrary
 from layoutc.codegen.kernel.routine import Launch
+from layoutc.codegen.plan.handovers import Handovers
 from layoutc.codegen.plan.in_place_updates import InPlaceUpdates
+from layoutc.codegen.plan.inlining import Inlining, copy_of, is_view
 from layoutc.ir import Graph, Node, Symbol, Value
 from layoutc.ir.sizes import RUN, symbols_of
-from layoutc.ops import Dimshuffle, ReadSize
+from layoutc.ops import ReadSize
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Address:
 
     space: str
     offset: int
+    skipped: int = 0  # the bytes of that input or output before it
 
 
 Place = Address | Value | int  # what is passed for an argument: memory, a constant or a scalar
@@ -30,6 +33,7 @@ class BufferAssignment:
     A view lies in the value that it is a view of, and a concat's part in the whole that it joins.
     """
 
+    inlining: Inlining
     launches: dict[Node, list[Launch]] = field(default_factory=dict)  # of the nodes that run
     external: dict[Value, Address] = field(default_factory=dict)  # the caller's, and state
     _early_symbols: set[Symbol] = field(default_factory=set)
@@ -39,18 +43,22 @@ class BufferAssignment:
     def of(
         cls, graph: Graph, kernels: KernelLibrary[Any], state: Mapping[str, int]
     ) -> "BufferAssignment":
-        assignment = cls(_early_symbols=set(input_symbols(graph)))
-        for node in (node for node in graph.nodes if node.needs_kernel):
-            if launches := kernels.lower(node).launches:
-                assignment.launches[node] = list(launches)
-            else:
+        inlining = Inlining(graph, kernels)
+        assignment = cls(inlining, _early_symbols=set(input_symbols(graph)))
+        assignment._within = {view: (value, 0) for view, value in inlining.views.items()}
+        for copy, handover in inlining.handovers.items():
+            assignment._within[copy.output] = handover.home, handover.offset
+        for node in (node for node in inlining.scopes if node.needs_kernel):
+            if is_view(node, kernels):
                 assignment._within[node.output] = assignment.owner(node.inputs[0])
-                if isinstance(node.op, ReadSize):  # the host runs it, and needs its input till then
-                    assignment.launches[node] = []
+            # The host reads a size, and needs the tensor till then.
+            if not is_view(node, kernels) or isinstance(node.op, ReadSize):
+                assignment.launches[node] = list(kernels.lower(node).launches)
         assignment._assign_inputs_and_outputs(graph, kernels, state)
         assignment._assign_state(graph, kernels, state)
         for node in list(assignment.launches):
             assignment._join_in_place(node, kernels)
+        assignment._hand_over_in_place()
         return assignment
 
     def owner(self, value: Value) -> tuple[Value, int]:
@@ -103,9 +111,7 @@ class BufferAssignment:
         return self._copied(value, kernels) if is_taken else owner
 
     def _copied(self, value: Value, kernels: KernelLibrary[Any]) -> Value:
-        algorithm = kernels.copy(value.type, value.type.layout).algorithm
-        op = Dimshuffle(tuple(range(value.type.rank)))
-        copy = Node(op, (value,), (value.type,), value.node.sources, algorithm)
+        copy = copy_of(value, kernels, value.node.sources)
         self.launches[copy] = kernels.lower(copy).launches
         return copy.output
 
@@ -117,11 +123,19 @@ class BufferAssignment:
             is_whole_buffer = part.type.nbytes == node.input_types[at].nbytes
             # The part is written first, and its offset must be known by then.
             is_known = set(symbols_of(offset)) <= self._early_symbols
+            is_free &= self.inlining.scopes.get(part.node) is self.inlining.scopes[node]
             if is_free and is_whole_buffer and whole not in self.external and is_known:
                 self._within[part] = whole, offset
                 self.launches[node].remove(copy)
                 if not self.launches[node]:
                     del self.launches[node]
+
+    def _hand_over_in_place(self) -> None:
+        handovers = Handovers(self.inlining, list(self.launches), self.owner, self.external)
+        for copy, handover in self.inlining.handovers.items():
+            if buffer := handovers.take(copy, handover):
+                self._within[buffer] = handover.home, handover.offset
+                del self.launches[copy]
 
 
 def input_symbols(graph: Graph) -> tuple[Symbol, ...]:

@@ -18,13 +18,14 @@ from layoutc.codegen.plan.buffer_assignment import (
     stateless,
 )
 from layoutc.codegen.plan.dependencies import Dependencies
-from layoutc.codegen.plan.script import Check, Command, ReadCount, checks_of, script_of
+from layoutc.codegen.plan.script import Check, Command, ReadCount, Scriptwriter
 from layoutc.codegen.plan.sized_arena import Floors
 from layoutc.codegen.tir.builder import ceil_div
 from layoutc.ir import Graph, Node, Size, Symbol, TensorType, Value
 from layoutc.ir.binding import Binding, bound, symbols_in
+from layoutc.ir.control import Control, bodies_of
 from layoutc.ir.sampling import usual_sizes
-from layoutc.ir.sizes import highest, is_fixed, substituted
+from layoutc.ir.sizes import RUN, highest, is_fixed, substituted
 from layoutc.ir.verifier import verify_symbols
 from layoutc.ops import Contraction, Conv, FilterGradient, ReadSize
 from layoutc.runtime.manifest import KernelRecord
@@ -42,7 +43,8 @@ class Step:
     @property
     def sizes(self) -> list[int]:
         """The run-time sizes that it is launched with."""
-        numbers = (x.offset if isinstance(x, Address) else x for x in self.arguments)
+        parts = ((x.offset, x.skipped) if isinstance(x, Address) else (x,) for x in self.arguments)
+        numbers = itertools.chain(*parts)
         return [x for x in (self.launch.tasks, self.launch.rounds, *numbers) if isinstance(x, Size)]
 
 
@@ -119,7 +121,8 @@ def plan_program(
         owner, offset = assignment.owner(value)
         if owner in lifetimes:
             return Address("arena", offsets[lifetimes[owner]] + offset)
-        return assignment.external.get(owner, owner)
+        address = assignment.external.get(owner)
+        return replace(address, skipped=offset) if address else owner
 
     steps: list[Step] = []
     dependencies, thread_bytes = Dependencies(), 0
@@ -153,7 +156,8 @@ def plan_program(
         for node in spans
         if isinstance(node.op, ReadSize)
     }
-    script = script_of(spans, counts, checks_of(graph) if sizes else [], symbols)
+    scopes = assignment.inlining.scopes
+    script = Scriptwriter(graph, spans, counts, scopes).script(graph, symbols) if sizes else []
     guards = list(itertools.takewhile(lambda x: isinstance(x, Check), script))
     return Program(
         inputs,
@@ -173,6 +177,8 @@ def plan_program(
 def _usual_sizes(graph: Graph) -> Binding:
     if (sizes := usual_sizes(graph)) is None:
         return {symbol: symbol.usual for symbol in symbols_in(graph)}
+    if not sizes and any(isinstance(node.op, Control) for node in graph.nodes):
+        return {RUN: 0}  # a branch needs a script, even if its condition is a number
     return sizes
 
 
@@ -180,9 +186,17 @@ def _lifetimes(assignment: BufferAssignment) -> dict[Value, Lifetime]:
     """Of the buffers that lie in the arena, counted in nodes."""
     lifetimes: dict[Value, Lifetime] = {}
     for time, node in enumerate(assignment.launches):
-        for owner, _ in map(assignment.owner, (*node.inputs, *node.outputs)):
+        passed = [x for body in bodies_of(node.op).values() for x in body.inputs.values()]
+        read = passed or node.inputs  # a loop reads its first values from their homes
+        for owner, _ in map(assignment.owner, (*read, *node.outputs)):
             if owner not in assignment.external and owner.constant is None:
                 lifetimes.setdefault(owner, Lifetime(owner.type.nbytes, time, time)).last = time
+    times = {node: time for time, node in enumerate(assignment.launches)}
+    for loop, repeated in assignment.inlining.loops.items():  # the next trip needs outer values too
+        end = max(times.get(node, 0) for node in (loop, *repeated))
+        for lifetime in lifetimes.values():
+            if lifetime.first <= times[loop] <= lifetime.last:
+                lifetime.last = max(lifetime.last, end)
     return lifetimes
 
 

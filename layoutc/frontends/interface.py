@@ -31,6 +31,9 @@ class Interface:
         others = {name: shape for name, shape in self.shapes.items() if name not in shapes}
         return replace(self, shapes={**others, **shapes})
 
+    def without_bounds(self, names: Collection[str]) -> "Interface":
+        return replace(self, bounds={x: y for x, y in self.bounds.items() if x not in names})
+
     def up_to(self, tensors: Sequence[str]) -> "Interface":
         """Of the part of the model that computes these inner tensors."""
         shapes = {name: x for name, x in self.shapes.items() if name not in tensors}

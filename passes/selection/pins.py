@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from layoutc.errors import UsageError
 from layoutc.ir import Algorithm, Node
@@ -16,19 +17,12 @@ def pinned(offers: Offers, pins: Sequence[Pin]) -> Offers:
     """A layer may come to several nodes, and an algorithm is pinned on those that can have it."""
     if not pins:
         return offers
-    possible: dict[Node, set[str]] = defaultdict(set)
-    for node, candidates in offers.items():
-        for candidate in candidates:
-            for member in members(node, candidate):
-                possible[member].add(candidate.algorithm.name)
-
+    possible = _algorithms(offers)
     wanted: dict[Node, set[str]] = defaultdict(set)
     for pin in pins:
-        own = {node: names for node, names in possible.items() if pin.layer in node.sources}
-        name = _checked(pin, set().union(*own.values()))
-        for node, names in own.items():
-            if name in names:
-                wanted[node].add(name)
+        for node, names in possible.items():
+            if pin.layer in node.sources and pin.algorithm in names:
+                wanted[node].add(pin.algorithm)
 
     def is_allowed(node: Node, candidate: Candidate) -> bool:
         held = (member for member in members(node, candidate) if member in wanted)
@@ -41,9 +35,28 @@ def pinned(offers: Offers, pins: Sequence[Pin]) -> Offers:
     return allowed
 
 
+def checked(offers: Offers, pins: Sequence[Pin]) -> tuple[Pin, ...]:
+    """The pins under their algorithms' present names. `offers` are all of a model's."""
+    possible = _algorithms(offers).items()
+
+    def names(layer: str) -> set[str]:
+        return {name for node, own in possible if layer in node.sources for name in own}
+
+    return tuple(replace(pin, algorithm=_checked(pin, names(pin.layer))) for pin in pins)
+
+
 def covered_by(offers: Offers) -> set[Node]:
     """The nodes that some candidate computes."""
     return {x for node, own in offers.items() for c in own for x in members(node, c)}
+
+
+def _algorithms(offers: Offers) -> dict[Node, set[str]]:
+    possible: dict[Node, set[str]] = defaultdict(set)
+    for node, candidates in offers.items():
+        for candidate in candidates:
+            for member in members(node, candidate):
+                possible[member].add(candidate.algorithm.name)
+    return possible
 
 
 def _checked(pin: Pin, names: set[str]) -> str | None:

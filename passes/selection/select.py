@@ -1,3 +1,4 @@
+import itertools
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -5,11 +6,12 @@ from functools import cache
 
 from layoutc.errors import ModelError
 from layoutc.ir import Builder, Graph, Layout, Node, Value
+from layoutc.ir.control import all_nodes, bodies_of, with_bodies
 from layoutc.ops import Dimshuffle
 from layoutc.passes.selection.match import Match
-from layoutc.passes.selection.pins import Offers, covered_by, pinned
+from layoutc.passes.selection.pins import Offers, checked, covered_by, pinned
 from layoutc.passes.selection.problem import Plan, Problem, members
-from layoutc.passes.selection.protocol import Candidate, CandidateSource, Choices, LayoutChoice
+from layoutc.passes.selection.protocol import Candidate, CandidateSource, Choices, LayoutChoice, Pin
 from layoutc.passes.selection.samples import Sample, samples_of
 
 
@@ -19,6 +21,7 @@ class Select:
 
     kernels: CandidateSource
     choices: Choices = field(default_factory=Choices)
+    is_in_body: bool = field(default=False, kw_only=True)
 
     def __call__(self, graph: Graph) -> Graph:
         if any(node.algorithm for node in graph.nodes):
@@ -31,8 +34,23 @@ class Select:
 
     def offers(self, graph: Graph) -> Offers:
         """Each node's candidates, and those of the groups that it is the anchor of."""
+        return pinned(self._all_offers(graph), self._checked_pins(graph))
+
+    def for_bodies(self, graph: Graph) -> "Select":
+        """What chooses for the bodies of a graph's nodes, each of which is a problem of its own."""
+        choices = replace(self.choices, pins=self._checked_pins(graph), samples=())
+        return Select(self.kernels, choices, is_in_body=True)
+
+    def _checked_pins(self, graph: Graph) -> tuple[Pin, ...]:
+        if self.is_in_body or not self.choices.pins:
+            return self.choices.pins
+        bodies = [body for node in all_nodes(graph) for body in bodies_of(node.op).values()]
+        offers = (self._all_offers(own).items() for own in (graph, *bodies))
+        return checked(dict(itertools.chain(*offers)), self.choices.pins)
+
+    def _all_offers(self, graph: Graph) -> Offers:
         if not self.choices.samples and (samples := self._weighted_samples(graph)):
-            return self._at(samples).offers(graph)
+            return self._at(samples)._all_offers(graph)
         nodes = [node for node in graph.nodes if node.needs_kernel]
         offers = {node: list(self._candidates(node)) for node in nodes}
         order = {node: at for at, node in enumerate(nodes)}
@@ -43,7 +61,7 @@ class Select:
                 offers[match.anchor] += [
                     replace(candidate, covers=match) for candidate in self._candidates(match.fused)
                 ]
-        return pinned(offers, self.choices.pins)
+        return offers
 
     def problem(self, graph: Graph) -> Problem:
         samples = self._weighted_samples(graph)
@@ -56,7 +74,8 @@ class Select:
         return Problem(graph, offers, cost)
 
     def _at(self, samples: Sequence[Sample]) -> "Select":
-        return Select(self.kernels, replace(self.choices, samples=tuple(samples)))
+        choices = replace(self.choices, samples=tuple(samples))
+        return Select(self.kernels, choices, is_in_body=self.is_in_body)
 
     def _weighted_samples(self, graph: Graph) -> list[Sample]:
         """Costs count against the whole graph's at their size, or the largest would rule."""
@@ -119,4 +138,4 @@ class Select:
             elif node not in covered:
                 new.update(zip(node.outputs, builder.append(node).outputs, strict=True))
         outputs = {name: converted(new[x], x.type.layout) for name, x in graph.outputs.items()}
-        return builder.finish(outputs)
+        return with_bodies(builder.finish(outputs), lambda body: self.for_bodies(graph)(body))

@@ -61,7 +61,8 @@ def _arguments(step: Step, weight: WeightOffset, sizes: SizeTable) -> str:
         if isinstance(argument, Value):
             return f"(char *)m->weights + {weight(argument)}"
         if argument.space in ("input", "output"):
-            return f"(void *)m->{argument.space}s[{argument.offset}]"
+            skipped = sizes.spelled(argument.skipped, "m->values")
+            return f"(char *)m->{argument.space}s[{argument.offset}] + {skipped}"
         return f"m->{argument.space} + {sizes.spelled(argument.offset, 'm->values')}"
 
     return ", ".join(map(spelled, step.arguments))

@@ -44,7 +44,8 @@ def program_source(
             return f"{{LC_WEIGHTS, {table.value(weight(place))}}}"
         if place.space in starts:  # the arena starts at 0, and only its offsets can be sizes
             return f"{{LC_ARENA, {table.value(starts[place.space] + place.offset)}}}"
-        return f"{{LC_ARENA, {table.value(starts['staging'] + entry.staging[place])}}}"
+        staged = starts["staging"] + entry.staging[Address(place.space, place.offset)]
+        return f"{{LC_ARENA, {table.value(place.skipped, plus=staged)}}}"
 
     def step(entry: Entry, step: Step) -> str:
         listed = ", ".join(argument(entry, place) for place in step.arguments)

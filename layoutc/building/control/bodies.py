@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from layoutc.building.network import Network
+from layoutc.building.reading import read_sizes
 from layoutc.ir import Builder, Constant, DType, Graph, Input, Node, Value, call
 from layoutc.ir.control import by_position
 from layoutc.ir.sizes import maximum, minimum
 from layoutc.ops import Iota, Sizes
+from layoutc.ops.sizes import sizes_of
 
 # A body has its own copy of these, so that its weights are packed and its sizes known.
 _COPIED = Constant | Iota | Sizes
@@ -48,31 +50,19 @@ class OpenBody:
         return [value for value in dict.fromkeys(read) if value.node not in own]
 
 
-def known(value: Value) -> list[int] | None:
-    """The elements of a small tensor of integers or booleans, if they follow from sizes alone."""
-    if value.type.dtype.is_float:
-        return None
-    if isinstance(value.node.op, Sizes):
-        return list(value.node.op.values)
-    if value.constant is not None and value.constant.size <= 64:
-        return [int(x) for x in value.constant.ravel()]
-    return None
-
-
 def flag_of(net: Network, condition: Value, name: str) -> int:
     """A tensor of one boolean, as a size of 0 or 1."""
     net.expect(
         condition.type.size, "==", 1, f"a condition has one element, unlike {condition.type}"
     )
-    condition = net.cast(condition, DType.bool_)
-    (flag,) = known(condition) or [net.read_size(condition, name, 0, 1)]
-    return flag
+    return net.read_size(net.cast(condition, DType.bool_), name, 0, 1)
 
 
 def count_of(net: Network, count: Value, name: str, most: int) -> int:
     """A tensor of one integer, as a size that is held between 0 and `most`."""
     net.expect(count.type.size, "==", 1, f"a count has one element, unlike {count.type}")
-    if sizes := known(count):
+    if sizes := sizes_of(count):
         return minimum(maximum(sizes[0], 0), most)
     held = net.map(lambda x: call("min", call("max", call("i64", x), 0), most), count)
-    return net.read_size(held, name, 0, most)
+    (size,) = read_sizes(net, net.reshape(held, ()), name, 0, most)
+    return size

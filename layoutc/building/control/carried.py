@@ -10,10 +10,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from layoutc.building.control.bodies import known
 from layoutc.building.network import Network
 from layoutc.ir import DType, InvalidIR, Shape, Symbol, Value
 from layoutc.ir.sizes import highest, substituted, symbols_of
+from layoutc.ops.sizes import sizes_of
+
+_MOST_COUNTERS = 64  # in one tensor
 
 
 class Irregular(InvalidIR):
@@ -93,9 +95,10 @@ class Invariant(Carried):
     def revised(self, before: Value, after: Value, trial: TripSizes) -> Carried:
         if after == before:
             return self
-        old, new = known(before), known(after)
-        if old and new and before.type == after.type and trial.is_planned(new):
-            return Counter(self.initial, tuple(old), trial.first_change(old, new))
+        if before.type == after.type and highest(before.type.size) <= _MOST_COUNTERS:
+            old, new = sizes_of(before), sizes_of(after)
+            if old and new and trial.is_planned(new):
+                return Counter(self.initial, tuple(old), trial.first_change(old, new))
         return self._by_shape(before, after, trial)
 
 
@@ -112,7 +115,7 @@ class Counter(Carried):
 
     def revised(self, before: Value, after: Value, trial: TripSizes) -> Carried:
         wanted = _advanced(self.starts, self.steps, trial.index.size + 1)
-        if before.type == after.type and known(after) == list(wanted):
+        if before.type == after.type and sizes_of(after) == list(wanted):
             return self
         return Linear(self.initial, (0,) * before.type.rank)
 

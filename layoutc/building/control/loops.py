@@ -18,7 +18,7 @@ _NO_LIMIT = 2**31 - 1  # from here on, a count is an exporter's way to say that 
 _TRIED_TRIPS = 1 << 14  # within which the end of such a loop is looked for
 
 
-class Unbounded(InvalidIR):
+class EndlessGrowth(InvalidIR):
     """A loop's results take memory for each trip, and nothing limits the trips."""
 
 
@@ -75,7 +75,7 @@ def _regular_loop(net: Network, count: int, state: Sequence[Value], step: Step) 
         return _regular_loop(net, minimum(count, most), state, step)
     if not has_limit:
         if body.stacked or any(guess.grows for guess in body.guesses):
-            raise Unbounded("its results grow with each trip, and nothing limits the trips")
+            raise EndlessGrowth("its results grow with each trip, and nothing limits the trips")
         body = _settled(net, highest(count), body.guesses, step)
     return body.emit(net, count)
 

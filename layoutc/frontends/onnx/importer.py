@@ -14,7 +14,7 @@ from layoutc.frontends.interface import Interface, refuse_unread
 from layoutc.frontends.model_graph import ModelGraph
 from layoutc.frontends.onnx.functions import opset_of
 from layoutc.frontends.onnx.layer import dtype_of
-from layoutc.frontends.onnx.ordering import cut_at, needed_nodes, reads
+from layoutc.frontends.onnx.ordering import cut_at, loop_labels, needed_nodes, reads
 from layoutc.frontends.onnx.scope import Scope, blaming
 from layoutc.frontends.shapes import free_batch_axes
 from layoutc.ir import DType, InvalidIR, require
@@ -30,14 +30,23 @@ def import_model(
     graph, net = model.graph, Network()
     wanted = list(interface.outputs or (output.name for output in graph.output))
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-    scope = Scope(net, functions, opset_of(model), {x.name: x for x in graph.initializer})
+    loops = loop_labels(model) - {x.name for x in inputs}
+    most_trips = {name: int(high) for name, (_, high) in interface.bounds.items() if name in loops}
+    scope = Scope(
+        net,
+        functions,
+        opset_of(model),
+        {x.name: x for x in graph.initializer},
+        most_trips=most_trips,
+    )
     nodes = needed_nodes(cut_at(graph.node, interface.inputs), wanted)
     scope.check(nodes)
     _check_opset(scope.opset, nodes)
 
     declared, constants = {x.name: x for x in inputs}, {}
     needed = _needed_inputs(declared, nodes, wanted, interface)
-    for name, shape in interface.input_shapes(net, shapes_of(inputs), needed).items():
+    shapes = interface.without_bounds(loops).input_shapes(net, shapes_of(inputs), needed)
+    for name, shape in shapes.items():
         with blaming(f"input {name!r}"):
             dtype = _dtype_of_input(declared[name])
             if name in interface.constants:

@@ -113,7 +113,8 @@ class OnnxLayer:
         try:
             return read_sizes(self.net, value, name, low, high)
         except Unbounded as error:
-            inputs = inputs_behind(*error.sources)
+            if not (inputs := inputs_behind(*error.sources)):
+                raise Undecided(f"its {name} is computed in each run, and has no bound") from None
             bounds = " ".join(f"--bound {input}=LOW..HIGH" for input in inputs)
             constants = " ".join(f"--constant {input}=VALUE" for input in inputs)
             if all(x in self.net.bounds for x in _inputs_behind(error.sources).values()):
@@ -144,7 +145,8 @@ def _inputs_behind(values: Sequence[Value]) -> dict[str, Value]:
         producers = {input.node for input in pending.pop().inputs} - seen
         seen |= producers
         pending += producers
-    return {node.op.name: node.output for node in seen if isinstance(node.op, Input)}
+    inputs = {node.op.name: node.output for node in seen if isinstance(node.op, Input)}
+    return {name: value for name, value in inputs.items() if name}  # a loop's have no names
 
 
 def axis_of(axis: int, rank: int) -> int:

@@ -13,6 +13,14 @@ def label(node: onnx.NodeProto) -> str:
     return node.name or next(iter(node.output), node.op_type)
 
 
+def loop_labels(model: onnx.ModelProto) -> set[str]:
+    """Those in subgraphs and functions too."""
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    for node in nodes:
+        nodes += [inner for attribute in node.attribute for inner in attribute.g.node]
+    return {label(node) for node in nodes if node.op_type == "Loop"}
+
+
 def cut_at(nodes: Sequence[onnx.NodeProto], tensors: Collection[str]) -> list[onnx.NodeProto]:
     """The nodes, with none that writes these tensors, so that their readers take them as inputs."""
     cut = list(nodes)

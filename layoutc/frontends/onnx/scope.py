@@ -40,6 +40,7 @@ class Scope:
     arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
     depth: int = 0
     layers: tuple[str, ...] | None = ()  # the nodes around; None where all counts as the caller
+    most_trips: Mapping[str, int] = field(default_factory=dict)
 
     def check(self, nodes: Sequence[onnx.NodeProto]) -> None:
         require_supported(nodes, self.functions, self.opset)
@@ -95,7 +96,10 @@ class Scope:
         op = op_name(node.domain, node.op_type)
         if op in CONTROL_FLOW:
             subgraph = partial(self._subgraph, layer)
-            return CONTROL_FLOW[op](ControlLayer(**vars(layer), held=held, subgraph=subgraph))
+            own = ControlLayer(
+                **vars(layer), held=held, subgraph=subgraph, most_trips=self.most_trips
+            )
+            return CONTROL_FLOW[op](own)
         if op == "Identity" and any(node.input) and not any(inputs):
             return held
         for name, given in zip(node.input, held, strict=True):

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from layoutc.building.control.bodies import OpenBody, flag_of, known
+from layoutc.building.control.bodies import OpenBody, flag_of
 from layoutc.building.control.branches import branch, can_join
 from layoutc.errors import ModelError
 from layoutc.frontends.onnx.control.layer import ControlLayer, controls, refuse_unless_known
@@ -13,6 +13,7 @@ from layoutc.frontends.onnx.layer import DependsOnData
 from layoutc.frontends.onnx.ordering import label
 from layoutc.frontends.onnx.refusals import Unsupported
 from layoutc.ir.sizes import is_fixed, usual
+from layoutc.ops.sizes import sizes_of
 
 _BRANCHES = ("else_branch", "then_branch")  # by the condition
 
@@ -42,11 +43,11 @@ def if_(layer: ControlLayer) -> list[Held]:
         if then.fits(otherwise):
             return refilled(then.results, branch(layer.net, condition, then.body, otherwise.body))
         problem = f"one branch gives {then} and the other {otherwise}, which no one type describes"
-        if known(layer.input()) is None:
+        if sizes_of(layer.input()) is None:
             refuse_unless_known(problem, "condition", [layer.input()])
         return _only(layer, condition, usual(condition), problem)
 
-    likely = usual(condition) if known(layer.input()) else None
+    likely = usual(condition) if sizes_of(layer.input()) else None
     errors = {at: x for at, x in enumerate(both) if isinstance(x, ModelError)}
     refused, error = (likely, errors[likely]) if likely in errors else errors.popitem()
     is_curable = isinstance(error, DependsOnData | Unsupported)

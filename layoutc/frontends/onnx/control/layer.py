@@ -1,6 +1,6 @@
 """A node as the converters of control flow see it, and their table."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NoReturn, TypeVar
 
@@ -26,6 +26,7 @@ class ControlLayer(OnnxLayer):
 
     held: Sequence[Held]
     subgraph: Callable[[str], Subgraph]  # by its attribute
+    most_trips: Mapping[str, int]  # the user's bounds, by the names of loops
 
     def sequence(self, position: int = 0) -> ValueSequence:
         found = self.held[position] if position < len(self.held) else None
@@ -42,7 +43,7 @@ def tensor_of(held: Held, role: str) -> Value:
 
 def refuse_unless_known(problem: str, what: str, deciding: Iterable[Value | None]) -> NoReturn:
     """Refuse what could be read if these values were constants, and say how they become so."""
-    inputs = sorted({name for x in deciding if x for name in inputs_behind(x) if name})
+    inputs = inputs_behind(*filter(None, deciding))
     if not inputs:
         raise InvalidIR(problem)
     flags = " ".join(f"--constant {input}=VALUE" for input in inputs)

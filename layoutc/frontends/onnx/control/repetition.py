@@ -64,13 +64,13 @@ class Repetition:
         return self.state, [joined(self.net, x, 0) for x in zip(*self._stacks, strict=True)]
 
     def empty_stacks(self) -> list[Value]:
-        """For a loop that makes no trip, and has shown no shapes."""
-        _, scanned = self._trial()
+        """For a loop that makes no trip, and has shown no shapes. No index is sure to be valid."""
+        _, scanned = self._trial(self.net.symbol("trip", 0, 1).size)
         return [self.net.full((0, *x.shape), 0, x.type.dtype) for x in scanned]
 
-    def _trial(self) -> tuple[Sequence[Held], Sequence[Value]]:
+    def _trial(self, index: int) -> tuple[Sequence[Held], Sequence[Value]]:
         with self.net.nested():
-            return self.step(self._done, self.state)[:2]
+            return self.step(index, self.state)[:2]
 
     def _unroll(self) -> None:
         self.state, scanned, proceed = self.step(self._done, self.state)
@@ -103,7 +103,7 @@ class Repetition:
     def _lengthened(self) -> dict[int, ValueSequence]:
         """The sequences that a trip gives another length, by their places in the state."""
         sequences = {at: x for at, x in enumerate(self.state) if isinstance(x, ValueSequence)}
-        after = self._trial()[0] if sequences else []
+        after = self._trial(self._done)[0] if sequences else []
         return {at: x for at, x in sequences.items() if outline(x) != outline(after[at])}
 
 

@@ -3,7 +3,6 @@
 import itertools
 from dataclasses import replace
 
-from layoutc.building.control.bodies import known
 from layoutc.building.limits import MAX_NODES
 from layoutc.building.network import Network
 from layoutc.frontends.onnx.control.layer import ControlLayer, controls, tensor_of
@@ -11,6 +10,7 @@ from layoutc.frontends.onnx.control.sequences import Held, Stack, ValueSequence,
 from layoutc.frontends.onnx.layer import axis_of
 from layoutc.ir import Value, require
 from layoutc.ir.sizes import is_fixed
+from layoutc.ops.sizes import sizes_of
 
 
 @controls("Optional")
@@ -65,7 +65,7 @@ def sequence_erase(layer: ControlLayer) -> list[Held]:
 def sequence_at(layer: ControlLayer) -> list[Held]:
     net, sequence, position = layer.net, layer.sequence(), layer.input(1)
     parts = sequence.parts
-    if known(position) == [-1] and parts and isinstance(parts[-1], Value):
+    if sizes_of(position) == [-1] and parts and isinstance(parts[-1], Value):
         return [parts[-1]]
     shapes = {x.tensor.shape[1:] if isinstance(x, Stack) else x.shape for x in parts}
     is_listed = is_fixed(sequence.length) and not any(isinstance(x, Stack) for x in parts)
@@ -80,7 +80,7 @@ def split_to_sequence(layer: ControlLayer) -> list[Held]:
     net, data, axis, split = layer.net, layer.input(), layer.axis(0), layer.optional(1)
     size = data.shape[axis]
     if split is not None and split.type.rank:
-        lengths = known(split) or layer.setting("split", 1)
+        lengths = sizes_of(split) or layer.setting("split", 1)
         net.expect(sum(lengths), "==", size, f"{lengths} do not add up to {size}")
         starts = itertools.accumulate(lengths, initial=0)
         pieces = (net.narrow(data, axis, *piece) for piece in zip(starts, lengths, strict=False))
@@ -134,5 +134,7 @@ def moved(net: Network, data: Value, source: int, destination: int) -> Value:
 
 def _position(layer: ControlLayer, at: int, length: int, past_end: bool = False) -> int:
     position: int = layer.scalar("position", at, -1)
-    require(-length <= position < length + past_end, f"a sequence of {length} has no {position}")
+    require(
+        -length <= position < length + past_end, f"a sequence of {length} has no element {position}"
+    )
     return position + length if position < 0 else position
