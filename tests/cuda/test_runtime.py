@@ -47,15 +47,6 @@ def expected():
     return OnnxRuntime(network()).run(INPUTS)
 
 
-@pytest.fixture
-def no_leaks(driver):
-    gc.collect()
-    before = driver.live()
-    yield
-    gc.collect()
-    assert driver.live() == before
-
-
 def test_it_needs_only_libc_and_has_the_interface_of_the_cpu(library):
     needed = subprocess.check_output(["ldd", library], text=True).splitlines()
     assert all(re.search(r"lib(c|m|pthread|dl)\.so|ld-linux|linux-vdso", x) for x in needed)

@@ -89,6 +89,14 @@ class Driver:
         lines = map(str.split, self.cuda.standin_take_launches().decode().splitlines())
         return [CountedLaunch(name, *map(int, numbers)) for name, *numbers in lines]
 
+    @contextmanager
+    def counting(self, *functions):
+        """Gives a dict, which afterwards holds the calls to each function within the block."""
+        calls = {name: -self.cuda.standin_calls(name.encode()) for name in functions}
+        yield calls
+        for name in functions:
+            calls[name] += self.cuda.standin_calls(name.encode())
+
     def live(self):
         """A count of all that could leak."""
         return self.cuda.standin_live()

@@ -11,6 +11,7 @@ State &state = *new State;  // never destroyed: libraries may still call as the 
 template <class Body>
 int guarded(const char *name, Body body) {
   std::lock_guard guard(state.lock);
+  state.calls[name]++;
   try {
     body();
     return SUCCESS;
@@ -79,6 +80,10 @@ using Handle = void *;
 EXPORT Settings *standin_settings() { return &state.settings; }
 EXPORT const char *standin_take_errors() { return taken(state.errors); }
 EXPORT const char *standin_take_launches() { return taken(state.launches); }
+EXPORT int standin_calls(const char *name) {
+  std::lock_guard guard(state.lock);
+  return state.calls[name];
+}
 EXPORT uint64_t standin_used_memory(int device) { return state.memory.used(device); }
 
 // All that a leak would leave: objects, references to contexts, and this thread's pushed ones.
@@ -223,6 +228,8 @@ RELEASE(cuEventRecord, (Handle event, Handle stream), {
 
 CALL(cuGraphInstantiateWithFlags, (Handle *executable, Handle graph, uint64_t), {
   const std::vector<Work> &work = state.find<Graph>(graph).work;
+  if (state.memory.used(state.context().device) >= state.settings.memory)
+    fail(OUT_OF_MEMORY, "there is no room for a graph");
   state.create<GraphExec>(executable).work = work;
 })
 

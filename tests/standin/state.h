@@ -65,6 +65,7 @@ struct State {
   Memory memory;
   std::map<const void *, std::unique_ptr<Object>> objects;
   std::string errors, launches;  // one to a line
+  std::map<std::string, int> calls;
 
   Context &context() {
     if (current.empty() || !current.back()->retained) fail(INVALID_CONTEXT, "no context is current");

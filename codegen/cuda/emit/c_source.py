@@ -12,9 +12,11 @@ from layoutc.codegen.kernel.routine import Launch
 from layoutc.codegen.plan.arena import end_to_end
 from layoutc.codegen.plan.buffer_assignment import Address, Place
 from layoutc.codegen.plan.bundle import Bundle, Entry
-from layoutc.codegen.plan.program import Step
+from layoutc.codegen.plan.program import Program, Step
+from layoutc.codegen.plan.script import ReadCount
 from layoutc.codegen.plan.weights import WeightOffset
-from layoutc.ir import Size, Value
+from layoutc.ir import Size, Symbol, Value
+from layoutc.ir.sizes import RUN, symbols_of
 
 _FAULT = Address("fault", 0)
 
@@ -36,6 +38,7 @@ def program_source(
         for launch, symbol in module.items()
     }
     numbers = {symbol: at for at, symbol in enumerate(kernels)}
+    recurring = {x for entry in bundle.entries for x in _recurring_symbols(entry.program)}
 
     def argument(entry: Entry, place: Place) -> str:
         if isinstance(place, int | Size):
@@ -51,7 +54,9 @@ def program_source(
         listed = ", ".join(argument(entry, place) for place in step.arguments)
         blocks = table.value(step.launch.tasks)
         arguments = f"(const lc_argument[]){{{listed}}}"
-        return f"{{{numbers[symbols[step.launch]]}, {len(step.arguments)}, {blocks}, {arguments}}}"
+        is_volatile = not recurring.issuperset(symbols_of(*step.sizes))
+        counts = f"{numbers[symbols[step.launch]]}, {len(step.arguments)}, {is_volatile:d}"
+        return f"{{{counts}, {blocks}, {arguments}}}"
 
     names = [f"module{at}" for at in range(len(modules))]
     images = "\n".join(embedded(name, f"{name}.fatbin", gpu.architecture) for name in names)
@@ -75,6 +80,12 @@ const lc_program lc_model = {{
     .arena_bytes = {starts["end"]},
 }};
 """
+
+
+def _recurring_symbols(program: Program) -> set[Symbol]:
+    """Those that the same inputs give one value, unlike the count of runs or a loop's index."""
+    counts = (command.symbol for command in program.script if isinstance(command, ReadCount))
+    return {*program.symbols, *program.floors, *counts} - {RUN}
 
 
 def _kernel(module: int, symbol: str, launch: Launch) -> str:

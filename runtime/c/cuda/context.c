@@ -1,9 +1,8 @@
-/* The exported functions: a context's life, and each entry point as one CUDA graph. */
+/* The exported functions: a context's life, and its runs on a stream. */
 #include <stdlib.h>
 
-#include "device.h"
+#include "graph_cache.h"
 #include "pieces.h"
-#include "program.h"
 #include "shapes.h"
 
 struct model_context {
@@ -13,44 +12,17 @@ struct model_context {
   cu_handle finished; /* the end of the latest run, on whichever stream it was */
   int32_t fault;
   lc_run run;
-  void *current; /* the stream of the present run */
-  cu_handle graphs[]; /* one for each entry point */
+  void *current;         /* the stream of the present run */
+  lc_graph_cache *cache; /* for entry points with run-time sizes */
+  cu_handle graphs[];    /* for the others, one each */
 };
 
-static uint64_t value_of(const model_context *context, lc_argument argument) {
-  int64_t value = lc_value_of(&context->run, argument.value);
-  if (argument.kind == LC_SCALAR) return value;
-  return (argument.kind == LC_WEIGHTS ? context->device->weights : context->arena) + value;
+static lc_launcher launcher_of(model_context *context) {
+  return (lc_launcher){&context->run, context->device, context->arena, context->stream};
 }
 
-static model_status launch(const model_context *context, const lc_step *step, void *stream) {
-  int64_t blocks = lc_value_of(&context->run, step->blocks);
-  if (!blocks) return MODEL_OK;
-  uint64_t values[step->argument_count];
-  void *arguments[step->argument_count];
-  for (int i = 0; i < step->argument_count; i++) {
-    values[i] = value_of(context, step->arguments[i]);
-    arguments[i] = &values[i];
-  }
-  const lc_kernel *kernel = &lc_model.kernels[step->kernel];
-  return LC_CALL(LaunchKernel, context->device->functions[step->kernel], blocks, 1, 1,
-                 kernel->threads, 1, 1, kernel->shared_bytes, stream, arguments, NULL);
-}
-
-/* The capture is local to this thread, so the application's other threads may go on with CUDA. */
-static model_status record_graph(model_context *context, int number) {
-  const lc_entry *entry = &lc_library.entries[number];
-  cu_handle recorded = NULL;
-  LC_TRY(StreamBeginCapture, context->stream, CU_CAPTURE_THREAD_LOCAL);
-  model_status status = MODEL_OK;
-  for (int i = 0; i < entry->step_count && status == MODEL_OK; i++)
-    status = launch(context, &lc_model.steps[entry->first_step + i], context->stream);
-  int ended = cu.StreamEndCapture(context->stream, &recorded);
-  if (status == MODEL_OK) status = lc_status_of("cuStreamEndCapture", ended);
-  if (status == MODEL_OK)
-    status = LC_CALL(GraphInstantiateWithFlags, &context->graphs[number], recorded, 0);
-  if (recorded) cu.GraphDestroy(recorded);
-  return status;
+static lc_steps steps_of(const lc_entry *entry, int32_t first, int32_t count) {
+  return (lc_steps){&lc_model.steps[entry->first_step + first], count};
 }
 
 static model_status clear_fault(model_context *context) {
@@ -62,10 +34,13 @@ static model_status prepare(model_context *context) {
   LC_TRY(MemAlloc, &context->arena, lc_model.arena_bytes);
   LC_TRY(StreamCreate, &context->stream, CU_STREAM_NON_BLOCKING);
   LC_TRY(EventCreate, &context->finished, CU_EVENT_DISABLE_TIMING);
-  model_status status = MODEL_OK;
-  for (int i = 0; i < lc_library.entry_count && status == MODEL_OK; i++)
-    if (!lc_library.entries[i].drive) status = record_graph(context, i);
-  return status == MODEL_OK && lc_model.fault_offset >= 0 ? clear_fault(context) : status;
+  const lc_launcher launcher = launcher_of(context);
+  for (int i = 0; i < lc_library.entry_count; i++) {
+    const lc_entry *entry = &lc_library.entries[i];
+    if (!entry->drive)
+      LC_CHECKED(lc_record(&launcher, steps_of(entry, 0, entry->step_count), &context->graphs[i]));
+  }
+  return lc_model.fault_offset >= 0 ? clear_fault(context) : MODEL_OK;
 }
 
 model_status model_create(const model_options *options, model_context **result) {
@@ -75,7 +50,8 @@ model_status model_create(const model_options *options, model_context **result) 
   model_context *context = calloc(1, sizeof *context + lc_library.entry_count * sizeof(cu_handle));
   if (!context) return MODEL_OUT_OF_MEMORY;
 
-  if (!lc_run_create(&context->run, context)) status = MODEL_OUT_OF_MEMORY;
+  context->cache = lc_graph_cache_create();
+  if (!context->cache || !lc_run_create(&context->run, context)) status = MODEL_OUT_OF_MEMORY;
   else status = lc_device_acquire(options ? options->device : 0, &context->device);
   if (status == MODEL_OK && (status = lc_device_enter(context->device)) == MODEL_OK) {
     status = prepare(context);
@@ -97,9 +73,8 @@ model_status lc_run_steps(lc_run *run, int32_t first, int32_t count) {
   model_context *context = run->context;
   const lc_entry *entry = run->entry;
   if (!entry->drive) return LC_CALL(GraphLaunch, context->graphs[entry->number], context->current);
-  for (int i = first; i < first + count; i++)
-    LC_CHECKED(launch(context, &lc_model.steps[entry->first_step + i], context->current));
-  return MODEL_OK;
+  const lc_launcher launcher = launcher_of(context);
+  return lc_launch_cached(context->cache, &launcher, steps_of(entry, first, count), context->current);
 }
 
 model_status lc_read_count(lc_run *run, lc_space space, int64_t offset, int64_t *count) {
@@ -188,6 +163,7 @@ void model_destroy(model_context *context) {
     if (context->finished) cu.EventSynchronize(context->finished);
     for (int i = 0; i < lc_library.entry_count; i++)
       if (context->graphs[i]) cu.GraphExecDestroy(context->graphs[i]);
+    lc_graph_cache_clear(context->cache);
     if (context->finished) cu.EventDestroy(context->finished);
     if (context->stream) cu.StreamDestroy(context->stream);
     if (context->arena) cu.MemFree(context->arena);
@@ -195,5 +171,6 @@ void model_destroy(model_context *context) {
   }
   if (context->device) lc_device_release(context->device);
   lc_run_destroy(&context->run);
+  free(context->cache);
   free(context);
 }

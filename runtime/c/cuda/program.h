@@ -17,6 +17,7 @@ typedef struct {
 
 typedef struct {
   int32_t kernel, argument_count;
+  int32_t is_volatile; /* its arguments are new in each run, or in each trip of a loop */
   lc_value blocks;
   const lc_argument *arguments;
 } lc_step;
