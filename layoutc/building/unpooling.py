@@ -41,6 +41,8 @@ def max_unpool(
     net: Network, values: Value, indices: Value, shape: Sequence[int], axis: int
 ) -> Value:
     """Zeros of a shape, with the values at indices that are flat over the axes from `axis` on."""
+    for extent in shape:
+        net.expect(0, "<=", extent, f"{values.type} cannot be unpooled to {tuple(shape)}")
     size = math.prod(shape[axis:])
     flat = (*shape[:axis], math.prod(values.shape[axis:]))
     # A negative index must fail the run, and not count from the end.

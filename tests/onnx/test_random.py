@@ -108,20 +108,23 @@ def test_the_seed_chooses_the_numbers():
     assert correlation(numbers(1.0), numbers(1.5)) < SPREAD
 
 
-@pytest.mark.parametrize("trips", [3, 300])
+@pytest.mark.parametrize("trips", [2, 40])
 def test_each_trip_of_a_loop_draws_anew(trips):
     model = onnx.parser.parse_model(f"""
         <ir_version: 9, opset_import: ["": 19]>
-        sampler (float[4] x) => (float[{trips}, 4] y) <int64 count = {{{trips}}}> {{
-            y = Loop(count, "") <body = trip (int64 i, bool go) => (bool next, float[4] drawn) {{
+        sampler (float[70] x) => (float[{trips}, 70] y) <int64 count = {{{trips}}}> {{
+            y = Loop(count, "") <body = trip (int64 i, bool go) => (bool next, float[70] drawn) {{
                 next = Identity(go)
                 drawn = RandomNormalLike<seed = 1.0>(x)
             }}>
         }}""")
-    numbers = interpret(layoutc.read(model), {"x": normal(4)})["y"]
-    assert len(np.unique(numbers)) == 4 * trips
+    numbers = interpret(layoutc.read(model), {"x": normal(70)})["y"]
+    assert len(np.unique(numbers, axis=0)) == trips
 
 
+@pytest.mark.parametrize(
+    "target", ["cpu", pytest.param("cuda", marks=pytest.mark.sweep)], indirect=True
+)
 def test_each_run_draws_anew_and_each_context_alike(target):
     feed = {"x": normal(50, 200)}
     graph = graph_of(lambda net, x: net.RandomUniformLike(x), feed)

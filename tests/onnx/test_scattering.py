@@ -6,7 +6,7 @@ import pytest
 import layoutc
 from layoutc.ops import Scatter
 from tests.onnx.ranged import check, model_of
-from tests.support import compiled, normal
+from tests.support import normal
 
 
 def indices(extent, *shape):
@@ -69,11 +69,11 @@ def test_constant_indices_are_a_gather():
     assert not any(isinstance(node.op, Scatter) for node in layoutc.read(model).nodes)
 
 
-def test_a_bad_index_fails_the_run(target):
+def test_a_bad_index_fails_the_run(load):
     feed = {"x": normal(4, 3), "i": np.array([[1], [4]]), "u": normal(2, 3)}
     model, _ = model_of(lambda net, *x: net.ScatterND(*x), [feed])
-    with pytest.raises(layoutc.LayoutcError, match="index"):
-        compiled(model, target).model.run(feed)
+    with pytest.raises(layoutc.LayoutcError, match=r"index|indices"):
+        load(layoutc.read(model))(feed)
 
 
 def test_a_circular_cache_wraps_around(load):

@@ -71,6 +71,33 @@ def test_frames_of_a_signal(load, length, step, width, spare):
     check(load, build, *feeds, reference=reference)
 
 
+def test_pytorch_leaves_out_the_axis_of_parts(load):
+    def build(net, x):
+        return net.STFT(x, np.int64(5), "", np.int64(16))
+
+    check(load, build, {"x": normal(2, 40)})
+
+
+@pytest.mark.parametrize(
+    ("inputs", "problem"),
+    [
+        ((np.int64(0), normal(8)), "cannot be 0 apart"),
+        ((np.int64(2), normal(41)), "shorter than a frame"),
+        ((np.int64(2), normal(8), np.int64(9)), "no window of length 9"),
+    ],
+)
+def test_frames_that_do_not_fit_are_refused(inputs, problem):
+    model, _ = model_of(lambda net, x: net.STFT(x, *inputs), [{"x": normal(2, 40, 1)}])
+    with pytest.raises(layoutc.LayoutcError, match=problem):
+        layoutc.read(model)
+
+
+def test_a_length_past_the_limit_is_refused():
+    model, _ = model_of(lambda net, x: net.DFT(x, np.int64(2**31 - 1)), [{"x": normal(1, 4, 1)}])
+    with pytest.raises(layoutc.LayoutcError, match="the limit is 16,777,216"):
+        layoutc.read(model)
+
+
 @pytest.mark.parametrize("settings", [(80, 400, 16000, 0, 8000), (128, 512, 22050, 20, 7600)])
 def test_mel_filters(load, settings):
     def build(net, x):

@@ -34,6 +34,10 @@ def unpool(layer: OnnxLayer) -> Value:
         expect_shape(indices.shape, values.shape, problem)
     if not (shape := layer.sizes("output_shape", 2, [], low=0)):
         windows, _ = pool_windows(layer)
+        require(
+            all(min(w.size, w.stride) >= 1 and min(w.pads) >= 0 for w in windows),
+            "its kernel and strides must be positive, and its pads not negative",
+        )
         pairs = zip(windows, values.shape[2:], strict=True)
         shape = [*values.shape[:2], *((n - 1) * w.stride + w.reach - sum(w.pads) for w, n in pairs)]
     require(len(shape) == values.type.rank, f"{values.type} cannot be unpooled to {shape}")

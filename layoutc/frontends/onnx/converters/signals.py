@@ -7,6 +7,7 @@ from layoutc.building.limits import made
 from layoutc.building.network import Network
 from layoutc.frontends.onnx.layer import OnnxLayer, axis_of, converts, dtype_of
 from layoutc.ir import Formula, Value, call, require
+from layoutc.ir.sizes import highest
 from layoutc.ops import Gather
 from layoutc.ops.axes import invert
 
@@ -59,8 +60,9 @@ def _with_mirror_images(net: Network, half: Value, length: int) -> Value:
 
 @converts("STFT")
 def short_time_transform(layer: OnnxLayer) -> Value:
-    net, signal, window = layer.net, _signal(layer), layer.optional(2)
-    require(len(signal.shape) == 2, f"{layer.input().type} is not a batch of signals")
+    net, data, window = layer.net, layer.input(), layer.optional(2)
+    signal = Complex(data) if data.type.rank == 2 else _signal(layer)  # as PyTorch writes it
+    require(len(signal.shape) == 2, f"{data.type} is not a batch of signals")
     require(not window or window.type.rank == 1, "its window must be a vector")
     step = layer.scalar("frame_step", 1)
     length = _length(layer, "frame_length", 3, (window or signal).shape[-1])
@@ -78,6 +80,7 @@ def short_time_transform(layer: OnnxLayer) -> Value:
 def _frames(net: Network, signals: Value, length: int, step: int) -> Value:
     """[batch, frames, length]. Whole steps are gathered, so that few indices are needed."""
     batch, samples = signals.shape
+    step = min(step, highest(samples))  # any longer one leaves one frame too
     count, span = (samples - length) // step + 1, (length + step - 1) // step
     chunks = count - 1 + span
     signals = net.reshape(fitted(net, signals, chunks * step), (batch, chunks, 1, step))
