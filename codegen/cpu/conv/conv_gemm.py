@@ -120,12 +120,13 @@ class CpuConvGemm(CpuGemm):
         order = self.k_order(conv, data.type)
         pixel_axes = [axis for axis in data.type.layout.order if axis != 1]
         patches = self.patches(routine, conv, pixel_axes)
-        blocks = ceil_div(conv.pixels, self.block_m)
+        gemm = self.balanced(conv.pixels)
+        blocks = ceil_div(conv.pixels, gemm.block_m)
         epilogue = CpuEpilogue(op, routine, self.machine.lanes, blocks, [pixel_axes, [1]])
 
         grid = blocks, op.groups, ceil_div(conv.group_outputs, self.tile_n)
         with routine.launch() as code, code.tasks(*grid) as (block, group, panel):
-            loop = MainLoop(self, code, routine, conv.pixels, block)
+            loop = MainLoop(gemm, code, routine, conv.pixels, block)
             for columns in code.spans(conv.group_outputs, self.tile_n, first=panel, count=1):
                 first = group * conv.group_outputs + columns.start
                 filters = weights.at([first] + [0] * (weights.type.rank - 1))

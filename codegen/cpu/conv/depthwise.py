@@ -9,8 +9,10 @@ or the batch suit layers with too few filters to fill a vector.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+
+from tvm import tirx
 
 from layoutc.codegen.common.conv.problem import ConvProblem
 from layoutc.codegen.common.conv.statistics import match_statistics
@@ -23,10 +25,12 @@ from layoutc.codegen.cpu.loops.register_tile import TileValues, reduce_tile
 from layoutc.codegen.cpu.loops.tiling import Tile, Tiling
 from layoutc.codegen.cpu.loops.windows import load_cost
 from layoutc.codegen.kernel.routine import Routine
-from layoutc.codegen.tir.builder import Code, Expr, Index, unflatten
+from layoutc.codegen.tir.builder import Code, Expr, Index, ceil_div, unflatten
 from layoutc.codegen.tir.formulas import constant
 from layoutc.codegen.tir.view import View
-from layoutc.ir import Layout, Node, TensorType
+from layoutc.ir import DType, Layout, Node, TensorType
+from layoutc.ir.sizes import is_fixed, lowest
+from layoutc.ops.axes import replace_at
 from layoutc.ops import Conv, Window
 from layoutc.passes.selection import Candidate
 
@@ -69,25 +73,68 @@ class CpuDepthwise(CpuKernel):
             epilogue.open(code, task, 0, conv.result.shape[1])
             for tile in tiling.tiles_of(code, unflatten(task, tiling.grid)):
                 sums = self._sums(code, conv, data, weights, tile)
-                for row, column in tile.elements(code):
-                    epilogue.store(code, tile.index(row, column), sums(row, column))
+                self._store(code, epilogue, conv, tile, sums)
         epilogue.finish()
 
     def _tiling(self, conv: ConvProblem, result: TensorType) -> Tiling:
         tiling = Tiling.over(self.machine, result, rows=_ROWS, effort=conv.k)
-        return replace(tiling, interiors=interiors(_all_windows(conv), conv.data.shape))
+        inner = interiors(_all_windows(conv), conv.data.shape)
+        if (axis := _masked_axis(conv, tiling)) is None:
+            return replace(tiling, interiors=inner)
+        shape = replace_at(result.shape, axis, ceil_div(result.shape[axis], _ROWS) * _ROWS)
+        inner[axis] = conv.windows[axis - 2].interior(conv.data.shape[axis])
+        return replace(tiling, type=replace(result, shape=shape), interiors=inner)
+
+    def _store(
+        self, code: Code, epilogue: CpuEpilogue, conv: ConvProblem, tile: Tile, sums: TileValues
+    ) -> None:
+        axis, (rows, columns) = _masked_axis(conv, tile.tiling), tile.shape
+        if axis is not None and axis in tile.boundary_axes:
+            rows = tirx.min(conv.result.shape[axis] - tile.spans[axis].start, rows)
+            with code.loop(rows) as row:
+                for column in code.vectors(columns, self.machine.lanes):
+                    epilogue.store(code, tile.index(row, column), sums(row, column))
+            return
+        for row, column in tile.elements(code):
+            epilogue.store(code, tile.index(row, column), sums(row, column))
 
     def _sums(
         self, code: Code, conv: ConvProblem, data: View, weights: View, tile: Tile
     ) -> TileValues:
-        zero = constant(0, data.type.dtype)
+        zero, masked = constant(0, data.type.dtype), _masked_axis(conv, tile.tiling)
+        checked = [axis for axis in tile.boundary_axes if axis != masked]
 
         def term(row: Expr, column: Expr, k: Index) -> Expr:
             output = tile.index(row, column)
-            seen = data.load_or(zero, conv.data_index(output, k), tile.boundary_axes)
+            index = conv.data_index(output, k)
+            if masked is not None and masked in tile.boundary_axes:
+                seen = _masked_load(data, index, masked, checked)
+            else:
+                seen = data.load_or(zero, index, checked)
             return seen * weights[output[1], *k]
 
         return reduce_tile(code, tile.shape, self.machine.lanes, weights.type.shape[1:], term)
+
+
+def _masked_axis(conv: ConvProblem, tiling: Tiling) -> int | None:
+    """The axis of the tiles' rows, if it has a run-time size.
+
+    No check along it folds then, and a branch for each tap would cost more than the tap. So tiles
+    at the boundary mask what they load. That lets the last one overhang, and need no code of its own.
+    """
+    axis = tiling.row_axis
+    if tiling.vector_axis != 1 or axis is None or axis < 2 or conv.data.dtype is not DType.f32:
+        return None
+    extent = conv.data.shape[axis]
+    return None if is_fixed(extent) or lowest(extent) < 1 else axis
+
+
+def _masked_load(data: View, position: Index, axis: int, checked: Sequence[int]) -> Expr:
+    at, extent = position[axis], data.type.shape[axis]
+    nearest = replace_at(position, axis, tirx.min(tirx.max(at, 0), extent - 1))
+    bits = tirx.reinterpret("int32", data.load_or(constant(0, DType.f32), nearest, checked))
+    mask = ((at - extent) & ~at) >> 63  # all ones within the axis
+    return tirx.reinterpret("float32", bits & mask.astype("int32"))
 
 
 def _all_windows(conv: ConvProblem) -> tuple[Window, ...]:

@@ -5,12 +5,14 @@ output channels, in vectors. B is packed in panels as wide as a tile, each read 
 """
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.kernel import CpuKernel
 from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.tir.builder import Code, Expr, Span, ceil_div
+from layoutc.ir.sizes import is_fixed, maximum, minimum
 
 _MAX_TILE_M, _MAX_GATHERED_TILE_M = 14, 8
 _MAX_VECTORS = 8
@@ -28,6 +30,15 @@ class CpuGemm(CpuKernel):
     @property
     def tiles_per_block(self) -> int:
         return self.block_m // self.tile_m
+
+    def balanced(self, m: int) -> Self:
+        """For a run-time m, blocks of at most `block_m` that cut it evenly. Each reads all of B."""
+        if is_fixed(m):
+            return self
+        tiles = ceil_div(m, self.tile_m)
+        blocks = maximum(ceil_div(tiles, self.tiles_per_block), 1)
+        count = minimum(maximum(ceil_div(tiles, blocks), 1), self.tiles_per_block)
+        return replace(self, block_m=count * self.tile_m)
 
     def kind(self) -> Hashable:
         """What makes schedules of one kind, among which tuning wants variety."""

@@ -71,10 +71,11 @@ class CpuDense(CpuGemm):
         (batch, m), n = batch_and_m(b.type, result), result.shape[-1]
         epilogue = CpuEpilogue(op, routine, self.machine.lanes, groups=groups)
 
-        grid = batch, ceil_div(m, self.block_m), ceil_div(n, self.tile_n)
+        gemm = self.balanced(m)
+        grid = batch, ceil_div(m, gemm.block_m), ceil_div(n, self.tile_n)
         edges = self.machine.lanes, 4
         with routine.launch() as code, code.tasks(*grid) as (matrix, block, panel):
-            loop = MainLoop(self, code, routine, m, block)
+            loop = MainLoop(gemm, code, routine, m, block)
             for columns in code.spans(n, self.tile_n, first=panel, count=1, edges=edges):
                 operands = a.at((matrix, 0, 0)), b.at((matrix, 0, columns.start))
                 for row, column, total in self._multiply(loop, *operands, columns.size):

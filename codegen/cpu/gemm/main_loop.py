@@ -24,6 +24,7 @@ from layoutc.codegen.tir.builder import Code, Expr, Index, Span, ceil_div
 from layoutc.codegen.tir.formulas import converted, dtype_of
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType, TensorType
+from layoutc.ir.sizes import highest, is_fixed
 from layoutc.ops.axes import replace_at
 
 SumLoop = Iterator[tuple[Expr, Expr, Expr]]  # a loop over rows of A, the panel's columns, and sums
@@ -92,7 +93,7 @@ class MainLoop:
         pitch = panel.type.shape[-1]
 
         def prefetch(rows: Span, next_k: Expr, k: int) -> list[Prefetch]:
-            share = ceil_div(k, self._gemm.tiles_per_block)
+            share = ceil_div(k, highest(self._gemm.tiles_per_block))
             first = next_k + self._tile_number(rows) * share
             fetch_rows(self._code, panel.shifted(first * pitch), (share, product.n), pitch)
             return []
@@ -154,7 +155,10 @@ class MainLoop:
         return reduce_tile(self._code, shape, lanes, product.k_extents, term, extend=extend)
 
     def _tile_number(self, rows: Span) -> Expr:
-        return rows.start % self._gemm.block_m // self._gemm.tile_m
+        block_m, tile_m = self._gemm.block_m, self._gemm.tile_m
+        if is_fixed(block_m):
+            return rows.start % block_m // tile_m
+        return (rows.start - self._block * block_m) // tile_m
 
     def _accumulated(
         self, sums: TileValues, held: View, shape: tuple[int, int], k_block: Expr

@@ -15,6 +15,7 @@ from tvm import tirx
 from layoutc.codegen.cpu.machine import CACHE_LINE
 from layoutc.codegen.tir.builder import SERIAL, Buffer, Code, Expr, Stmt, ceil_div, index
 from layoutc.codegen.tir.view import View
+from layoutc.ir.sizes import is_fixed
 
 _TO_L2 = 2
 
@@ -34,6 +35,10 @@ class Prefetch:
     def at_step(self, step: Expr, steps: int) -> list[Stmt]:
         """With more steps than lines, some fetch a line again, which costs less than a branch."""
         stride = ceil_div(self.lines * self.pitch, steps)
+        if not is_fixed(stride):
+            line, count = tirx.Var("line", "int64"), index(ceil_div(stride, self.pitch))
+            fetch = _fetch(self.buffer[self.start + step * stride + line * self.pitch])
+            return [tirx.For(line, index(0), count, SERIAL, fetch)]
         offsets = (step * stride + at for at in range(0, stride, self.pitch))
         return [_fetch(self.buffer[self.start + offset]) for offset in offsets]
 
