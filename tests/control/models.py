@@ -177,6 +177,25 @@ FOUND_IN_A_BRANCH = """(float[6] x, bool flag) => (float[?] y) {
         else_branch = b () => (float[?] q) { q = Slice(x, first, second) }>
     y = Exp(z) }"""
 
+BREAKING = f"""(float[1,4] x) => (int64[1,?] tokens) {{
+    none = SequenceEmpty<dtype=7>()  most = Constant<value_int=30>()
+    last, count, all = Loop(forever, yes, x, zero, none) <body = b
+        {TRIP} float[1,4] h, int64 at, seq(int64[1]) s)
+        => (bool more, float[1,4] next, int64 following, seq(int64[1]) longer) {{
+        m = MatMul(h, w)  next = Sin(m)  token = ArgMax<axis=1, keepdims=0>(next)
+        longer = SequenceInsert(s, token)  is_end = Equal(token, zero)
+        following = Add(at, one)  is_full = GreaterOrEqual(following, most)
+        end = Squeeze(is_end)  stop = Or(end, is_full)  more = Not(stop) }}>
+    tokens = ConcatFromSequence<axis=1, new_axis=1>(all) }}"""
+
+PER_IMAGE = f"""(float[n,5] x) => (float[?] y) {{
+    rows = SplitToSequence<keepdims=0>(x, one)  count = SequenceLength(rows)  none = SequenceEmpty()
+    all = Loop(count, yes, none) <body = b {TRIP} seq(float[?]) s)
+        => (bool more, seq(float[?]) longer) {{
+        row = SequenceAt(rows, i)  large = Greater(row, half)  found = Compress(row, large)
+        longer = SequenceInsert(s, found)  more = Identity(go) }}>
+    y = ConcatFromSequence<axis=0>(all) }}"""
+
 HALVES = """(float16[2,4] x, bool flag) => (float16[2,4] y) {
     r = Relu(x)
     z = If(flag) <then_branch = a () => (float16[2,4] p) { p = Add(r, r) },
@@ -256,6 +275,15 @@ CASES = {
     "found in a branch": Case(
         parsed(FOUND_IN_A_BRANCH),
         [{"x": normal(6) + s, "flag": x} for s, x in ((0.5, True), (0, False), (-9, True))],
+    ),
+    "breaking": Case(
+        parsed(BREAKING, w=(4, 4)),
+        [{"x": x} for x in (normal(1, 4), -normal(1, 4), normal(1, 4, seed=2))],
+    ),
+    "per image": Case(
+        parsed(PER_IMAGE),
+        [{"x": x} for x in (normal(1, 5) - 9, normal(4, 5), normal(6, 5) + 9)],
+        _ranged(n=(1, 6)),
     ),
     "lists": Case(parsed(LISTS), [{"x": normal(2, 7), "flag": x} for x in (True, False)]),
     "halves": Case(

@@ -30,8 +30,8 @@ from layoutc.codegen.tir.formulas import constant
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType, Layout, Node, TensorType
 from layoutc.ir.sizes import is_fixed, lowest
-from layoutc.ops.axes import replace_at
 from layoutc.ops import Conv, Window
+from layoutc.ops.axes import replace_at
 from layoutc.passes.selection import Candidate
 
 _ROWS = 7

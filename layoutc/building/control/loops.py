@@ -7,6 +7,7 @@ from itertools import islice
 from layoutc.building.control.bodies import OpenBody
 from layoutc.building.control.branches import branch, can_join
 from layoutc.building.control.carried import Carried, Invariant, Irregular, TripSizes, fitted
+from layoutc.building.control.flags import at_most
 from layoutc.building.network import Network
 from layoutc.ir import Graph, InvalidIR, Symbol, Value, require
 from layoutc.ir.control import defined_in
@@ -93,9 +94,10 @@ class _Body:
 
     def most_trips(self) -> int | None:
         """A number of trips after which the condition surely fails, as a counter's does."""
+        may_proceed = at_most(self.proceed, self.open.nodes)
 
         def ends(trips: int) -> bool:
-            return highest(substituted(self.proceed, {self.index: trips - 1})) == 0
+            return highest(substituted(may_proceed, {self.index: trips - 1})) == 0
 
         most = self.index.high + 1
         high = next((x for x in _doubling(most) if ends(x)), None)

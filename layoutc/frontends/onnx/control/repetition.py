@@ -1,6 +1,6 @@
 """Repeating a body, unrolled or at run time, with sequences and optionals among its state."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from layoutc.building.control.loops import Trip, loop, trips_if
@@ -9,6 +9,8 @@ from layoutc.errors import ModelError
 from layoutc.frontends.onnx.control.layer import Subgraph
 from layoutc.frontends.onnx.control.sequences import (
     Held,
+    Part,
+    Ragged,
     Stack,
     ValueSequence,
     described,
@@ -18,8 +20,10 @@ from layoutc.frontends.onnx.control.sequences import (
     refilled,
 )
 from layoutc.frontends.onnx.refusals import Unsupported
-from layoutc.ir import Value, require
-from layoutc.ir.sizes import highest, is_fixed
+from layoutc.ir import Graph, Value, require
+from layoutc.ir.control import defined_in
+from layoutc.ir.sizes import highest, is_fixed, symbols_of
+from layoutc.ops.axes import replace_at
 
 _SHORT_TRIPS, _SHORT_NODES = 8, 256
 _MOST_UNROLLED = 1024  # if that is the only way, or if all folds to constants
@@ -78,27 +82,39 @@ class Repetition:
         self._done, self.left = self._done + 1, trips_if(proceed, self.left - 1)
 
     def _run(self) -> None:
-        """The elements that each trip appends to a sequence are stacked, as scan outputs are."""
+        """What each trip appends to a sequence is stacked, or if its size varies, concatenated."""
         net, longer = self.net, self._lengthened()
         kept = [ValueSequence((), True) if at in longer else x for at, x in enumerate(self.state)]
+        ragged = self._ragged(kept, longer)
+        stacked, count = [at for at in longer if at not in ragged], len(flattened(kept))
 
         def step(index: int, tensors: Sequence[Value]) -> Trip:
             after, scanned, proceed = self.step(self._done + index, refilled(kept, tensors))
-            appended = [_appended(net, after[at]) for at in longer]
             state = [kept[at] if at in longer else x for at, x in enumerate(after)]
             for old, new in zip(kept, state, strict=True):
                 problem = f"a trip turns {described(old)} into {described(new)}"
                 require(outline(old) == outline(new), problem)
-            return Trip(flattened(state), [*appended, *scanned], proceed)
+            grown = [
+                joined(net, [earlier, *_appended(after[at]).joinable(net, run.axis)], run.axis)
+                for (at, run), earlier in zip(ragged.items(), tensors[count:], strict=True)
+            ]
+            appended = [joined(net, _appended(after[at]).stacks(net), 0) for at in stacked]
+            return Trip([*flattened(state), *grown], [*appended, *scanned], proceed)
 
-        last, stacks = loop(net, self.left, flattened(kept), step)
-        state = refilled(kept, last)
-        for (at, earlier), stack in zip(longer.items(), stacks, strict=False):
+        first = [*flattened(kept), *(run.tensor for run in ragged.values())]
+        last, stacks = loop(net, self.left, first, step)
+        later: dict[int, Part] = {
+            at: replace(run, tensor=tensor)
+            for (at, run), tensor in zip(ragged.items(), last[count:], strict=True)
+        }
+        for at, stack in zip(stacked, stacks, strict=False):
             trips, each, *shape = stack.shape
-            later = Stack(net.reshape(stack, (trips * each, *shape)))
-            state[at] = replace(earlier, parts=(*earlier.parts, later))
+            later[at] = Stack(net.reshape(stack, (trips * each, *shape)))
+        state = refilled(kept, last)
+        for at, earlier in longer.items():
+            state[at] = replace(earlier, parts=(*earlier.parts, later[at]))
         self.state, self.left = state, 0
-        self._stacks.append(stacks[len(longer) :])
+        self._stacks.append(stacks[len(stacked) :])
 
     def _lengthened(self) -> dict[int, ValueSequence]:
         """The sequences that a trip gives another length, by their places in the state."""
@@ -106,8 +122,24 @@ class Repetition:
         after = self._trial(self._done)[0] if sequences else []
         return {at: x for at, x in sequences.items() if outline(x) != outline(after[at])}
 
+    def _ragged(self, state: Sequence[Held], longer: Collection[int]) -> dict[int, Ragged]:
+        """An empty start for each sequence whose new elements have a size that data decides."""
+        if not longer:
+            return {}
+        with self.net.nested() as nodes:
+            after = self.step(self._done, state)[0]
+        inner, starts = defined_in(Graph(tuple(nodes), {})), {}
+        for at in longer:
+            for part in _appended(after[at]).parts[:1]:
+                new = part if isinstance(part, Value) else part.tensor
+                axes = [axis for axis, n in enumerate(new.shape) if inner & {*symbols_of(n)}]
+                if len(axes) == 1 and not isinstance(part, Stack):
+                    none = self.net.full(replace_at(new.shape, axes[0], 0), 0, new.type.dtype)
+                    starts[at] = Ragged(none, axes[0])
+        return starts
 
-def _appended(net: Network, held: Held) -> Value:
+
+def _appended(held: Held) -> ValueSequence:
     if not isinstance(held, ValueSequence) or not held.has_earlier:
         raise ModelError("a loop that changes the length of a sequence may only append to it")
-    return joined(net, ValueSequence(held.parts).stacks(net), 0)
+    return ValueSequence(held.parts)

@@ -6,11 +6,10 @@ from typing import Any
 from layoutc.building.network import Network
 from layoutc.frontends.onnx.control.layer import ControlLayer, controls, tensor_of
 from layoutc.frontends.onnx.control.repetition import Repetition, should_unroll
-from layoutc.frontends.onnx.control.sequence_ops import moved
-from layoutc.frontends.onnx.control.sequences import Held, element_at
+from layoutc.frontends.onnx.control.sequences import Held, element_at, moved
 from layoutc.frontends.onnx.layer import axis_of
 from layoutc.ir import Value, require
-from layoutc.ir.sizes import highest, maximum
+from layoutc.ir.sizes import highest
 from layoutc.ops.elementwise import common_size
 
 Body = Callable[[Sequence[Held]], Sequence[Held]]
@@ -79,5 +78,5 @@ def _over(
 
 def _placed(net: Network, stack: Value, axis: int, is_backward: int) -> Value:
     if is_backward:
-        stack = net.narrow(stack, 0, maximum(stack.shape[0] - 1, 0), stack.shape[0], -1)
+        stack = net.flip(stack, 0)
     return moved(net, stack, 0, axis_of(axis, stack.type.rank))

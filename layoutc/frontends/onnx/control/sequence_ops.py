@@ -4,9 +4,8 @@ import itertools
 from dataclasses import replace
 
 from layoutc.building.limits import MAX_NODES
-from layoutc.building.network import Network
 from layoutc.frontends.onnx.control.layer import ControlLayer, controls, tensor_of
-from layoutc.frontends.onnx.control.sequences import Held, Stack, ValueSequence, joined
+from layoutc.frontends.onnx.control.sequences import Held, Stack, ValueSequence, joined, moved
 from layoutc.frontends.onnx.layer import axis_of
 from layoutc.ir import Value, require
 from layoutc.ir.sizes import is_fixed
@@ -67,7 +66,7 @@ def sequence_at(layer: ControlLayer) -> list[Held]:
     parts = sequence.parts
     if sizes_of(position) == [-1] and parts and isinstance(parts[-1], Value):
         return [parts[-1]]
-    shapes = {x.tensor.shape[1:] if isinstance(x, Stack) else x.shape for x in parts}
+    shapes = {x.shape if isinstance(x, Value) else x.tensor.shape[1:] for x in parts}
     is_listed = is_fixed(sequence.length) and not any(isinstance(x, Stack) for x in parts)
     if len(shapes) == 1 and not (is_listed and position.constant is not None):
         return [net.take(joined(net, sequence.stacks(net), 0), 0, net.reshape(position, ()))]
@@ -93,24 +92,18 @@ def split_to_sequence(layer: ControlLayer) -> list[Held]:
         pieces = (net.narrow(data, axis, at, min(length, size - at)) for at in cuts)
         return [ValueSequence(tuple(pieces))]
     net.expect(size % length, "==", 0, f"pieces of {length} must fill an axis whose size varies")
-    kept = [length] if split is not None or layer.attribute("keepdims", 1) else []
+    # The specification ignores keepdims beside a split, but PyTorch and onnxruntime do not.
+    kept = [length] if length > 1 or layer.attribute("keepdims", 1) else []
     cut = net.reshape(data, (*data.shape[:axis], size // length, *kept, *data.shape[axis + 1 :]))
     return [ValueSequence((Stack(moved(net, cut, axis, 0)),))]
 
 
 @controls("ConcatFromSequence")
 def concat_from_sequence(layer: ControlLayer) -> list[Held]:
-    net, is_new = layer.net, layer.attribute("new_axis", 0)
-    stacks = layer.sequence().stacks(net)
-    require(stacks, "the sequence is empty")
-    axis = axis_of(layer.attribute("axis"), stacks[0].type.rank - (not is_new))
-    pieces = []
-    for part, stack in zip(layer.sequence().parts, stacks, strict=True):
-        count, *shape = stack.shape
-        shape[axis : axis + (not is_new)] = [count if is_new else count * shape[axis]]
-        source = moved(net, stack, 0, axis) if isinstance(part, Stack) else part
-        pieces.append(net.reshape(source, shape))
-    return [joined(net, pieces, axis)]
+    net, axis = layer.net, layer.attribute("axis")
+    pieces = layer.sequence().joinable(net, axis, bool(layer.attribute("new_axis", 0)))
+    require(pieces, "the sequence is empty")
+    return [joined(net, pieces, axis_of(axis, pieces[0].type.rank))]
 
 
 @controls("SequenceMap")
@@ -123,13 +116,6 @@ def sequence_map(layer: ControlLayer) -> list[Held]:
         ValueSequence(tuple(tensor_of(row[at], "an element") for row in rows))
         for at in range(len(body.proto.output))
     ]
-
-
-def moved(net: Network, data: Value, source: int, destination: int) -> Value:
-    """`numpy.moveaxis`."""
-    order = [axis for axis in range(data.type.rank) if axis != source]
-    order.insert(destination, source)
-    return data if source == destination else net.transpose(data, order)
 
 
 def _position(layer: ControlLayer, at: int, length: int, past_end: bool = False) -> int:
