@@ -56,7 +56,7 @@ def _mixed(trip: int, key: Formula) -> Formula:
 def _fraction(bits: Formula, first: int, count: int, dtype: DType) -> Formula:
     """So many of the bits, as a number in [0, 1)."""
     field = call("bit_and", call("i64", call("shift_right", bits, first)), 2**count - 1)
-    return call(str(dtype), field) * 2.0**-count
+    return call(str(dtype), field) / 2.0**count
 
 
 def working_float(dtype: DType) -> DType:

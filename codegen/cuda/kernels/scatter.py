@@ -80,8 +80,8 @@ class CudaParallelScatter(CudaScatter):
         with launch(routine) as code:
             for position, step in _each_update(code, op, updates):
                 claims.store(code, update_target(code, op, routine, position), step)
-                with code.when(step == 0):
-                    marks.store(code, position, constant(0, DType.i32))
+            for line in lines(code, marks.type, op.axes[0]):
+                marks.store(code, line, constant(0, DType.i32))
         with launch(routine) as code:
             for position, step in _each_update(code, op, updates):
                 with code.when(claims[update_target(code, op, routine, position)] != step):
