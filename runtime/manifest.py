@@ -3,6 +3,7 @@
 import json
 import mmap
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,7 @@ class EntryRecord:
     kernels: list[KernelRecord]
     sizes: dict[str, list[int]] | None = None  # by name: the lowest, the highest and the usual
     outputs_follow_data: bool = False
+    guards: Sequence[Any] = ()  # each two sizes as IR text with a relation between, and a problem
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,7 @@ def _entry(record: dict[str, Any]) -> EntryRecord:
         [KernelRecord(**kernel) for kernel in record["kernels"]],
         record.get("sizes"),
         record.get("outputs_follow_data", False),
+        record.get("guards", ()),
     )
 
 

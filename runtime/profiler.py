@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from layoutc.errors import UsageError
 from layoutc.runtime.abi import INSTRUMENT
+from layoutc.runtime.manifest import EntryRecord
 from layoutc.runtime.model import Model
 from layoutc.runtime.timing import sample_inputs
 
@@ -29,6 +30,7 @@ class Profiler(Model):
         arena: NDArray[Any] | None = None,
         batch: int | None = None,
         inputs: Mapping[str, NDArray[Any]] | None = None,
+        entry: EntryRecord | None = None,
     ) -> None:
         super().__init__(path, threads=threads)
         self._require_native()
@@ -37,6 +39,8 @@ class Profiler(Model):
                 "only libraries for the CPU are profiled. For CUDA, use Nsight Systems."
             )
         plans = {entry.batch: entry for entry in self._manifest.entries}
+        if entry and self._manifest.why_fixed:
+            plans[entry.batch] = entry  # the alternative that accepts the inputs
         if not (plan := plans.get(batch or self._signature.batch)):
             raise UsageError(f"a profile is of one plan, and the library's are for {list(plans)}")
         self.kernels = plan.kernels

@@ -48,13 +48,23 @@ class Tensor:
         return self._range.high if self._range else self.shape
 
 
+def has_range(tensor: Tensor, but: int | None = None) -> bool:
+    """Whether runs may differ in the size of any axis, `but` one."""
+    ends = enumerate(zip(tensor.min_shape, tensor.max_shape, strict=True))
+    return any(low != high for axis, (low, high) in ends if axis != but)
+
+
 def resized(tensors: Mapping[str, Tensor], old: int, new: int) -> dict[str, Tensor]:
     """The tensors for another batch size."""
 
-    def shape(x: Tensor) -> tuple[int, ...]:
-        return tuple(n // old * new if a == x.batch_axis else n for a, n in enumerate(x.shape))
+    def scaled(shape: tuple[int, ...], axis: int | None) -> tuple[int, ...]:
+        return tuple(n // old * new if a == axis else n for a, n in enumerate(shape))
 
-    return {name: replace(x, shape=shape(x)) for name, x in tensors.items()}
+    def tensor(x: Tensor) -> Tensor:
+        shape, low, high = (scaled(s, x.batch_axis) for s in (x.shape, x.min_shape, x.max_shape))
+        return replace(x, shape=shape, _range=x._range and replace(x._range, low=low, high=high))
+
+    return {name: tensor(x) for name, x in tensors.items()}
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,23 @@
 """Timing a model's runs."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from layoutc.runtime.model import Model
+from layoutc.runtime.tensors import Tensor
 
 
 def sample_inputs(model: Model, batch: int | None = None) -> dict[str, NDArray[Any]]:
-    """Seeded floats from 0 to 1. Integers come out as zeros, which are valid as indices."""
+    return seeded(model._signature.at_batch(batch).inputs if batch else model.inputs)
+
+
+def seeded(tensors: Mapping[str, Tensor]) -> dict[str, NDArray[Any]]:
+    """Floats from 0 to 1. Integers come out as zeros, which are valid as indices."""
     random = np.random.default_rng(0)
-    tensors = model._signature.at_batch(batch).inputs if batch else model.inputs
     return {name: np.asarray(random.random(x.shape), x.dtype) for name, x in tensors.items()}
 
 

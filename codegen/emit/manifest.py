@@ -42,6 +42,10 @@ def _entry(bundle: Bundle, entry: Entry) -> object:
     if bundle.is_sized:
         symbols = symbols_in((*program.nodes, *program.inputs.values(), *program.outputs.values()))
         record["sizes"] = {x.name: [x.low, x.high, program.usual_sizes[x]] for x in symbols}
+        record["guards"] = [
+            [str(x.condition.left), x.condition.relation, str(x.condition.right), x.problem]
+            for x in program.guards
+        ]
         record["outputs_follow_data"] = program.outputs_follow_data
         for side, tensors in (("inputs", program.inputs), ("outputs", program.outputs)):
             record[f"ranges_of_{side}"] = {

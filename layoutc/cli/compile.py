@@ -33,6 +33,7 @@ def compile(
     ] = None,
 ) -> None:
     """Compile a model to a shared library and a C header."""
+    from layoutc.insight.ranges import Ranges
     from layoutc.progress import progress_bar
 
     sizes = sizes_of("--batch", batch, "1,16") if batch else ()
@@ -43,7 +44,7 @@ def compile(
         compiler = recipe.compiler(progress)
         destination = Destination.checked(output or Path(f"{recipe.model.stem}.so"), name)
         recipe.protect(destination.library, "library")
-        compiler.build(recipe.graph(), destination, sizes)
+        bundle = compiler.build(recipe.graph(), destination, sizes)
 
     library, seconds = destination.library, time.perf_counter() - started
     print(
@@ -51,3 +52,6 @@ def compile(
         f"for {compiler.target.machine.name} in {seconds:.1f} s",
         file=sys.stderr,
     )
+    program = bundle.entries[-1].program
+    for line in Ranges.of_program(program).described():
+        print(f"  {line}", file=sys.stderr)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from layoutc.cli.options import AsJson
+from layoutc.cli.options import AsJson, Sizes, sizes_by_name
 from layoutc.cli.recipe import Recipe, takes_recipe
 from layoutc.errors import UsageError
 
@@ -13,6 +13,7 @@ from layoutc.errors import UsageError
 @takes_recipe
 def explain(
     recipe: Recipe,
+    at: Sizes = None,
     as_json: AsJson = False,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a page with the graph.")
@@ -25,7 +26,9 @@ def explain(
     if html:
         recipe.protect(html, "page")
     with progress_bar() as progress:
-        explained = explanation.explain(recipe.graph(), recipe.compiler(progress))
+        explained = explanation.explain(
+            recipe.graph(), recipe.compiler(progress), sizes_by_name("--at", at)
+        )
     if html:
         try:
             html.write_text(page.render(explained, recipe.model.name), encoding="utf-8")

@@ -17,6 +17,14 @@ Library = Annotated[Path, typer.Argument(metavar="LIB.so", help="A compiled libr
 Threads = Annotated[
     int | None, typer.Option(min=1, help="Threads to run on. By default, one for each CPU.")
 ]
+Sizes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--at",
+        metavar="NAME=1x3x320x320",
+        help="A size within the ranges, of an input or a dimension. May be repeated.",
+    ),
+]
 Device = Annotated[int, typer.Option(min=0, help="The GPU to run a CUDA library on.")]
 
 _EXTENT = re.compile(r"([0-9]{1,18})(?:\.\.([0-9]{1,18})(?::([1-9][0-9]{0,17}))?)?")

@@ -1,5 +1,6 @@
 """`layoutc bench --profile`: where a library's time goes."""
 
+import ast
 import json
 import re
 import shutil
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from layoutc.cli.workload import Workload
 from layoutc.codegen.cpu.roofline import Roofline, measure_roofline
 from layoutc.ir import Layout
 from layoutc.runtime.profiler import Profiler
@@ -23,23 +25,28 @@ _ROOM_FOR_LAYERS, _LEAST_ROOM = 30, 8
 
 
 def show_profile(
-    library: Path, threads: int, batch: int | None, seconds: float, as_json: bool
+    library: Path, threads: int, workload: Workload, seconds: float, as_json: bool
 ) -> None:
-    profiler, deadline = Profiler(library, threads, batch=batch), time.perf_counter() + seconds
+    profiler = Profiler(
+        library, threads, batch=workload.batch, inputs=workload.inputs, entry=workload.entry
+    )
+    deadline = time.perf_counter() + seconds
     runs = [profiler.milliseconds()]
     while time.perf_counter() < deadline or len(runs) < _FEWEST_RUNS:
         runs.append(profiler.milliseconds())
     times, limits = np.maximum(np.median(runs, axis=0), 1e-6).tolist(), measure_roofline(threads)
     rows = [
         asdict(x) | {"ms": ms, "gflops": x.flops / ms / 1e6, "gigabytes": x.nbytes / ms / 1e6}
-        for x, ms in zip(profiler.kernels, times, strict=True)
+        for x, ms in zip(map(workload.resized, profiler.kernels), times, strict=True)
     ]
     if as_json:
-        print(json.dumps({"threads": threads, "limits": asdict(limits), "kernels": rows}))
+        result = {"threads": threads, "limits": asdict(limits), "kernels": rows}
+        print(json.dumps(result | workload.record()))
         return
 
     slowest = sorted(rows, key=lambda row: -row["ms"])[:_SHOWN]
-    print(_table(slowest, sum(times), limits, shutil.get_terminal_size().columns))
+    table = _table(slowest, sum(times), limits, shutil.get_terminal_size().columns)
+    print(*workload.described(), table, sep="\n")
     print(
         f"{len(rows)} kernels take {sum(times):.3f} ms on {threads} thread{'s' * (threads > 1)}.\n"
         f"The peaks are {limits.gflops:.0f} GFLOP/s, and {limits.gigabytes:.1f} GB/s from memory; "
@@ -75,12 +82,17 @@ def _in_full(row: Row) -> tuple[str, str]:
 
 def _in_brief(row: Row) -> tuple[str, str]:
     """The algorithm's name, and the layouts of its first input and its result."""
-    types = re.findall(r"\[([\d,]*)\](?:@(\w+))?", row["signature"])
+    types = re.findall(r"\[([^\]]*)\](?:@(\w+))?", row["signature"])
     read, written = (
-        layout or str(Layout.plain(len(re.findall(r"\d+", shape)))) or "scalar"
+        layout or str(Layout.plain(_rank(shape))) or "scalar"
         for shape, layout in (types[0], types[-1])
     )
     return row["algorithm"].partition("(")[0], read if read == written else f"{read}>{written}"
+
+
+def _rank(shape: str) -> int:
+    """A run-time size may hold commas of its own, as `minimum(a,b)` does."""
+    return len(ast.parse(f"[{shape}]", mode="eval").body.elts)  # type: ignore[attr-defined]
 
 
 def _aligned(cells: Sequence[Sequence[str]]) -> list[str]:

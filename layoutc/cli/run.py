@@ -1,12 +1,17 @@
 import sys
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from layoutc.cli.options import Threads, by_name, sizes_of
 from layoutc.errors import UsageError
+
+if TYPE_CHECKING:
+    from layoutc.data.feeding import InputFiles
+    from layoutc.data.split import Arrays, Split
 
 _USUAL_BATCH, _USUAL_TOP = 64, 5
 
@@ -101,22 +106,46 @@ def run(
             scale=scale,
             channels=channels,
         )
-        tensors = split.signature.at_batch(feed.rows).outputs
+        if feed.one_by_one and len(split.shares) > 1:
+            raise UsageError(
+                "images of their own sizes run one at a time, which --devices cannot split. "
+                "Name one device, or give them one size with --resize HxW or --crop."
+            )
+        tensors = feed.outputs
         best = None
         if top or labels:
             best = TopClasses(tensors, feed.rows, top or _USUAL_TOP, labels)
-        save = stack.enter_context(saving(output, tensors)) if output else lambda _: None
+        save = (
+            stack.enter_context(saving(output, tensors, feed.apart)) if output else lambda _: None
+        )
         # While a bar is shown, it takes what is printed to stderr.
         progress = stack.enter_context(progress_bar("Running", is_shown=not best))
         summary, names = Summary(tensors), map(feed.name_of, range(feed.rows))
-        for done, results in enumerate(split.map(feed), 1):
-            save(results)
+        for done, results in enumerate(_results(split, feed, save), 1):
             summary.add(results)
             progress("Running", done, len(feed))
             for line in best.lines(results) if best else ():
                 typer.echo(f"{typer.format_filename(next(names))}\t{line}")
     if not best:
         print(summary)
+
+
+def _results(
+    split: "Split", feed: "InputFiles", save: Callable[["Arrays"], None]
+) -> Iterator["Arrays"]:
+    """Each batch's, once they are saved. Where a batch is one image, an error names its file."""
+    if not feed.one_by_one:
+        for results in split.map(feed):
+            save(results)
+            yield results
+        return
+    for row, inputs in enumerate(feed):
+        try:
+            (results,) = split.map([inputs])
+            save(results)
+        except UsageError as error:
+            raise UsageError(f"{feed.name_of(row)}: {error}") from None
+        yield results
 
 
 def _size(text: str) -> int | tuple[int, ...]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from layoutc.cli.options import AsJson, Device, Inputs, by_name
+from layoutc.cli.options import AsJson, Device, Inputs, Sizes, by_name, sizes_by_name
 from layoutc.cli.recipe import Recipe, takes_recipe
 
 if TYPE_CHECKING:
@@ -14,23 +14,34 @@ if TYPE_CHECKING:
 
 @takes_recipe
 def verify(
-    recipe: Recipe, input: Inputs = None, device: Device = 0, as_json: AsJson = False
+    recipe: Recipe,
+    input: Inputs = None,
+    at: Sizes = None,
+    device: Device = 0,
+    as_json: AsJson = False,
 ) -> None:
     """Compare a compiled model with the reference, on seeded inputs or on those given."""
     from layoutc.data.arrays import mapped
     from layoutc.insight.verification import verify_model
     from layoutc.progress import progress_bar
 
+    sizes = sizes_by_name("--at", at)
     with progress_bar() as progress:
         graph = recipe.graph()
         files = by_name("--input", input or (), list(graph.inputs))
         given = {name: mapped(Path(path)) for name, path in files.items()}
         compiler = recipe.compiler(progress)
-        verdict = verify_model(graph, compiler, given, recipe.model, recipe.precision, device)
+        verdict = verify_model(
+            graph, compiler, given, recipe.model, recipe.precision, device, sizes
+        )
 
     if as_json:
         print(json.dumps(asdict(verdict) | {"is_right": verdict.is_right}))
     else:
+        if verdict.sizes and verdict.is_right:
+            print("The worst of these sizes:", *verdict.sizes, sep="\n  ")
+        elif verdict.sizes:
+            print(f"At {verdict.sizes[-1]}:")
         print(*map(_described, verdict.outputs), sep="\n")
         print(*filter(None, [verdict.note, verdict.culprit]), sep="\n")
     raise typer.Exit(0 if verdict.is_right else 1)

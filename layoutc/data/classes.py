@@ -11,7 +11,7 @@ import numpy as np
 from layoutc.data.text import numbered_lines
 from layoutc.data.transform import Array
 from layoutc.errors import DataError, UsageError
-from layoutc.runtime.tensors import Tensor
+from layoutc.runtime.tensors import Tensor, has_range
 
 _NUMBERED = re.compile(r"(\d+)\s*[\s,;:]\s*(.+)")
 
@@ -66,5 +66,7 @@ def _unquoted(name: str) -> str:
 def _holds_scores(tensor: Tensor, rows: int) -> bool:
     shape = list(tensor.shape)
     if not shape or shape.pop(tensor.batch_axis or 0) != rows:
+        return False
+    if has_range(tensor, but=tensor.batch_axis):
         return False
     return sum(extent != 1 for extent in shape) == 1 and 0 not in shape

@@ -107,4 +107,4 @@ def _parsed(text: str) -> Shares:
 def _types_of_a_sample(manifest: Manifest) -> object:
     entry = manifest.entries[0]
     sides = (resized(side, entry.batch, 1) for side in (entry.inputs, entry.outputs))
-    return [[(name, x, x.batch_axis) for name, x in side.items()] for side in sides]
+    return [[(name, str(x), x.batch_axis) for name, x in side.items()] for side in sides]

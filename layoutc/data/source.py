@@ -45,6 +45,7 @@ class Record:
 class Records(Source):
     """A data set of images that are read one by one, and come out as float32."""
 
+    is_ragged = False  # if so, they are fetched one at a time, each at its own size
     _shape: tuple[int, ...] | None = None
 
     @abstractmethod
@@ -57,6 +58,10 @@ class Records(Source):
             with blaming(records[at].name):
                 return transform(records[at].decode(), draws[at])
 
+        labels = [record.label for record in records]
+        numbers = None if None in labels else np.array(labels, np.int64)
+        if self.is_ragged:
+            return np.array(image(0)[None], np.float32), numbers
         self._shape = self._shape or image(0).shape
         rows = np.empty((len(records), *self._shape), np.float32)
 
@@ -71,8 +76,7 @@ class Records(Source):
         with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_DECODERS)) as decoders:
             # Only decompressing lets go of the GIL for long enough to gain from threads.
             list((decoders.map if records[0].is_compressed else map)(fill, range(len(rows))))
-        labels = [record.label for record in records]
-        return rows, None if None in labels else np.array(labels, np.int64)
+        return rows, numbers
 
 
 @dataclass(frozen=True)

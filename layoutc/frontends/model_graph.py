@@ -17,6 +17,7 @@ class ModelGraph(Graph):
     batch_axes: Mapping[str, int]  # of the inputs whose batch the model leaves free
     gpu_shares: Mapping[int, float] = field(default_factory=dict)
     constants: Mapping[str, Array] = field(default_factory=dict)  # inputs of the file, now fixed
+    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # of inputs' values
     is_batch_open: bool = False  # neither the model nor the caller gave it a size
 
     @property

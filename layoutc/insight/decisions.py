@@ -4,8 +4,22 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
-from layoutc.ir import Arg, Array, Constant, DType, Formula, Graph, InvalidIR, Node, Value
+from layoutc.ir import (
+    Arg,
+    Array,
+    Constant,
+    DType,
+    Formula,
+    Graph,
+    InvalidIR,
+    Node,
+    Shape,
+    Symbol,
+    Value,
+)
+from layoutc.ir.binding import Binding, symbols_in
 from layoutc.ir.formula import Call
+from layoutc.ir.interpreter import results_of
 from layoutc.ops import (
     Concat,
     Dimshuffle,
@@ -58,9 +72,12 @@ class Decisions:
         ]
 
         self._affected = set(self.nodes)
+        decided: set[Symbol] = set()
         for node in graph.nodes:
-            if any(value.node in self._affected for value in node.inputs):
+            is_resized = decided and not decided.isdisjoint(symbols_in(node))
+            if is_resized or any(value.node in self._affected for value in node.inputs):
                 self._affected.add(node)
+                decided.update(node.op.defines)
 
     @property
     def needed(self) -> list[Value]:
@@ -69,7 +86,12 @@ class Decisions:
         return list({x for x in read if x.node not in self._affected}.union(self.sources))
 
     def outcomes(
-        self, output: Value, exact: Mapping[Value, Array], slack: Mapping[Value, float], count: int
+        self,
+        output: Value,
+        exact: Mapping[Value, Array],
+        slack: Mapping[Value, float],
+        sizes: Binding,
+        count: int,
     ) -> Iterator[Array]:
         """The output under `count` ways to break the ties, with each source off by its `slack`.
 
@@ -77,16 +99,17 @@ class Decisions:
         """
         random = np.random.default_rng(0)
         for trial in range(count):
-            values, moved = dict(exact), dict[Value, Array]()
+            values, moved, own = dict(exact), dict[Value, Array](), dict(sizes)
             try:
                 for node in self._graph.nodes:
                     if node in self._affected:
-                        values.update(_evaluated(node, values, {}))
+                        values.update(_evaluated(node, values, {}, own))
                     if node in self.nodes or node in self._copying:
-                        for value, array in _evaluated(node, values, moved).items():
+                        for value, array in _evaluated(node, values, moved, own).items():
                             (values if value in self.discrete else moved)[value] = array
                     for value in (x for x in node.outputs if x in slack):
-                        moved[value] = values[value] + slack[value] * _errors(value, trial, random)
+                        errors = _errors(values[value].shape, trial, random)
+                        moved[value] = values[value] + slack[value] * errors
             except InvalidIR:  # an index left its axis, which no run that succeeded has done
                 continue
             yield values[output]
@@ -128,12 +151,15 @@ def copies(node: Node) -> bool:
 
 
 def _evaluated(
-    node: Node, values: Mapping[Value, Array], moved: Mapping[Value, Array]
+    node: Node,
+    values: Mapping[Value, Array],
+    moved: Mapping[Value, Array],
+    sizes: dict[Symbol, int],
 ) -> dict[Value, Array]:
     arrays = [moved[value] if value in moved else values[value] for value in node.inputs]
-    return dict(zip(node.outputs, node.op.evaluate(arrays, node.input_types), strict=True))
+    return dict(zip(node.outputs, results_of(node, arrays, sizes, None), strict=True))
 
 
-def _errors(value: Value, trial: int, random: np.random.Generator) -> Array | int:
+def _errors(shape: Shape, trial: int, random: np.random.Generator) -> Array | int:
     """From -1 to 1: all down, all up, and then at random, mostly near the ends."""
-    return (-1, 1)[trial] if trial < 2 else np.cos(np.pi * random.random(value.shape))
+    return (-1, 1)[trial] if trial < 2 else np.cos(np.pi * random.random(shape))

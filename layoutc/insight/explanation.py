@@ -1,12 +1,17 @@
 """What selection and fusion decided for a model, and why."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from layoutc.batching import Batching
 from layoutc.codegen import plan_program
 from layoutc.compiler import Compiler
+from layoutc.insight.prices import Prices
+from layoutc.insight.ranges import At, Ranges, first_accepting
 from layoutc.ir import Graph, Input, Node, Value
+from layoutc.ir.binding import Binding, bound
 from layoutc.ops import Concat, Contraction, Dimshuffle, Elementwise
+from layoutc.ops.axes import is_broadcast
 from layoutc.passes.blank_weights import BlankWeights
 from layoutc.passes.fuse_elementwise import why_not_joined
 from layoutc.passes.fuse_epilogues import why_not_absorbed
@@ -57,9 +62,21 @@ class Explanation:
     arena_bytes: int
     live_bytes: int
     thread_bytes: int
+    ranges: list[str]  # and guards. With any, memory is the most that a run can take
+    at: dict[str, int]  # the sizes that shapes and costs are given for
 
 
-def explain(graph: Graph, compiler: Compiler) -> Explanation:
+def explain(graph: Graph, compiler: Compiler, at: At | None = None) -> Explanation:
+    """Of the plan that a library would run at those sizes, or at the usual ones."""
+    at, batching = at or {}, Batching.of(graph)
+    plan = batching.graphs[first_accepting([Ranges.of(own) for _, own in batching.graphs], at)]
+    (explanation,), _ = replace(batching, graphs=[plan]).compiled(
+        lambda _, own: _explained(own, compiler, Ranges.of(own).at(at))
+    )
+    return explanation
+
+
+def _explained(graph: Graph, compiler: Compiler, sizes: Binding) -> Explanation:
     graph, select, target = compiler.optimised(graph), compiler.select, compiler.target
     problem = select.problem(graph)
     plan, _ = problem.solve()
@@ -72,6 +89,8 @@ def explain(graph: Graph, compiler: Compiler) -> Explanation:
     shown = [x for x in selected.nodes if x in running or isinstance(x.op, Concat)]
     shown += [x for x in program.nodes if x not in set(shown)]
     places = {node: at for at, node in enumerate(shown)}
+
+    ranges, prices = Ranges.of_program(program), Prices(graph, select, sizes)
 
     def layers(node: Node) -> list[str]:
         if not node.sources:
@@ -87,7 +106,9 @@ def explain(graph: Graph, compiler: Compiler) -> Explanation:
 
     def step(node: Node) -> ExplainedStep:
         if isinstance(node.op, Dimshuffle):
-            chosen = target.kernels.copy(node.input_types[0], node.output.type.layout)
+            chosen = target.kernels.copy(
+                node.input_types[0], node.output.type.layout, prices.samples
+            )
             runner_up = None
             giver = source(node.inputs[0])
             takers = [x for x in shown if node in map(source, x.inputs)]
@@ -99,10 +120,14 @@ def explain(graph: Graph, compiler: Compiler) -> Explanation:
             note = (
                 _covered(chosen, problem) if node in running else "its parts are computed in place"
             )
+            chosen, runner_up = (
+                prices.of(original, chosen),
+                runner_up and prices.of(original, runner_up),
+            )
         return ExplainedStep(
             layers(node),
             node.op.mnemonic,
-            str(node.types[0].with_shape(node.types[0].shape)),
+            str(node.types[0].with_shape(bound(node.types[0].shape, sizes))),
             str(node.types[0].layout),
             sorted({places[x] for x in map(source, node.inputs) if x in places}),
             _choice(chosen),
@@ -113,7 +138,8 @@ def explain(graph: Graph, compiler: Compiler) -> Explanation:
     weights = sum(x.output.type.nbytes for x in selected.nodes if x.outputs[0].constant is not None)
     memory = weights, program.arena_bytes, program.live_bytes, program.thread_bytes
     declined = [*_declined(graph, plan), *_losing_groups(problem, plan)]
-    return Explanation(target.machine.name, list(map(step, shown)), declined, *memory)
+    steps, at = list(map(step, shown)), ranges.by_name(sizes)
+    return Explanation(target.machine.name, steps, declined, *memory, ranges.described(), at)
 
 
 def _choice(candidate: Candidate) -> Choice:
@@ -181,7 +207,7 @@ def _declined(graph: Graph, plan: Plan) -> Iterator[Declined]:
                 reason = why_not_absorbed(value, reader, has_one_reader)
             elif isinstance(value.node.op, Elementwise):
                 reason = why_not_joined(value, reader, has_one_reader)
-            elif value.node.inputs and value.shape == reader.output.shape:
+            elif value.node.inputs and not is_broadcast(value.shape, reader.output.shape):
                 reason = f"a {value.node.op.mnemonic} takes no epilogue"
             else:
                 continue

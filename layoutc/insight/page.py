@@ -48,6 +48,7 @@ def render(explained: Explanation, title: str) -> str:
 <style>{_STYLE}</style>
 <h1>{escape(title)}</h1>
 <p>{escape(summary(explained))} <a href="#declined">{len(explained.declined)} fusions declined</a>.
+{"".join(f"<div>{escape(line)}</div>" for line in explained.ranges)}
 <p>Layouts of results: {"".join(legend)} A square is a dimshuffle.
 <main>
 <svg width="{_GRAPH_WIDTH}" height="{_ROW * len(steps)}">{"".join(_graph(steps, colours))}</svg>

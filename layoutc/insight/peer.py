@@ -8,11 +8,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from layoutc.frontends.dimensions import is_named
 from layoutc.frontends.files import Format, format_of
 from layoutc.frontends.model_graph import ModelGraph
+from layoutc.frontends.onnx.importer import shapes_of
 from layoutc.frontends.onnx.loader import load_model
 from layoutc.frontends.onnx.ordering import cut_at, needed_nodes
 from layoutc.ir import Array, Graph
+from layoutc.ir.types import unrepeated
 
 
 def onnxruntime_results(
@@ -27,8 +30,9 @@ def onnxruntime_results(
 
     # It takes the constants as inputs, so that their folding is checked too.
     constants = graph.constants if isinstance(graph, ModelGraph) else {}
-    feeds = {name: np.asarray(x, order="C") for name, x in {**inputs, **constants}.items()}
     model, names = load_model(file), list(graph.outputs)
+    constants = _filled(model.graph, constants, inputs)
+    feeds = {name: np.asarray(x, order="C") for name, x in {**inputs, **constants}.items()}
     _redeclare(model.graph, feeds, names)
     onnxruntime.set_default_logger_severity(4)
     with tempfile.TemporaryDirectory() as folder:
@@ -39,6 +43,26 @@ def onnxruntime_results(
             return dict(zip(names, session.run(names, feeds), strict=True)), None
         except Exception as error:  # its errors share no base class
             return {}, f"onnxruntime cannot run the model: {error}"
+
+
+def _filled(
+    graph: onnx.GraphProto, constants: Mapping[str, Array], inputs: Mapping[str, Array]
+) -> dict[str, Array]:
+    """One number fills a constant at whatever sizes this run gives its named dimensions."""
+    declared = {name: shape for name, shape in shapes_of(graph.input).items() if shape}
+    sizes = {
+        name: size
+        for input, array in inputs.items()
+        for name, size in zip(declared.get(input, ()), array.shape, strict=False)
+        if is_named(name)
+    }
+    filled = dict(constants)
+    for name, array in constants.items():
+        if name in declared and (number := unrepeated(array)).size == 1:
+            own = array.shape or [x if isinstance(x, int) else 1 for x in declared[name]]
+            shape = [sizes.get(*pair) for pair in zip(declared[name], own, strict=True)]
+            filled[name] = np.broadcast_to(number.reshape(()), shape)
+    return filled
 
 
 def _redeclare(graph: onnx.GraphProto, feeds: Mapping[str, Array], outputs: Sequence[str]) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 
 from layoutc.insight.decisions import Decisions, copies
 from layoutc.ir import Array, DType, Graph, Node, Value, interpret
+from layoutc.ir.control import all_nodes, defined_in
+from layoutc.ir.interpreter import first_sizes, run_nodes
 from layoutc.ir.types import TOLERANCES
 from layoutc.ops import Contraction, Reduce
 
@@ -32,7 +34,9 @@ class Reference:
 
     def __init__(self, graph: Graph, inputs: Mapping[str, Array], precision: str) -> None:
         self._graph, self._inputs, self._precision = graph, inputs, precision
-        has_halves = any(type.dtype is DType.f16 for node in graph.nodes for type in node.types)
+        has_halves = any(
+            type.dtype is DType.f16 for node in all_nodes(graph) for type in node.types
+        )
         tolerance = TOLERANCES["fp16" if has_halves else precision]
         decisions = Decisions(graph)
         self.results, drifts = _with_drifts(graph, inputs, precision, decisions)
@@ -53,12 +57,13 @@ class Reference:
         """With the reference's result, or with that of a `peer`, which may break ties too."""
         expected = self.results[name] if peer is None else peer
         error = distance(actual, expected)
-        is_shaped = actual.shape == expected.shape == self.results[name].shape
-        if error <= self.allowed[name] or not is_shaped:
+        if error <= self.allowed[name]:
             return Comparison(error)
+        if not actual.shape == expected.shape == self.results[name].shape:
+            return self._by_another_count(name, actual, expected)
         margin = self.allowed[name] * magnitude(self.results[name])
         differs = ~_is_close(actual, expected, margin)
-        outcomes = [array[differs] for array in self._outcomes(name)]
+        outcomes = [array[differs] for array in self._outcomes(name) if array.shape == actual.shape]
         if not outcomes:
             return Comparison(error)
         stacked, is_tie = np.stack(outcomes), np.zeros(actual.shape, bool)
@@ -68,6 +73,13 @@ class Reference:
         with np.errstate(all="ignore"):
             settled = np.where(is_tie, expected.astype(actual.dtype), actual)
         return Comparison(distance(settled, expected), int(is_tie.sum()))
+
+    def _by_another_count(self, name: str, actual: Array, expected: Array) -> Comparison:
+        """A tie may decide how many elements there are. Then each must be one whole outcome."""
+        outcomes = [self.results[name], *self._outcomes(name)]
+        errors = (min(distance(array, x) for x in outcomes) for array in (actual, expected))
+        error = max(errors)
+        return Comparison(error, abs(actual.size - expected.size) if np.isfinite(error) else 0)
 
     def _outcomes(self, name: str) -> Iterator[Array]:
         """What the result may be, as the floats that it is decided by move within tolerance."""
@@ -84,9 +96,12 @@ class Reference:
             for at, value in probed.outputs.items()
             if value in decisions.sources
         }
+        sizes = first_sizes(self._graph, self._inputs)
+        if defined_in(self._graph):
+            run_nodes(self._graph, self._inputs, sizes)
         yield self.results[name]
         with np.errstate(all="ignore"):
-            yield from decisions.outcomes(output, exact, slack, _TRIALS)
+            yield from decisions.outcomes(output, exact, slack, sizes, _TRIALS)
 
 
 def _with_drifts(

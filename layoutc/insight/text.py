@@ -17,6 +17,8 @@ def render(explained: Explanation) -> str:
             f"  {_quoted(x.reader)} into {_quoted(x.producer)}: {x.reason}"
             for x in explained.declined
         ]
+    if explained.ranges:
+        lines += ["", "Run-time sizes:", *(f"  {line}" for line in explained.ranges)]
     return "\n".join([*lines, "", summary(explained)])
 
 
@@ -26,11 +28,13 @@ def described(choice: Choice) -> str:
 
 def summary(explained: Explanation) -> str:
     shuffles = sum(step.op == "dimshuffle" for step in explained.steps)
+    at = " ".join(f"{name}={size}" for name, size in explained.at.items())
     return (
         f"For {explained.target}: {len(explained.steps)} steps, {shuffles} of them dimshuffles. "
         f"Weights take {explained.weight_bytes / 1e6:.1f} MB. A context takes an arena of "
         f"{explained.arena_bytes / 1e6:.1f} MB, of which at most {explained.live_bytes / 1e6:.1f} "
         f"MB is live, and {explained.thread_bytes / 1e6:.1f} MB for each thread."
+        + (f" That is at the largest sizes; shapes and costs are at {at}." if at else "")
     )
 
 

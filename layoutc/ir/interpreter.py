@@ -22,12 +22,15 @@ def interpret(
     """`alter` may change each result of each node, as rounding would."""
     for name in graph.inputs:
         require(name in inputs, f"no value was given for input {name!r}")
+    results = run_nodes(graph, inputs, first_sizes(graph, inputs), alter)
+    return {name: widened(array) for name, array in results.items()}
+
+
+def first_sizes(graph: Graph, inputs: Mapping[str, Array]) -> dict[Symbol, int]:
+    """Those that are known as the first run starts."""
     shapes = {name: array.shape for name, array in inputs.items()}
     sizes = solved(shapes, {name: value.shape for name, value in graph.inputs.items()})
-    if RUN in symbols_in(graph):
-        sizes[RUN] = 0
-    results = run_nodes(graph, inputs, sizes, alter)
-    return {name: widened(array) for name, array in results.items()}
+    return sizes | {RUN: 0} if RUN in symbols_in(graph) else sizes
 
 
 def run_nodes(
@@ -39,7 +42,7 @@ def run_nodes(
     for node in graph.nodes:
         if node.outputs[0] in values:
             continue
-        results = _results(node, [values[value] for value in node.inputs], sizes, alter)
+        results = results_of(node, [values[value] for value in node.inputs], sizes, alter)
         if alter:
             results = tuple(alter(node, at, result) for at, result in enumerate(results))
         values.update(zip(node.outputs, results, strict=True))
@@ -55,7 +58,7 @@ def run_body(
     return in_order(run_nodes(body, by_position(inputs), sizes, alter))
 
 
-def _results(
+def results_of(
     node: Node, inputs: list[Array], sizes: dict[Symbol, int], alter: Alter | None
 ) -> tuple[Array, ...]:
     op, input_types, types = node.op, node.input_types, node.types

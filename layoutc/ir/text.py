@@ -191,6 +191,11 @@ def _parse_node(
     return node
 
 
+def size_from_text(text: str, symbols: Symbols) -> int:
+    size: int = _parse_value(ast.parse(text, mode="eval").body, symbols)
+    return size
+
+
 def _parse_type(symbols: Symbols, dtype: str, shape: str, layout: str) -> TensorType:
     sizes = _parse_value(ast.parse(f"({shape},)", mode="eval").body, symbols) if shape else ()
     plain = TensorType.plain(_DTYPES[dtype], sizes)

@@ -71,6 +71,7 @@ def import_model(
         reread=lambda shapes: import_model(*source, interface.with_shapes(shapes)),
         batch_axes=free,
         constants=constants,
+        bounds=interface.bounds,
         is_batch_open=bool(free)
         and all(
             _is_open(declared[x], a, read.inputs[x].shape[a], interface) for x, a in free.items()
