@@ -18,7 +18,7 @@ MAX_TRANSPOSED_REACH = 2**16  # and stride, of a transposed convolution
 def require_tensor(shape: Sequence[int]) -> None:
     require(len(shape) <= MAX_RANK, f"a tensor has rank {len(shape)}, and the limit is {MAX_RANK}")
     require(
-        math.prod(max(highest(size), 1) for size in shape) <= MAX_ELEMENTS,
+        highest(math.prod(size for size in shape if size != 0)) <= MAX_ELEMENTS,
         f"a tensor has shape {tuple(shape)}, and the limit is {MAX_ELEMENTS:,} elements",
     )
 

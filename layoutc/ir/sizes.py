@@ -11,7 +11,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, reduce, singledispatch
 from numbers import Integral
@@ -177,6 +178,8 @@ class Size(_Integer):
 def minimum(a: int, b: int) -> int:
     if is_at_most(a, b) or is_at_most(b, a):
         return a if is_at_most(a, b) else b
+    if is_fixed(b) and (inner := _capped(a)) is not None:
+        return minimum(inner, b)
     return _applied("minimum", a, b, min(lowest(a), lowest(b)), min(highest(a), highest(b)))
 
 
@@ -295,6 +298,14 @@ def _applied(function: str, a: int, b: int, low: int, high: int) -> int:
     if function != "floor_div":
         a, b = sorted((a, b), key=lambda x: (is_fixed(x), str(x)))
     return low if low == high else of_atom(Applied(function, a, b, low, high))
+
+
+def _capped(size: int) -> int | None:
+    """The x of a size that is `minimum(x, a number)`."""
+    match list(_terms(size).items()):
+        case [((Applied("minimum", left, right),), 1)] if is_fixed(right):
+            return left
+    return None
 
 
 def _operand(size: int, atom: Atom | None = None) -> str:
@@ -425,4 +436,17 @@ def _term_bound(monomial: Monomial, coefficient: int) -> int:
     for atom in monomial:
         corners = [x * y for x in (low, high) for y in (atom.low, atom.high)]
         low, high = min(corners), max(corners)
+    if coefficient < 0 and len(monomial) > 1 and all(atom.low >= 0 for atom in monomial):
+        return max([low, *(-most for most in _undivided(monomial, -coefficient))])
     return low
+
+
+def _undivided(monomial: Monomial, coefficient: int) -> Iterator[int]:
+    """Upper bounds from `b * (a // b) <= a`, as in a shape with a size that was inferred."""
+    for atom in monomial:
+        if isinstance(atom, Applied) and atom.function == "floor_div" and lowest(atom.left) >= 0:
+            (divisor, factor), *more = _terms(atom.right).items()
+            rest = Counter(monomial) - Counter([atom])
+            if divisor and factor > 0 and not more and Counter(divisor) <= rest:
+                others = _of_terms([(tuple((rest - Counter(divisor)).elements()), coefficient)])
+                yield highest(others * atom.left) // factor

@@ -22,7 +22,7 @@ from layoutc.train.onnx_nets import nets_of
 from tests.networks.small import filters
 from tests.support import assert_matches, compiled, normal
 from tests.trust.random_graphs import RandomGraph
-from tests.trust.test_random_plans import run_under_a_random_plan, seeds
+from tests.trust.test_random_plans import seeds, under_a_random_plan
 
 
 def opened(model):
@@ -182,7 +182,7 @@ def test_a_block_fuses_its_gradients_and_uses_winograd():
 
 def check_random_graph(seed, target, path):
     graph, values, expected = assert_matches_differences(RandomGraph(seed).model())
-    actual = run_under_a_random_plan(graph, target, values, random.Random(seed), path)
+    actual = under_a_random_plan(graph, target, random.Random(seed), path).run(values)
     assert_close_together(actual, expected)
 
 

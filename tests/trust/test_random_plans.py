@@ -26,7 +26,7 @@ def seeds(quick, total):
     ]
 
 
-def run_under_a_random_plan(graph, target, inputs, rng, path, winograd=True):
+def under_a_random_plan(graph, target, rng, path, winograd=True):
     graph = Compiler(target).optimised(graph)
     select, plan = Select(target.kernels, Choices(winograd=winograd, breadth=3)), {}
     covered = set()
@@ -43,16 +43,14 @@ def run_under_a_random_plan(graph, target, inputs, rng, path, winograd=True):
         target.emitter.runtime == "cpu"
     ):  # the stand-in driver has its own check of what was never written
         poisoned = np.full(program.arena_bytes + 1, 0xFF, np.uint8)
-        library = Profiler(path, rng.randint(1, 3), arena=poisoned)
-    else:
-        library = layoutc.load(path)
-    return library.run(inputs)
+        return Profiler(path, rng.randint(1, 3), arena=poisoned)
+    return layoutc.load(path)
 
 
 def check(seed, target, path):
     model = RandomGraph(seed).model()
     inputs = random_inputs(graph := layoutc.read(model))
-    actual = run_under_a_random_plan(graph, target, inputs, random.Random(seed), path)
+    actual = under_a_random_plan(graph, target, random.Random(seed), path).run(inputs)
     assert_matches(actual, OnnxRuntime(model, optimise=False).run(inputs))
 
 
@@ -71,7 +69,7 @@ def check_non_finite(seed, target, path):
     random_graph = NonFiniteGraph(seed)
     graph, inputs = layoutc.read(random_graph.model()), {"x": random_graph.input()}
     rng = random.Random(seed)
-    actual = run_under_a_random_plan(graph, target, inputs, rng, path, winograd=False)
+    actual = under_a_random_plan(graph, target, rng, path, winograd=False).run(inputs)
     with np.errstate(all="ignore"):
         for name, expected in interpret(graph, inputs).items():
             assert_close(actual[name], expected, TOLERANCE, name)

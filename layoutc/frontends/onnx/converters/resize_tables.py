@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,17 +11,27 @@ from layoutc.building.limits import made
 from layoutc.frontends.onnx.activations import clamp
 from layoutc.frontends.onnx.layer import OnnxLayer
 from layoutc.ir import DType, Formula, Value, call
-from layoutc.ir.sizes import highest, is_zero, maximum
+from layoutc.ir.sizes import highest, is_fixed, is_zero, maximum
 from layoutc.ops import Reduce
 
 COORDINATE_MODES = (
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
     "tf_half_pixel_for_nn", "tf_crop_and_resize",
 )  # fmt: skip
+_SIZE_FREE = "half_pixel", "asymmetric", "tf_half_pixel_for_nn"  # these go by the scale alone
+
+_TIE = 1e-6  # as in onnxruntime, a position this near to halfway lies halfway
+_LONGEST_TABLE = 1 << 14
+
+
+def _rounded_up_from(fraction: float, x: Formula) -> Formula:
+    below = call("floor", x)
+    return call("select", call("less", x - below, fraction), below, below + 1)
+
 
 _ROUNDINGS: dict[str, Callable[[Formula], Formula]] = {
-    "round_prefer_floor": lambda x: call("ceil", call("f32", x - 0.5)),
-    "round_prefer_ceil": lambda x: call("floor", call("f32", x + 0.5)),
+    "round_prefer_floor": partial(_rounded_up_from, 0.5 + _TIE),
+    "round_prefer_ceil": partial(_rounded_up_from, 0.5 - _TIE),
     "floor": partial(call, "floor"),
     "ceil": partial(call, "ceil"),
 }
@@ -42,6 +52,8 @@ class ResizedAxis:
     def nearest(self) -> Value:
         """In float32, since that decides which way a position between two pixels falls."""
         layer = self.layer
+        if (table := self._repeats()) is not None:
+            return layer.net.narrow(table, 0, 0, self.new)
 
         def source(x: Formula, scale: Formula) -> Formula:
             if layer.opset < 11:
@@ -85,6 +97,17 @@ class ResizedAxis:
     def inside(self) -> Value:
         """Whether each output falls within the input."""
         return self.layer.net.map(self._is_inside, self._coordinates(DType.f32))
+
+    def _repeats(self) -> Value | None:
+        """If each pixel is merely repeated, the table of the largest size serves all others."""
+        old, new, scale = highest(self.old), highest(self.new), self.scale.constant
+        if is_fixed(self.new) or new > _LONGEST_TABLE or self.placing not in _SIZE_FREE:
+            return None
+        if scale is None or scale % 1 or self.new != self.old * int(scale):
+            return None
+        table = replace(self, old=old + 1, new=new).nearest()
+        repeated = np.arange(new) // int(scale)
+        return table if np.array_equal(np.asarray(table.constant), repeated) else None
 
     def _is_inside(self, x: Formula) -> Formula:
         return call("bit_and", call("less_equal", 0, x), call("less_equal", x, self.old - 1))
