@@ -37,7 +37,9 @@ def unflatten(flat: Expr, extents: Sequence[int]) -> list[Expr]:
     digits = []
     for at, extent in enumerate(extents):
         quotient, _ = divided(flat, math.prod(extents[at + 1 :]), math.prod(extents))
-        if extent == 1 or not at:
+        # TVM drops a needless remainder by itself only if the divisor is fixed.
+        is_first = not at or (not is_fixed(extent) and math.prod(extents[:at]) == 1)
+        if extent == 1 or is_first:
             digits.append(0 if extent == 1 else quotient)
         else:
             digits.append(divided(quotient, extent, math.prod(extents[: at + 1]))[1])

@@ -45,11 +45,16 @@ def divided(position: Any, extent: int, total: int) -> tuple[Any, Any]:
     """`divmod`, of a position from 0 to `total`. A run-time divisor costs a product and a shift."""
     if isinstance(position, int | Size) or is_fixed(extent):
         return position // extent, position % extent
-    shift = (highest(total) * highest(extent)).bit_length()
-    if shift + highest(total).bit_length() > 62:
+    wide, shift = position.astype("int64"), (highest(total) * highest(extent)).bit_length()
+    if shift + highest(total).bit_length() <= 62:
+        quotient = wide * lowered(2**shift // extent + 1, "int64") >> shift
+    elif max(highest(total), highest(extent)) < 2**31:  # by halves, since the whole would overflow
+        reciprocal = 2**62 // extent + 1
+        high, low = (lowered(x, "int64") for x in (reciprocal // 2**31, reciprocal % 2**31))
+        quotient = wide * high + (wide * low >> 31) >> 31
+    else:
         return tirx.truncdiv(position, extent), tirx.truncmod(position, extent)
-    reciprocal = lowered(2**shift // extent + 1, "int64")
-    quotient = (position.astype("int64") * reciprocal >> shift).astype(position.ty.dtype)
+    quotient = quotient.astype(position.ty.dtype)
     return quotient, position - quotient * extent
 
 
