@@ -1,14 +1,13 @@
 """Reductions along axes, moments and softmax.
 
 If the innermost axis is kept, a tile holds vectors of results, and the reduced axes stream past it.
-If it is reduced, each lane takes a share of the line, and the lanes are then combined in order.
+If it is reduced, each lane takes a share of the line, and the lanes are then combined by halves.
 Softmax makes three passes: the maximum, the exponentials, and their scaling.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 from layoutc.codegen.common.combiners import COMBINERS, MAX, SUM, Combiner
 from layoutc.codegen.common.conv.statistics import mean_and_variance
@@ -29,6 +28,7 @@ from layoutc.passes.selection import Candidate
 AxisOp = Reduce | Moments | Softmax | Sums
 Element = Callable[[Index, Expr, Expr], Expr]  # of an index, and its row and column
 
+_VECTORS = 4
 _CYCLES_PER_VECTOR = {Reduce: 1.5, Moments: 8, Softmax: 30, Sums: 4}
 
 
@@ -121,14 +121,15 @@ class _TileLines:
 
             return reduce_tile(self.code, (1, width), lanes, [*extents, steps], term, combiner)
 
-        extent, shares = self.data.shape[along], []
-        whole, rest = extent // lanes, extent % lanes
-        last = (1, rest) if is_fixed(rest) else (rest, 1)
-        for first, (steps, width) in ((0, (whole, lanes)), (whole * lanes, last)):
-            if highest(steps) and width:
-                sums = by_lane(first, steps, width)
-                shares += [self.code.let(sums(0, lane)) for lane in range(width)]
-        total = reduce(lambda a, b: self.code.let(combiner.combine(a, b)), shares)
+        extent = self.data.shape[along]
+        # Several vectors at once hide the latency of combining, if the line is long enough.
+        widths = [_VECTORS * lanes] * (usual(extent) >= 2 * _VECTORS * lanes) + [lanes]
+        first, parts = 0, []
+        for width in [*widths, extent % lanes if is_fixed(extent % lanes) else 1]:
+            if width and highest(steps := (extent - first) // width):
+                parts.append((by_lane(first, steps, width), width))
+                first += steps * width
+        total = _across_lanes(self.code, parts, lanes, combiner)
         return lambda row, column: total
 
     def elements(self) -> Iterator[tuple[list[Expr], Expr, Expr]]:
@@ -155,6 +156,24 @@ class _TileLines:
     def _index(self, row: Expr, column: Expr, axes: list[int], at: Index) -> list[Expr]:
         moved = dict(zip(axes, at, strict=True))
         return [moved.get(axis, x) for axis, x in enumerate(self.tile.index(row, column))]
+
+
+def _across_lanes(
+    code: Code, parts: Sequence[tuple[TileValues, int]], lanes: int, combiner: Combiner
+) -> Expr:
+    """Combine rows of partial results into the first and widest, and then halve that to one."""
+    (widest, width), *others = parts
+    held = View.local(code, TensorType.plain(dtype_of(widest(0, 0)), (width,)))
+    for at in code.vectors(width, lanes):
+        held.store(code, [at], widest(0, at))
+    for partial, count in others:
+        for at in code.vectors(count, lanes):
+            held.store(code, [at], combiner.combine(held[(at,)], partial(0, at)))
+    while width > 1:
+        half, width = width // 2, width - width // 2
+        for at in code.vectors(half, lanes):
+            held.store(code, [at], combiner.combine(held[(at,)], held[(width + at,)]))
+    return code.let(held[(0,)])
 
 
 def _reduce(lines: _TileLines, op: Reduce, data: View, result: View) -> None:
