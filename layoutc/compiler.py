@@ -11,7 +11,9 @@ from onnx import ModelProto
 
 from layoutc import passes
 from layoutc.batching import Batching, digest
+from layoutc.caching import keep_caches
 from layoutc.codegen import (
+    BatchAxes,
     Bundle,
     Destination,
     Entry,
@@ -25,6 +27,7 @@ from layoutc.codegen import (
     target_named,
     write_library,
 )
+from layoutc.codegen.plan.arena import end_to_end
 from layoutc.errors import BuildError, UsageError
 from layoutc.frontends import read
 from layoutc.frontends.model_graph import ModelGraph
@@ -46,6 +49,7 @@ class Compiler:
     tune: bool = False
     dump: Path | None = None
     progress: Progress = quietly
+    keep_cache: bool = False
 
     def __post_init__(self) -> None:
         self.target.kernels.adopt(kernels_of(self.pipeline))
@@ -87,16 +91,27 @@ class Compiler:
 
     def build(self, graph: Graph, destination: Destination, batch: Sequence[int] = ()) -> Bundle:
         verify(graph)
+        bundle = self._decoder(graph, batch) if self.keep_cache else self._bundle(graph, batch)
+        write_library(bundle, self.target.emitter, destination, self.progress)
+        return bundle
 
+    def _decoder(self, graph: Graph, batch: Sequence[int]) -> Bundle:
+        if batch:
+            raise UsageError("a kept cache has one batch size. Set that with --shape, not --batch.")
+        kept = keep_caches(graph)
+        offsets = end_to_end({name: type.nbytes for name, type in kept.state.items()})
+        entry = Entry("run", 1, self.program(kept.graph, offsets))
+        axes = BatchAxes(why_fixed="it keeps a cache")
+        return Bundle([entry], axes, digest=digest(graph), state=kept.state)
+
+    def _bundle(self, graph: Graph, batch: Sequence[int]) -> Bundle:
         def entry(size: int, sized: Graph) -> Entry:
             dump = self.dump / f"batch-{size}" if self.dump and len(batch) > 1 else self.dump
             return Entry("run", size, replace(self, dump=dump).program(sized))
 
         entries, axes = Batching.of(graph, batch).compiled(entry)
         shares = graph.gpu_shares if isinstance(graph, ModelGraph) else {}
-        bundle = Bundle(entries, axes, shares, digest(graph))
-        write_library(bundle, self.target.emitter, destination, self.progress)
-        return bundle
+        return Bundle(entries, axes, shares, digest(graph))
 
 
 def compile(
@@ -112,13 +127,15 @@ def compile(
     tune: bool = False,
     pipeline: Pipeline = STANDARD,
     dump: str | os.PathLike[str] | None = None,
+    keep_cache: bool = False,
 ) -> Model:
     """Compile a model and load the result.
 
     The library goes to `output`, with a header beside it; without one, nothing is kept. `name`
     is the prefix of the C symbols, by default the file's own. Each size in `batch` gets a plan of
     its own. With `tune`, kernels are chosen by measuring them on this machine. `dump` is a folder
-    for the IR after each pass.
+    for the IR after each pass. With `keep_cache`, a decoder's cache stays in the loaded model, and
+    is neither an input nor an output.
     """
     for option, value, allowed in (
         ("precision", precision, get_args(Precision)),
@@ -132,7 +149,9 @@ def compile(
         shared = Path(folder, "model.so")
         destination = Destination.checked(Path(output or shared), name, source)
         choices, dumps = Choices(layout, winograd == "auto"), Path(dump) if dump else None
-        compiler = Compiler(target_named(target, precision), choices, pipeline, tune, dumps)
+        compiler = Compiler(
+            target_named(target, precision), choices, pipeline, tune, dumps, keep_cache=keep_cache
+        )
         graph = model if isinstance(model, Graph) else read(model)
         bundle = compiler.build(graph, destination, [batch] if isinstance(batch, int) else batch)
         if destination.is_archive:  # which cannot be loaded

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.view import View
@@ -12,6 +13,10 @@ def as_matrices(routine: Routine) -> tuple[View, View, list[Sequence[int]]]:
     """A as [batch, m, k], B as [batch, k, n], and the result's axes that batch, m and n span."""
     result = routine.outputs[0].type
     a, b = (x.stretched((*result.shape[:-2], *x.type.shape[-2:])) for x in routine.inputs[:2])
+    # A product may read only a corner of B, whose strides are then those of the whole.
+    b = replace(
+        b, type=replace(b.type, shape=(*b.type.shape[:-2], a.type.shape[-1], result.shape[-1]))
+    )
     batch, _ = batch_and_m(b.type, result)
     last = result.rank - 1
     first_row_axis = 0 if batch == 1 else last - 1

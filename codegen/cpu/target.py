@@ -12,7 +12,7 @@ from layoutc.codegen.cpu.detection.nms import CpuNms
 from layoutc.codegen.cpu.detection.roi_align import CpuRoiAlign
 from layoutc.codegen.cpu.emit.emitter import CpuEmitter
 from layoutc.codegen.cpu.gemm.dense import CpuDense
-from layoutc.codegen.cpu.kernels.copy import CpuCopy
+from layoutc.codegen.cpu.kernels.copy import CpuCopy, CpuOverwrite
 from layoutc.codegen.cpu.kernels.elementwise import CpuElementwise
 from layoutc.codegen.cpu.kernels.indexing import CpuCheckIndex, CpuGather, CpuResample
 from layoutc.codegen.cpu.kernels.pooling import CpuPooling
@@ -52,6 +52,7 @@ KERNELS = (
     CpuWeightTransform,
     CpuWinogradGradient,
     CpuSizes,
+    CpuOverwrite,
     CpuScatter,
     CpuPartition,
     CpuNms,

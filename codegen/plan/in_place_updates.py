@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import networkx as nx
 
 from layoutc.ir import Node, Value
-from layoutc.ops import Contraction, Elementwise
+from layoutc.ops import Contraction, Elementwise, Overwrite
 
 
 class InPlaceUpdates:
@@ -43,4 +43,6 @@ class InPlaceUpdates:
 
 def _reads_elementwise(node: Node, at: int) -> bool:
     """Whether each element of an input is read only for the same element of the result."""
+    if isinstance(node.op, Overwrite):
+        return at == 0
     return isinstance(node.op, Elementwise) or (isinstance(node.op, Contraction) and at >= 2)

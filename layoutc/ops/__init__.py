@@ -1,6 +1,7 @@
 """The op set. Frontends decompose their layers into it."""
 
 from layoutc.ops.backward import Detach, FilterGradient, PoolWithPlaces, Sums, Unpool
+from layoutc.ops.caches import Overwrite, PrefixMatMul
 from layoutc.ops.contraction import Contraction
 from layoutc.ops.control import If, Loop
 from layoutc.ops.conv import Conv
@@ -37,10 +38,12 @@ __all__ = [
     "MatMul",
     "Moments",
     "NonMaxSuppression",
+    "Overwrite",
     "Pad",
     "Partition",
     "Pool",
     "PoolWithPlaces",
+    "PrefixMatMul",
     "ReadSize",
     "Recurrence",
     "Reduce",

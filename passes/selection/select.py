@@ -7,7 +7,7 @@ from functools import cache
 from layoutc.errors import ModelError
 from layoutc.ir import Builder, Graph, Layout, Node, Value
 from layoutc.ir.control import all_nodes, bodies_of, with_bodies
-from layoutc.ops import Dimshuffle
+from layoutc.ops import Dimshuffle, PrefixMatMul
 from layoutc.passes.selection.match import Match
 from layoutc.passes.selection.pins import Offers, checked, covered_by, pinned
 from layoutc.passes.selection.problem import Plan, Problem, members
@@ -92,7 +92,10 @@ class Select:
 
     def _candidates(self, node: Node) -> Sequence[Candidate]:
         layout = self._pinned_layout(node) or self.choices.layout
-        return self.kernels.candidates(node, replace(self.choices, layout=layout, pins=()))
+        offered = self.kernels.candidates(node, replace(self.choices, layout=layout, pins=()))
+        if isinstance(node.op, PrefixMatMul):  # to convert a cache would be to copy it
+            return [candidate for candidate in offered if candidate.inputs[1].is_plain]
+        return offered
 
     def _pinned_layout(self, node: Node) -> LayoutChoice | None:
         """The last pin on one of its layers holds."""

@@ -67,7 +67,7 @@ struct lc_run {
   char problem[1024];
 };
 
-typedef enum { LC_ARENA, LC_INPUT, LC_OUTPUT, LC_WEIGHTS, LC_SCALAR } lc_space;
+typedef enum { LC_ARENA, LC_STATE, LC_INPUT, LC_OUTPUT, LC_WEIGHTS, LC_SCALAR } lc_space;
 
 extern const model_info lc_info;
 extern const lc_bundle lc_library;
@@ -89,7 +89,7 @@ int64_t lc_floor_div(int64_t a, int64_t b);
 model_status lc_refuse(lc_run *run, const char *format, ...);
 
 /* Each target provides these. Steps are counted from their entry's first. An `offset` is in the
- * arena, or else says which input or output. */
+ * arena or the state, or else says which input or output. */
 lc_run *lc_run_of(model_context *context);
 model_status lc_run_steps(lc_run *run, int32_t first, int32_t count);
 model_status lc_read_count(lc_run *run, lc_space space, int64_t offset, int64_t *count);

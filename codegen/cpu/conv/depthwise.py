@@ -120,7 +120,7 @@ def _masked_axis(conv: ConvProblem, tiling: Tiling) -> int | None:
     """The axis of the tiles' rows, if it has a run-time size.
 
     No check along it folds then, and a branch for each tap would cost more than the tap. So tiles
-    at the boundary mask what they load. That lets the last one overhang, and need no code of its own.
+    at the boundary mask what they load. The last one may then overhang, and needs no more code.
     """
     axis = tiling.row_axis
     if tiling.vector_axis != 1 or axis is None or axis < 2 or conv.data.dtype is not DType.f32:

@@ -15,7 +15,7 @@ from layoutc.codegen.cpu.loops.padding import copy_padded
 from layoutc.codegen.cpu.loops.tiling import Tiling
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.ir import Layout, Node, TensorType
-from layoutc.ops import Concat, Pad, Slice
+from layoutc.ops import Concat, Overwrite, Pad, Slice
 from layoutc.ops.axes import replace_at
 from layoutc.passes.selection import Candidate
 
@@ -82,6 +82,29 @@ class CpuCopy(CpuKernel):
                         result.store(code, moved, routine.inputs[at][index])
             if offsets:
                 routine.parts[parts[0]] = offsets[parts[0]], routine.launches[-1]
+
+
+@dataclass(frozen=True)
+class CpuOverwrite(CpuKernel):
+    """Writes only the new part of a buffer that is updated in place."""
+
+    name = "overwrite"
+    ops = (Overwrite,)
+
+    @classmethod
+    def candidates(
+        cls, op: Overwrite, node: Node, options: CpuLayoutOptions
+    ) -> Iterator[Candidate]:
+        whole, part = node.input_types
+        cost = Tiling.over(options.machine, part).cost(1.5, 2 * part.nbytes)
+        yield cls(options.machine).offer([whole.layout, part.layout], [whole.layout], cost)
+
+    def lower(self, op: Overwrite, routine: Routine) -> None:
+        (_, part), (result,) = routine.inputs, routine.outputs
+        with routine.launch() as code:
+            for index in Tiling.over(self.machine, part.type).indices(code):
+                moved = replace_at(index, op.axis, index[op.axis] + op.start)
+                result.store(code, moved, part[index])
 
 
 def _part_offsets(axis: int, parts: Sequence[TensorType], whole: TensorType) -> list[int]:

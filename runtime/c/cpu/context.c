@@ -138,8 +138,11 @@ model_status lc_run_steps(lc_run *run, int32_t first, int32_t count) {
 
 model_status lc_read_count(lc_run *run, lc_space space, int64_t offset, int64_t *count) {
   const lc_memory *memory = &run->context->memory;
-  if (space == LC_ARENA) *count = *(const int64_t *)(memory->arena + offset);
-  else *count = *(const int64_t *)(space == LC_INPUT ? memory->inputs[offset] : memory->outputs[offset]);
+  const void *place;
+  if (space == LC_ARENA || space == LC_STATE)
+    place = (space == LC_ARENA ? memory->arena : memory->state) + offset;
+  else place = space == LC_INPUT ? memory->inputs[offset] : memory->outputs[offset];
+  *count = *(const int64_t *)place;
   return MODEL_OK;
 }
 
