@@ -190,9 +190,8 @@ def _operand_dtypes(term: Call, types: dict[Formula, DType]) -> list[DType]:
     scalar = SCALARS[term.function]
     values = term.operands[scalar.conditions :]
     typed = [types[value] for value in values if value in types]
-    shared, *_ = typed or [
-        _literal_dtype(x, scalar.result) for x in values if isinstance(x, Literal)
-    ]
+    own = [_literal_dtype(x, scalar.result) for x in values if isinstance(x, Literal)]
+    shared, *_ = typed or sorted(own, key=lambda dtype: not dtype.is_float)  # `2 * 0.5` is a float
     wanted = [DType.bool_] * scalar.conditions + [shared] * len(values)
     found = [
         types.get(operand, dtype) for operand, dtype in zip(term.operands, wanted, strict=True)

@@ -66,9 +66,9 @@ class SymbolicGraph(RandomGraph):
 
     def attempt(self, kind, x):
         least, before = self.runs[x].min(0).tolist(), copy.deepcopy(vars(self.net))
-        if any(word in kind for word in NEED_PIXELS):
-            if not all(least[1:]) or np.ptp(self.runs[x][:, 1]):
-                return
+        is_image = all(least[1:]) and not np.ptp(self.runs[x][:, 1])
+        if not is_image and any(word in kind for word in NEED_PIXELS):
+            return
         weights = dict(self.weights)
         y = getattr(self, kind)(x, *least)
         if y and (shapes := self.shapes_of(y)):

@@ -8,7 +8,7 @@ from layoutc.frontends.onnx.activations import ACTIVATIONS, clamp
 from layoutc.frontends.onnx.converters.indexing import reversed_within
 from layoutc.frontends.onnx.layer import OnnxLayer, converts
 from layoutc.ir import Arg, DType, Formula, Value, call, require
-from layoutc.ops import Concat, MatMul, Recurrence, Reshape, Slice
+from layoutc.ops import Concat, Dimshuffle, MatMul, Recurrence, Reshape, Slice
 from layoutc.ops.sizes import sizes_of
 
 Activation = Callable[[Formula], Formula]
@@ -85,7 +85,9 @@ class _Cell:
 
     def _first_value(self, state: int) -> Value:
         net, shape = self.layer.net, (1, self.sequence.shape[1], self.hidden)
-        if (given := self.layer.optional(5 + state)) is None:
+        if (given := self.layer.optional(5 + state)) is None or (
+            given.constant is None and _are_all(given, 0)
+        ):
             return net.full(shape, 0, self.sequence.type.dtype)
         return net.reshape(
             net.take(given, self.layer.attribute("layout", 0), self.direction), shape
@@ -187,12 +189,12 @@ def _direction(
     return [ordered(every), *(net.narrow(x, 0, steps, 1) for x in histories)]
 
 
-def _are_all(lengths: Value, steps: int) -> bool:
-    """For a batch of run-time size, exporters broadcast one number."""
-    if isinstance(lengths.node.op, Slice | Reshape):
-        return _are_all(lengths.node.inputs[0], steps)
-    known = sizes_of(lengths)
-    return known is not None and set(known) <= {steps}
+def _are_all(value: Value, number: int) -> bool:
+    """For a batch of run-time size, exporters broadcast a constant."""
+    while isinstance(value.node.op, Dimshuffle | Reshape | Slice):
+        (value,) = value.node.inputs
+    known = sizes_of(value) if value.constant is None else value.constant.ravel().tolist()
+    return known is not None and set(known) <= {number}
 
 
 def _activations(layer: OnnxLayer, names: Sequence[str]) -> Iterator[Activation]:
