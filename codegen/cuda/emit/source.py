@@ -1,11 +1,14 @@
 """From launches' TIR to the CUDA C++ of one module."""
 
+import math
 import os
+import struct
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import tirx
 from tvm.target import Target
 
@@ -27,11 +30,25 @@ def module_source(symbols: Mapping[Launch, str]) -> str:
         transform.ConvertSSA(),
     ):
         module = lower(module)
-    module = tvm.IRModule({symbol: taking_pointers(module[symbol]) for symbol in symbols.values()})
+    module = tvm.IRModule({symbol: _printable(module[symbol]) for symbol in symbols.values()})
     # Without this, TVM would compile the text itself, for whichever GPU it finds.
     os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"
     built = tvm.get_global_func("target.build.cuda")(module, target)
     return f"{_INTRINSICS.read_text()}\n{built.inspect_source('cuda')}"
+
+
+def _printable(function: Any) -> Any:
+    body = tvm_ffi.structural_map(function.body, (tirx.FloatImm, _exact))
+    return taking_pointers(function.with_body(body))
+
+
+def _exact(literal: Any) -> Any:
+    """TVM prints a float64 with 15 decimals, so one that needs more is given by its bits."""
+    value = literal.value
+    if literal.ty.dtype != "float64" or not math.isfinite(value) or float(f"{value:.15f}") == value:
+        return literal
+    (bits,) = struct.unpack("q", struct.pack("d", value))
+    return tirx.call_pure_extern("float64", "__longlong_as_double", tirx.const(bits, "int64"))
 
 
 def _kernel(function: Any, symbol: str) -> Any:
