@@ -173,3 +173,22 @@ def test_the_steps_around_a_random_one_are_replayed(cuda, driver):
         with driver.counting(RECORD, REPLAY) as calls:
             assert_matches(model.run({"x": normal(3, 9)}), on_cpu.run({"x": normal(3, 9)}))
     assert calls == {RECORD: 0, REPLAY: 2}
+
+
+def test_a_loop_records_its_body_once(cuda, driver):
+    """Each trip's row goes to another address, and only the step that puts it there knows."""
+    body = OnnxWriter()
+    _, going = body.input("trip", [], np.int64), body.input("going", [], bool)
+    carried = two_steps(body, body.input("carried", [3, 9]))
+    graph = body.model({"still going": going, "next": carried, "row": carried}).graph
+    net = OnnxWriter()
+    trips, x = net.input("trips", [], np.int64), net.input("x", [3, 9])
+    _, rows = net.node("Loop", trips, "", x, results=2, body=graph)
+    model = net.model({"rows": rows})
+    library = compiled(layoutc.read(model, bounds={"trips": (0, 300)}), cuda()).model
+    inputs = {"trips": np.array(2 * GRAPHS), "x": normal(3, 9)}
+    library.run(inputs), library.run(inputs)
+    with driver.counting(RECORD, REPLAY) as calls:
+        assert_matches(library.run(inputs), OnnxRuntime(model).run(inputs))
+    assert calls[RECORD] == 0
+    assert calls[REPLAY] >= 2 * GRAPHS

@@ -21,7 +21,7 @@ def read_tile(
     code: Block, problem: WinogradProblem, data: View, number: Expr, channel: Expr, width: int
 ) -> TileVectors:
     """The inputs under a tile. Those in the padding, and channels past the last, are zeros."""
-    sample, y, x = problem.output_corner(number)
+    sample, y, x = code.held(problem.output_corner(number), problem.tiles)
     top, left = problem.input_corner(y, x)
     zero, tile = constant(0, data.type.dtype), []
     for row, column in itertools.product(range(problem.side), repeat=2):
@@ -46,7 +46,7 @@ def write_tile(
     sums: TileVectors,
 ) -> None:
     """Transform a tile's sums, and store those outputs that lie within the result."""
-    sample, top, left = problem.output_corner(number)
+    sample, top, left = code.held(problem.output_corner(number), problem.tiles)
     height, width = problem.conv.result.shape[2:]
     for at, values in enumerate(_transformed(code, problem.matrices.output, sums)):
         y, x = code.index(top + at // problem.tile), code.index(left + at % problem.tile)

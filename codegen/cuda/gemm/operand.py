@@ -46,6 +46,8 @@ class GemmOperand:
         for row, number in self._thread_map(code, height, block_k // width, group):
             k = number * width
             index = self.locate(tirx.min(first_row + row, self.rows - 1), first_k + k)
+            if self.checked:
+                index = code.held(index, self.rows)
             inside = self.view.inside(index, self.checked)
             is_present = tirx.all(code.index(first_k + k) < self.k, *inside)
             if self.view.type.dtype is dtype and nbytes >= 4:  # what cp.async can copy

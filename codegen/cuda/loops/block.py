@@ -11,11 +11,12 @@ from tvm import ir, tirx
 from layoutc.codegen.cuda.gpu import MAX_SHARED_BYTES
 from layoutc.codegen.kernel.routine import Launch, Routine
 from layoutc.codegen.plan.arena import aligned
-from layoutc.codegen.tir.builder import SERIAL, Code, Expr, Stmt, ceil_div, unflatten
+from layoutc.codegen.tir.builder import SERIAL, Code, Expr, Index, Stmt, ceil_div, unflatten
 from layoutc.codegen.tir.sizes import indexing_in
 from layoutc.codegen.tir.strides import Mode, Strides
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType, TensorType
+from layoutc.ir.sizes import is_fixed
 
 THREADS = 256
 
@@ -59,6 +60,13 @@ class Block(Code):
             item = turn * stride + self.thread % stride
             with self.when(item < count):
                 yield unflatten(item, extents)
+
+    def held(self, index: Index, count: int) -> Index:
+        """In registers, if it comes of dividing up a run-time `count`.
+
+        TVM would multiply the divisions out into every address, and nvcc then repeats them.
+        """
+        return index if is_fixed(count) else [self.let(self.index(at)) for at in index]
 
     def shared_out(
         self, extents: Sequence[int], kind: Any = SERIAL, team: int | None = None

@@ -1,0 +1,138 @@
+"""What run-time sizes ask of CUDA's kernels in particular, and whole networks over ranges."""
+
+import re
+
+import numpy as np
+import pytest
+
+import layoutc
+from bench.corpus import MODELS
+from bench.peers import OnnxRuntime
+from bench.tolerance import TOLERANCES
+from bench.writer import OnnxWriter
+from layoutc.codegen.cuda.emit.source import module_source
+from layoutc.passes import STANDARD
+from tests.corpus import corpus_path
+from tests.networks.small import filters
+from tests.support import assert_matches, compiled, normal
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(not compiled in|cannot change the result)")
+
+WIDTH, HEADS, WORDS = 32, 4, 50
+
+
+def assert_right_at(runs, model, library, precision="fp32"):
+    reference = OnnxRuntime(model)
+    for inputs in runs:
+        assert_matches(library.run(inputs), reference.run(inputs), TOLERANCES[precision])
+
+
+def pinned_convs(target, algorithm, channels, sides):
+    """The second conv reads what the first has stored, which is float16 in that precision."""
+    net = OnnxWriter()
+    x = net.input("x", [2, channels, "height", "width"])
+    first = net.Conv(x, filters(24, channels, 3, 3), pads=[1] * 4)
+    second = net.Conv(net.Relu(first), filters(40, 24, 3, 3), pads=[1] * 4)
+    model, pipeline = net.model({"y": second}), STANDARD
+    for layer in (first, second):
+        pipeline = pipeline.pinning(layer, layout="nhwc", algorithm=algorithm)
+    graph = layoutc.read(model, shapes={"x": (2, channels, sides, sides)})
+    return model, compiled(graph, target, pipeline=pipeline)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("algorithm", ["implicit_gemm", "winograd", "fused_winograd", "depthwise"])
+def test_convs_over_a_wide_range(cuda, algorithm, precision):
+    model, result = pinned_convs(cuda(precision), algorithm, 16, (1, 1500))
+    assert result.algorithms.count(algorithm) == 2
+    runs = ({"x": normal(2, 16, *image)} for image in ((1, 1), (7, 13), (16, 8), (1, 150), (33, 2)))
+    assert_right_at(runs, model, result.model, precision)
+
+
+def test_channels_move_in_vectors_and_nothing_divides_by_a_size(cuda):
+    _, result = pinned_convs(cuda(), "implicit_gemm", 24, (1, 1500))
+    convs = [x.launch for x in result.program.steps if x.node.algorithm.name == "implicit_gemm"]
+    source = module_source({launch: f"kernel{at}" for at, launch in enumerate(convs)})
+    kernels = source[source.index("kernel0") :]
+    assert set(re.findall(r"lc_cp_async\d+", kernels)) == {"lc_cp_async16"}
+    assert "lc_store16" in kernels
+    assert not re.findall(r"[/%] [(int)]*size", kernels)
+
+
+def test_a_sum_much_longer_than_usual_takes_more_splits(cuda):
+    """In one float32 accumulator, 100,000 equal terms would drift past the tolerance."""
+    net = OnnxWriter()
+    product = net.MatMul(net.input("a", [2, "k"]), net.input("b", ["k", 3]))
+    graph = layoutc.read(net.model({"y": product}), shapes={"k": (0, 100_000)}, usual={"k": 16})
+    model = compiled(graph, cuda(), pipeline=STANDARD.pinning(product, algorithm="dense")).model
+    for k in (0, 5, 8193, 100_000):
+        inputs = {"a": np.full((2, k), 0.1, np.float32), "b": np.ones((k, 3), np.float32)}
+        assert_matches(model.run(inputs), {"y": np.full((2, 3), 0.1 * k, np.float32)})
+
+
+def test_a_range_too_wide_for_32_bit_indices_is_refused(cuda):
+    net = OnnxWriter()
+    model = net.model({"y": net.Relu(net.input("x", [2**11, "width"]))})
+    with pytest.raises(layoutc.LayoutcError, match="narrower ranges"):
+        compiled(layoutc.read(model, shapes={"width": (1, 2**20)}), cuda())
+
+
+def encoder():
+    """One layer of a BERT, with the shape arithmetic that an export has."""
+    net, seeds = OnnxWriter(), iter(range(99))
+
+    def dense(x, inputs, outputs):
+        weights = normal(inputs, outputs, seed=next(seeds)) / np.float32(inputs**0.5)
+        return net.Add(net.MatMul(x, weights), normal(outputs, seed=next(seeds)))
+
+    def normalised(x):
+        return net.LayerNormalization(x, normal(WIDTH, seed=next(seeds)), normal(WIDTH))
+
+    def heads(x, perm):
+        split = net.Reshape(dense(x, WIDTH, WIDTH), np.int64([0, 0, HEADS, -1]))
+        return net.Transpose(split, perm=perm)
+
+    tokens, mask = (net.input(name, ["batch", "length"], np.int64) for name in ("tokens", "mask"))
+    places = net.Slice(normal(512, WIDTH), np.int64([0]), net.Shape(tokens, start=1))
+    x = normalised(net.Add(net.Gather(normal(WORDS, WIDTH), tokens), places))
+    hidden = net.Sub(np.float32(1), net.Cast(net.Unsqueeze(mask, np.int64([1, 2])), to=1))
+    scores = net.Div(net.MatMul(heads(x, [0, 2, 1, 3]), heads(x, [0, 2, 3, 1])), np.float32(8))
+    shares = net.Softmax(net.Add(scores, net.Mul(hidden, np.float32(-1e4))))
+    mixed = net.Transpose(net.MatMul(shares, heads(x, [0, 2, 1, 3])), perm=[0, 2, 1, 3])
+    x = normalised(net.Add(x, dense(net.Reshape(mixed, net.Shape(x)), WIDTH, WIDTH)))
+    wide = dense(x, WIDTH, 4 * WIDTH)
+    gelu = net.Mul(wide, net.Add(net.Erf(wide), np.float32(1)))
+    return net.model({"y": normalised(net.Add(x, dense(gelu, 4 * WIDTH, WIDTH)))})
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_a_transformer_of_any_length(cuda, precision):
+    model, random = encoder(), np.random.default_rng(0)
+    graph = layoutc.read(model, shapes={"batch": (1, 8), "length": (1, 512)})
+    runs = [
+        {"tokens": random.integers(0, WORDS, shape), "mask": random.integers(0, 2, shape)}
+        for shape in ((1, 1), (1, 7), (3, 16), (2, 67), (1, 512))
+    ]
+    for inputs in runs:
+        inputs["mask"][:, 0] = 1
+    assert_right_at(runs, model, compiled(graph, cuda(precision)).model, precision)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize(
+    ("name", "ranges", "images"),
+    [
+        ("ppocr_v3_det", [range(32, 961, 32)] * 2, [(32, 32), (96, 64), (32, 160)]),
+        ("ppocr_rec_en", [32, (16, 1024)], [(32, 16), (32, 57), (32, 160)]),
+    ],
+)
+def test_an_ocr_model_in_one_library(cuda, name, ranges, images, precision):
+    (entry,) = (x for x in MODELS if x.name == name)
+    model, random = entry.load(corpus_path(), logits=True), np.random.default_rng(0)
+    label = model.graph.input[0].name
+    graph = layoutc.read(model, shapes={label: (1, 3, *ranges)})
+    runs = ({label: random.random((1, 3, *image), np.float32)} for image in images)
+    assert_right_at(runs, model, compiled(graph, cuda(precision)).model, precision)
