@@ -11,7 +11,7 @@ from layoutc.codegen.cuda.emit.emitter import CudaEmitter
 from layoutc.codegen.cuda.gemm.dense import CudaDense
 from layoutc.codegen.cuda.gemm.gemv import CudaGemv
 from layoutc.codegen.cuda.gpu import MAX_ELEMENTS, Gpu
-from layoutc.codegen.cuda.kernels.copy import CudaCopy
+from layoutc.codegen.cuda.kernels.copy import CudaCopy, CudaOverwrite
 from layoutc.codegen.cuda.kernels.elementwise import CudaElementwise
 from layoutc.codegen.cuda.kernels.indexing import CudaCheckIndex, CudaGather, CudaResample
 from layoutc.codegen.cuda.kernels.pooling import CudaPooling
@@ -54,6 +54,7 @@ KERNELS = (
     CudaScatter,
     CudaParallelScatter,
     CudaSizes,
+    CudaOverwrite,
     CudaPartition,
     CudaNms,
     CudaRoiAlign,

@@ -10,9 +10,13 @@ from bench.corpus import MODELS
 from bench.peers import OnnxRuntime
 from bench.tolerance import TOLERANCES
 from bench.writer import OnnxWriter
+from layoutc.codegen import Destination
 from layoutc.codegen.cuda.emit.source import module_source
+from layoutc.compiler import Compiler
+from layoutc.ops import Overwrite
 from layoutc.passes import STANDARD
 from tests.corpus import corpus_path
+from tests.library.test_caches import attention
 from tests.networks.small import filters
 from tests.support import assert_matches, compiled, normal
 
@@ -136,3 +140,26 @@ def test_an_ocr_model_in_one_library(cuda, name, ranges, images, precision):
     graph = layoutc.read(model, shapes={label: (1, 3, *ranges)})
     runs = ({label: random.random((1, 3, *image), np.float32)} for image in images)
     assert_right_at(runs, model, compiled(graph, cuda(precision)).model, precision)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("algorithm", ["dense", "gemv"])
+def test_a_kept_cache_is_read_in_place(cuda, tmp_path, algorithm, precision):
+    source, pipeline = attention(), STANDARD
+    for node in (node for node in source.graph.node if node.op_type == "MatMul"):
+        pipeline = pipeline.pinning(node.name, algorithm=algorithm)
+    compiler = Compiler(cuda(precision), pipeline=pipeline, keep_cache=True)
+    graph = layoutc.read(source, shapes={"new": (1, 9), "past": (0, 40)})
+    program = compiler.build(graph, Destination.checked(tmp_path / "model.so", None)).first
+    caches = {node.output for node in program.nodes if isinstance(node.op, Overwrite)}
+    readers = [node.algorithm.name for node in program.nodes if caches.intersection(node.inputs)]
+    assert readers == [algorithm] * 2
+
+    model, reference = layoutc.load(tmp_path / "model.so"), OnnxRuntime(source)
+    cache = dict.fromkeys(("old_keys", "old_values"), normal(1, 2, 0, 8))
+    for past, new in ((0, 9), (9, 1), (10, 8)):
+        inputs = {"x": normal(1, 2, new, 8), "q": normal(1, 2, new, 8, seed=1)}
+        expected = reference.run(inputs | cache)
+        cache = {f"old_{name}": expected.pop(name) for name in ("keys", "values")}
+        assert_matches(model.run(inputs | {"past": past}), expected, TOLERANCES[precision])

@@ -51,7 +51,7 @@ class CudaDense(CudaGemm):
     def lower(self, op: MatMul, routine: Routine) -> None:
         a, b, groups = as_matrices(routine)
         instruction = MathInstruction.of(op, a.type, self.machine)
-        problem = _problem(a.type, b.type, routine.outputs[0].type, instruction)
+        problem = _problem(a.type, routine.inputs[1].type, routine.outputs[0].type, instruction)
 
         def operands(matrix: Expr) -> tuple[GemmOperand, GemmOperand]:
             return (
@@ -66,7 +66,9 @@ class CudaDense(CudaGemm):
 def _problem(
     data: TensorType, weights: TensorType, result: TensorType, instruction: MathInstruction
 ) -> GemmProblem:
-    (batch, m), (k, n), last = batch_and_m(weights, result), weights.shape[-2:], result.rank - 1
+    """`weights` is the whole of B, of which the product may read only a corner."""
+    (batch, m), last = batch_and_m(weights, result), result.rank - 1
+    k, n = data.shape[-1], result.shape[-1]
     # A constant's last vector is filled up with zeros, so it too can be read whole.
     block = weights.layout.block(last - 1)
     a_access = Access.of(data, last, k, instruction)

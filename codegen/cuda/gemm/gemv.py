@@ -22,8 +22,8 @@ from layoutc.codegen.cuda.loops.vectors import Accumulators, load, vector_along,
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import ceil_div, unflatten
 from layoutc.codegen.tir.formulas import converted
-from layoutc.ir import Node, TensorType
-from layoutc.ops import MatMul
+from layoutc.ir import DType, Node, TensorType
+from layoutc.ops import MatMul, PrefixMatMul
 from layoutc.passes.selection import Candidate
 
 
@@ -37,18 +37,20 @@ class CudaGemv(CudaKernel):
     @classmethod
     def candidates(cls, op: MatMul, node: Node, options: CudaLayoutOptions) -> Iterator[Candidate]:
         gpu, (data, weights, *_), result = options.machine, node.input_types, node.output.type
-        grid, _ = _grid(weights, result)
+        grid, _ = _grid(op, data.shape[-1], weights.dtype, result)
         products = result.size * data.shape[-1]
         reading = products * weights.dtype.numpy.itemsize / gpu.l2_rate
         cost = costs.streaming(gpu, data.nbytes, 4 * products, ceil_div(grid.share, 4))
         cost = max(cost, costs.LAUNCH + max(reading, costs.cold(gpu, weights.nbytes)))
         extras, results = epilogue_layouts(node, result.layout)
-        yield cls(gpu).offer([data.layout, transposed(result.rank), *extras], results, cost)
+        b = weights.layout if isinstance(op, PrefixMatMul) else transposed(result.rank)
+        yield cls(gpu).offer([data.layout, b, *extras], results, cost)
 
     def lower(self, op: MatMul, routine: Routine) -> None:
         a, b, groups = as_matrices(routine)
         result, dtype = routine.outputs[0].type, op.dtypes(a.type).accumulator
-        (grid, width), (batch, m) = _grid(b.type, result), batch_and_m(b.type, result)
+        grid, width = _grid(op, a.type.shape[-1], b.type.dtype, result)
+        batch, m = batch_and_m(b.type, result)
         epilogue = CudaEpilogue(op, routine, groups=groups)
         with launch(routine) as code, grid.groups(code) as group:
             matrix, column, row = unflatten(group.line, [batch, result.shape[-1], m])
@@ -64,7 +66,9 @@ class CudaGemv(CudaKernel):
                 epilogue.store(code, [(matrix, row, column)], total)
 
 
-def _grid(weights: TensorType, result: TensorType) -> tuple[ReductionGrid, int]:
+def _grid(op: MatMul, k: int, dtype: DType, result: TensorType) -> tuple[ReductionGrid, int]:
     """The groups, and the width of the vectors that they count in."""
-    width = vector_width(weights.dtype, weights.shape[-2])
-    return ReductionGrid(result.size, weights.shape[-2] // width, is_contiguous=True), width
+    if isinstance(op, PrefixMatMul):  # a cache is read as it lies, with its columns side by side
+        return ReductionGrid(result.size, k, is_contiguous=False), 1
+    width = vector_width(dtype, k)
+    return ReductionGrid(result.size, k // width, is_contiguous=True), width

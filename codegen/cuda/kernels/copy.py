@@ -1,4 +1,4 @@
-"""Concat, pad and slice: a thread for each vector, in the order of memory.
+"""Concat, pad, slice and overwrite: a thread for each vector, in the order of memory.
 
 A concat's launch has a run of blocks for each part.
 """
@@ -14,8 +14,9 @@ from layoutc.codegen.cuda.loops.vectors import load, store, vector_width, vector
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Index
 from layoutc.codegen.tir.formulas import constant
+from layoutc.codegen.tir.view import View
 from layoutc.ir import Node
-from layoutc.ops import Concat, Pad, Slice
+from layoutc.ops import Concat, Overwrite, Pad, Slice
 from layoutc.ops.axes import replace_at
 from layoutc.passes.selection import Candidate
 
@@ -48,6 +49,26 @@ class CudaCopy(CudaKernel):
                 _slice(op, routine)
 
 
+@dataclass(frozen=True)
+class CudaOverwrite(CudaKernel):
+    """Writes only the new part of a buffer that is updated in place."""
+
+    name = "overwrite"
+    ops = (Overwrite,)
+
+    @classmethod
+    def candidates(
+        cls, op: Overwrite, node: Node, options: CudaLayoutOptions
+    ) -> Iterator[Candidate]:
+        whole, part = node.input_types
+        cost = costs.streaming(options.machine, 2 * part.nbytes)
+        yield cls(options.machine).offer([whole.layout, part.layout], [whole.layout], cost)
+
+    def lower(self, op: Overwrite, routine: Routine) -> None:
+        with launch(routine) as code:
+            _insert(code, routine.inputs[1], routine.outputs[0], op.axis, op.start)
+
+
 def _pad(op: Pad, routine: Routine) -> None:
     (data,), (result,) = routine.inputs, routine.outputs
     fill = constant(op.value, result.type.dtype)
@@ -78,7 +99,11 @@ def _concatenate(axis: int, routine: Routine) -> None:
     for first in range(0, len(parts), _PARTS_PER_LAUNCH):
         with launch(routine) as code:
             for part in parts[first : first + _PARTS_PER_LAUNCH]:
-                for vector in vectors(code, part.type):
-                    moved = [replace_at(index, axis, index[axis] + start) for index in vector]
-                    store(code, routine.outputs[0], moved, load(code, part, vector))
+                _insert(code, part, routine.outputs[0], axis, start)
                 start += part.type.shape[axis]
+
+
+def _insert(code: Block, part: View, whole: View, axis: int, start: int) -> None:
+    for vector in vectors(code, part.type):
+        moved = [replace_at(index, axis, index[axis] + start) for index in vector]
+        store(code, whole, moved, load(code, part, vector))

@@ -25,9 +25,13 @@ static lc_steps steps_of(const lc_entry *entry, int32_t first, int32_t count) {
   return (lc_steps){&lc_model.steps[entry->first_step + first], count};
 }
 
-static model_status clear_fault(model_context *context) {
-  LC_TRY(MemsetD32Async, context->arena + lc_model.fault_offset, 0, 1, context->stream);
+static model_status clear(model_context *context, int64_t offset, int64_t bytes) {
+  LC_TRY(MemsetD32Async, context->arena + offset, 0, bytes / 4, context->stream);
   return LC_CALL(StreamSynchronize, context->stream);
+}
+
+static model_status clear_fault(model_context *context) {
+  return clear(context, lc_model.fault_offset, sizeof context->fault);
 }
 
 static model_status prepare(model_context *context) {
@@ -40,6 +44,8 @@ static model_status prepare(model_context *context) {
     if (!entry->drive)
       LC_CHECKED(lc_record(&launcher, steps_of(entry, 0, entry->step_count), &context->graphs[i]));
   }
+  if (lc_library.is_sized && lc_library.state_bytes) /* kept caches start empty */
+    LC_CHECKED(clear(context, lc_model.state_offset, lc_library.state_bytes));
   return lc_model.fault_offset >= 0 ? clear_fault(context) : MODEL_OK;
 }
 
@@ -79,7 +85,8 @@ model_status lc_run_steps(lc_run *run, int32_t first, int32_t count) {
 
 model_status lc_read_count(lc_run *run, lc_space space, int64_t offset, int64_t *count) {
   model_context *context = run->context;
-  if (space != LC_ARENA)
+  if (space == LC_STATE) offset += lc_model.state_offset;
+  else if (space != LC_ARENA)
     offset = lc_model.staging_offset +
              (space == LC_INPUT ? run->entry->inputs : run->entry->outputs)[offset].staged;
   LC_TRY(MemcpyAsync, (uintptr_t)count, context->arena + offset, sizeof *count, context->current);
