@@ -45,7 +45,7 @@ class Profiler(Model):
             raise UsageError(f"a profile is of one plan, and the library's are for {list(plans)}")
         self.kernels = plan.kernels
         self._starts = [*itertools.accumulate((x.steps for x in self.kernels), initial=0)]
-        self._stamps = np.zeros(self._starts[-1] + 1, np.int64)
+        self._stamps = np.zeros(2 * self._starts[-1] + 1, np.int64)  # and each step's total
         self._samples = inputs or sample_inputs(self, batch)
         self._results = {name: np.empty(x.shape, x.dtype) for name, x in plan.outputs.items()}
         if self._manifest.is_sized:
@@ -60,6 +60,10 @@ class Profiler(Model):
 
     def milliseconds(self) -> NDArray[np.float64]:
         """Run once, and give each kernel's time."""
+        totals = self._stamps[self._starts[-1] :]
+        totals[:] = 0
         with suppress(UsageError):  # made-up data may give a bad index, and the run goes on
             self.run(self._samples, outputs=self._results)
+        if totals[1:].any():
+            return np.diff(np.cumsum(totals)[self._starts]) / 1e6
         return np.diff(self._stamps[self._starts]) / 1e6

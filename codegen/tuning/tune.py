@@ -14,8 +14,10 @@ import numpy as np
 from layoutc.codegen.cache import Cache, key_of
 from layoutc.codegen.emit.library import Progress
 from layoutc.codegen.tuning.benchmarker import Benchmarker, Trial
+from layoutc.errors import ModelError
 from layoutc.ir import Graph, Node
 from layoutc.ir.binding import symbols_in
+from layoutc.ir.control import bodies_of
 from layoutc.ops import Dimshuffle
 from layoutc.passes import Select
 from layoutc.passes.blank_weights import BlankWeights
@@ -40,6 +42,8 @@ class Tune(Select):
 
     def problem(self, graph: Graph) -> Problem:
         """Conversions and views keep their analytic costs."""
+        if holder := next((node for node in graph.nodes if bodies_of(node.op)), None):
+            raise ModelError(f"tuning cannot measure {holder}, whose work is decided in each run")
         analytic = Select(self.kernels, self.choices).problem(graph)
         times = self._times(graph) if analytic.offers else {}
         cycles = sum(c.cost for _, c in times) / (sum(times.values()) or 1)

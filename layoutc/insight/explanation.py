@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from layoutc.batching import Batching
 from layoutc.codegen import plan_program
 from layoutc.compiler import Compiler
-from layoutc.insight.prices import Prices
 from layoutc.insight.ranges import At, Ranges, first_accepting
+from layoutc.insight.solutions import Solutions
 from layoutc.ir import Graph, Input, Node, Value
 from layoutc.ir.binding import Binding, bound
-from layoutc.ops import Concat, Contraction, Dimshuffle, Elementwise
+from layoutc.ir.control import all_nodes, everywhere
+from layoutc.ops import Concat, Contraction, Dimshuffle, Elementwise, If, Loop
 from layoutc.ops.axes import is_broadcast
 from layoutc.passes.blank_weights import BlankWeights
 from layoutc.passes.fuse_elementwise import why_not_joined
@@ -30,7 +31,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class ExplainedStep:
-    """A kernel, or a concat whose parts are computed in place."""
+    """A kernel, a branch, a loop, or a concat whose parts are computed in place."""
 
     layers: list[str]
     op: str
@@ -77,26 +78,15 @@ def explain(graph: Graph, compiler: Compiler, at: At | None = None) -> Explanati
 
 
 def _explained(graph: Graph, compiler: Compiler, sizes: Binding) -> Explanation:
-    graph, select, target = compiler.optimised(graph), compiler.select, compiler.target
-    problem = select.problem(graph)
-    plan, _ = problem.solve()
-    # Each node carries its number in place of its layers, to be found again in the program.
-    originals = list(plan)
-    numbered = select.apply(graph, plan, {node: (str(at),) for at, node in enumerate(originals)})
-    selected = BlankWeights()(numbered)
+    solutions, target = (
+        Solutions(compiler.optimised(graph), compiler.select, sizes),
+        compiler.target,
+    )
+    selected, layers = everywhere(BlankWeights(), solutions.selected), solutions.layers
     program = plan_program(selected, target.kernels)
-    running = set(program.nodes)
-    shown = [x for x in selected.nodes if x in running or isinstance(x.op, Concat)]
-    shown += [x for x in program.nodes if x not in set(shown)]
+    running, shown = set(program.nodes), _shown(selected, program.nodes)
     places = {node: at for at, node in enumerate(shown)}
-
-    ranges, prices = Ranges.of_program(program), Prices(graph, select, sizes)
-
-    def layers(node: Node) -> list[str]:
-        if not node.sources:
-            return []
-        original = originals[int(node.sources[0])]
-        return list((plan[original].covers or original).sources)
+    ranges = Ranges.of_program(program)
 
     def source(value: Value) -> Node:
         """The step or input whose memory a value is."""
@@ -106,20 +96,19 @@ def _explained(graph: Graph, compiler: Compiler, sizes: Binding) -> Explanation:
 
     def step(node: Node) -> ExplainedStep:
         if isinstance(node.op, Dimshuffle):
-            chosen = target.kernels.copy(
-                node.input_types[0], node.output.type.layout, prices.samples
-            )
+            samples = solutions.each[0].prices.samples
+            chosen = target.kernels.copy(node.input_types[0], node.output.type.layout, samples)
             runner_up = None
             giver = source(node.inputs[0])
             takers = [x for x in shown if node in map(source, x.inputs)]
             note = _why_shuffled(node, giver, layers(giver), [y for x in takers for y in layers(x)])
+            if node not in own and not takers and has_bodies:
+                note = "a copy into a branch's or a loop's result, or into the caller's array"
         else:
-            original = originals[int(node.sources[0])]
-            chosen = plan[original]
+            original, solution = solutions.origin(node)
+            problem, prices, chosen = solution.problem, solution.prices, solution.plan[original]
             runner_up = _runner_up(original, chosen, problem.offers[original])
-            note = (
-                _covered(chosen, problem) if node in running else "its parts are computed in place"
-            )
+            note = _covered(chosen, problem) if node in running else _why_free(node)
             chosen, runner_up = (
                 prices.of(original, chosen),
                 runner_up and prices.of(original, runner_up),
@@ -135,15 +124,40 @@ def _explained(graph: Graph, compiler: Compiler, sizes: Binding) -> Explanation:
             note,
         )
 
-    weights = sum(x.output.type.nbytes for x in selected.nodes if x.outputs[0].constant is not None)
+    own, has_bodies = set(all_nodes(selected)), len(solutions.each) > 1
+    weights = sum(x.output.type.nbytes for x in own if x.outputs[0].constant is not None)
     memory = weights, program.arena_bytes, program.live_bytes, program.thread_bytes
-    declined = [*_declined(graph, plan), *_losing_groups(problem, plan)]
+    declined = [
+        declined
+        for x in solutions.each
+        for declined in (*_declined(x.problem.graph, x.plan), *_losing_groups(x.problem, x.plan))
+    ]
     steps, at = list(map(step, shown)), ranges.by_name(sizes)
     return Explanation(target.machine.name, steps, declined, *memory, ranges.described(), at)
 
 
+def _shown(selected: Graph, running: Sequence[Node]) -> list[Node]:
+    """A copy that planning added comes after the kernel that runs before it."""
+    runs = set(running)
+    shown = [x for x in all_nodes(selected) if x in runs or isinstance(x.op, Concat | If | Loop)]
+    listed = set(shown)
+    for at, node in enumerate(running):
+        if node not in listed:
+            shown.insert(shown.index(running[at - 1]) + 1 if at else 0, node)
+    return shown
+
+
+def _why_free(node: Node) -> str:
+    match node.op:
+        case If(condition):
+            return f"the steps of one branch run, by {condition}"
+        case Loop(count=count):
+            return f"its body's steps run up to {count} times, and their costs are of one trip"
+    return "its parts are computed in place"
+
+
 def _choice(candidate: Candidate) -> Choice:
-    layouts = f"{candidate.inputs[0]} to {candidate.outputs[0]}"
+    layouts = " to ".join(map(str, (*candidate.inputs[:1], candidate.outputs[0])))
     return Choice(str(candidate.algorithm), layouts, round(candidate.cost))
 
 

@@ -18,7 +18,7 @@ class Prices:
             *usual,
             *(Sample(tuple((dict(x.values) | dict(sizes)).items()), 1.0) for x in usual),
         )
-        there = Select(select.kernels, replace(select.choices, samples=self.samples))
+        there = replace(select, choices=replace(select.choices, samples=self.samples))
         self._offers = there.offers(graph) if usual else {}
 
     def of(self, node: Node, candidate: Candidate) -> Candidate:

@@ -18,6 +18,7 @@ from layoutc.insight.ranges import At, Ranges, first_accepting
 from layoutc.insight.references import Reference, distance, magnitude
 from layoutc.ir import Array, Graph, Shape, Value, interpret
 from layoutc.ir.binding import Binding
+from layoutc.ir.control import everywhere
 from layoutc.passes import FoldConstants
 from layoutc.passes.selection.problem import writes
 from layoutc.runtime import Model, load
@@ -112,7 +113,9 @@ class _Build:
         selected = compiler.select.apply(Graph(self._optimised.nodes, outputs), self._plan)
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder, "model.so")
-            compiler.target.write_trial(FoldConstants()(selected), library, compiler.progress)
+            compiler.target.write_trial(
+                everywhere(FoldConstants(), selected), library, compiler.progress
+            )
             return load(library, device=self._device)
 
     def _guilty_kernel(self, inputs: Arrays, precision: str) -> str | None:

@@ -1,6 +1,6 @@
 import itertools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -105,9 +105,13 @@ class Select:
         return None
 
     def apply(
-        self, graph: Graph, plan: Plan, sources: Mapping[Node, tuple[str, ...]] | None = None
+        self,
+        graph: Graph,
+        plan: Plan,
+        sources: Mapping[Node, tuple[str, ...]] | None = None,
+        in_bodies: Callable[[Graph], Graph] | None = None,
     ) -> Graph:
-        """`sources` stand in place of those that the nodes have."""
+        """`sources` stand in place of the nodes' own, and `in_bodies` in place of `for_bodies`."""
         builder = Builder()
         new: dict[Value, Value] = {}
 
@@ -141,4 +145,4 @@ class Select:
             elif node not in covered:
                 new.update(zip(node.outputs, builder.append(node).outputs, strict=True))
         outputs = {name: converted(new[x], x.type.layout) for name, x in graph.outputs.items()}
-        return with_bodies(builder.finish(outputs), lambda body: self.for_bodies(graph)(body))
+        return with_bodies(builder.finish(outputs), in_bodies or self.for_bodies(graph))

@@ -133,11 +133,17 @@ model_status lc_run_steps(lc_run *run, int32_t first, int32_t count) {
     }
   }
   stamp(context, context->stop);
+  if (context->stamps && run->entry->drive) { /* in a body, a step may run often, or never */
+    int64_t *stamps = context->stamps, *totals = stamps + run->entry->step_count + 1;
+    for (int step = first; step < context->stop; step++)
+      totals[step] += stamps[step + 1] - stamps[step];
+  }
   return MODEL_OK;
 }
 
 model_status lc_read_count(lc_run *run, lc_space space, int64_t offset, int64_t *count) {
   const lc_memory *memory = &run->context->memory;
+  LC_CHECKED(model_wait(run->context)); /* a loop that meets a bad index might never end */
   const void *place;
   if (space == LC_ARENA || space == LC_STATE)
     place = (space == LC_ARENA ? memory->arena : memory->state) + offset;
@@ -212,7 +218,8 @@ model_status model_transfer(model_context *context, int64_t offset, void *host, 
 }
 
 /* For layoutc's own tools, and so not in the header. Later runs write their `stamps`, one more than
- * there are steps, and use `weights` and `arena` in place of their own unless those are NULL. */
+ * there are steps, and use `weights` and `arena` in place of their own unless those are NULL.
+ * With run-time sizes, they also add each step's time to a total for it, behind the stamps. */
 void model_instrument(model_context *context, int64_t *stamps, const char *weights, char *arena) {
   context->stamps = stamps;
   if (weights) context->memory.weights = weights;

@@ -90,7 +90,15 @@ model_status lc_read_count(lc_run *run, lc_space space, int64_t offset, int64_t 
     offset = lc_model.staging_offset +
              (space == LC_INPUT ? run->entry->inputs : run->entry->outputs)[offset].staged;
   LC_TRY(MemcpyAsync, (uintptr_t)count, context->arena + offset, sizeof *count, context->current);
-  return LC_CALL(StreamSynchronize, context->current);
+  if (lc_model.fault_offset < 0) return LC_CALL(StreamSynchronize, context->current);
+
+  /* A loop that meets a bad index might never end. */
+  LC_TRY(MemcpyAsync, (uintptr_t)&context->fault, context->arena + lc_model.fault_offset,
+         sizeof context->fault, context->current);
+  LC_TRY(StreamSynchronize, context->current);
+  if (!context->fault) return MODEL_OK;
+  LC_CHECKED(clear_fault(context));
+  return MODEL_BAD_INDEX;
 }
 
 static model_status put_on_stream(model_context *context, const lc_piece *piece,
