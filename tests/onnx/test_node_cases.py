@@ -34,8 +34,13 @@ def sorted_out(chosen, *run):
     return names
 
 
+def least(newest, oldest):
+    """How many must pass. Older releases of onnx have fewer cases."""
+    return newest if len(cases()) >= 2228 else oldest
+
+
 def test_no_case_is_read_wrongly():
-    assert len(sorted_out(cases(), interpreted)["passed"]) >= 1100
+    assert len(sorted_out(cases(), interpreted)["passed"]) >= least(1907, 1100)
 
 
 def one_of_each_op():
@@ -45,13 +50,13 @@ def one_of_each_op():
 
 
 def test_one_case_of_each_op_compiles():
-    assert len(sorted_out(one_of_each_op())["passed"]) >= 100
+    assert len(sorted_out(one_of_each_op())["passed"]) >= least(170, 100)
 
 
 @pytest.mark.sweep
 @pytest.mark.timeout(3600)
 def test_every_case_compiles():
-    assert len(sorted_out(cases())["passed"]) >= 1100
+    assert len(sorted_out(cases())["passed"]) >= least(1890, 1100)
 
 
 @pytest.mark.sweep
@@ -63,7 +68,7 @@ def test_one_case_of_each_op_compiles_for_cuda(cuda, driver):
         library = compiled(prepared.read(arrays), cuda()).model
         return prepared.outputs(library.run({name: arrays[name] for name in library.inputs}))
 
-    assert len(sorted_out(one_of_each_op(), on_cuda)["passed"]) >= 100
+    assert len(sorted_out(one_of_each_op(), on_cuda)["passed"]) >= least(165, 100)
     # Some of libm's float64 functions are calls, which the stand-in cannot make.
     assert all(line.endswith("directive .func") for line in driver.take_errors().splitlines())
 

@@ -86,8 +86,9 @@ def test_multi_head_attention_with_a_past(mask, unidirectional):
 
 def test_attention_compiles(target):
     case = cached("keys")
-    arrays, model = case.arrays(SIZES[2]), compiled(case.read(SIZES[2]), target).model
-    assert_matches(model.run(arrays), OnnxRuntime(case.model()).run(arrays))
+    model, peer = compiled(case.read(), target).model, OnnxRuntime(case.model())
+    for arrays in map(case.arrays, SIZES):
+        assert_matches(model.run(arrays), peer.run(arrays))
 
 
 @pytest.mark.parametrize("apart", [0, 1])
