@@ -1,16 +1,32 @@
 // Device memory, which remembers what has been written.
 #pragma once
 
+#include <cstdlib>
 #include <map>
+#include <new>
 #include <vector>
 
 #include "error.h"
 
+// Gives zeros without touching them, so that an arena for the largest size costs only what is used.
+template <class T>
+struct Untouched {
+  using value_type = T;
+  T *allocate(size_t count) {
+    if (void *memory = calloc(count, sizeof(T))) return static_cast<T *>(memory);
+    throw std::bad_alloc();
+  }
+  void deallocate(T *memory, size_t) { free(memory); }
+  void construct(T *) {}
+  bool operator==(const Untouched &) const = default;
+};
+
+using Bytes = std::vector<uint8_t, Untouched<uint8_t>>;
+
 struct Allocation {
   uint64_t start;
   int device;  // -1 for a module's tables, which all devices may read
-  std::vector<uint8_t> bytes;
-  std::vector<uint8_t> written;
+  Bytes bytes, written;
 
   bool holds(uint64_t address, uint64_t size) const {
     return address >= start && address + size <= start + bytes.size();
@@ -26,7 +42,6 @@ class Memory {
     uint64_t start = next_;
     next_ += (size / GAP + 2) * GAP;
     used_[device] += size;
-    using Bytes = std::vector<uint8_t>;
     return allocations_[start] = {start, device, Bytes(size), Bytes(size)};
   }
 

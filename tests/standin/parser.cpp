@@ -231,7 +231,8 @@ Kernels parse_ptx(const std::string &text, Memory &memory, std::vector<uint64_t>
     } else if (word == ".global") {
       Variable variable(tokens);
       Allocation &table = memory.allocate(-1, variable.bytes.size());
-      table.bytes = variable.bytes, table.written.assign(table.bytes.size(), 1);
+      table.bytes.assign(variable.bytes.begin(), variable.bytes.end());
+      table.written.assign(table.bytes.size(), 1);
       tables.push_back(symbols[variable.name] = table.start);
     } else if (word == ".visible" && tokens.accept(".entry")) {
       auto kernel = std::make_shared<Kernel>(KernelParser(tokens, symbols).parse());
