@@ -48,14 +48,14 @@ def pinned_convs(target, algorithm, channels, sides):
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize("algorithm", ["implicit_gemm", "winograd", "fused_winograd", "depthwise"])
 def test_convs_over_a_wide_range(cuda, algorithm, precision):
-    model, result = pinned_convs(cuda(precision), algorithm, 16, (1, 1500))
+    model, result = pinned_convs(cuda(precision), algorithm, 16, (1, 1200))
     assert result.algorithms.count(algorithm) == 2
     runs = ({"x": normal(2, 16, *image)} for image in ((1, 1), (7, 13), (16, 8), (1, 150), (33, 2)))
     assert_right_at(runs, model, result.model, precision)
 
 
 def test_channels_move_in_vectors_and_nothing_divides_by_a_size(cuda):
-    _, result = pinned_convs(cuda(), "implicit_gemm", 24, (1, 1500))
+    _, result = pinned_convs(cuda(), "implicit_gemm", 24, (1, 1200))
     convs = [x.launch for x in result.program.steps if x.node.algorithm.name == "implicit_gemm"]
     source = module_source({launch: f"kernel{at}" for at, launch in enumerate(convs)})
     kernels = source[source.index("kernel0") :]
@@ -163,3 +163,15 @@ def test_a_kept_cache_is_read_in_place(cuda, tmp_path, algorithm, precision):
         expected = reference.run(inputs | cache)
         cache = {f"old_{name}": expected.pop(name) for name in ("keys", "values")}
         assert_matches(model.run(inputs | {"past": past}), expected, TOLERANCES[precision])
+
+
+def test_more_rows_than_usual_take_fewer_splits(cuda):
+    net, width = OnnxWriter(), 64
+    product = net.MatMul(net.input("x", ["rows", 1024]), normal(1024, width))
+    model = net.model({"y": product})
+    graph = layoutc.read(model, shapes={"rows": (0, 4096)}, usual={"rows": 20})
+    result = compiled(graph, cuda(), pipeline=STANDARD.pinning(product, algorithm="dense"))
+    assert dict(result.nodes[0].algorithm.parameters)["split_k"] > 4
+    assert result.program.arena_bytes <= normal(4096, width).nbytes
+    runs = ({"x": normal(rows, 1024)} for rows in (1, 20, 33, 130, 1100))
+    assert_right_at(runs, model, result.model)

@@ -10,7 +10,7 @@ from layoutc.codegen.cuda.gemm.problem import Access, GemmProblem
 from layoutc.codegen.cuda.gpu import VECTOR_BYTES, WARP, Gpu
 from layoutc.codegen.cuda.kernel import CudaKernel
 from layoutc.codegen.tir.builder import ceil_div
-from layoutc.ir.sizes import is_fixed, maximum
+from layoutc.ir.sizes import is_fixed, maximum, minimum, usual
 
 STAGES = 3  # of the pipeline through shared memory
 _VECTORS_PER_K_BLOCK = 4
@@ -73,14 +73,25 @@ class CudaGemm(CudaKernel):
         return max(min(self.machine.shared_bytes // shared, _REGISTERS // registers), 1)
 
     def splits(self, problem: GemmProblem) -> int:
-        """A run whose k is longer than the usual one takes more, so that no sum drifts."""
-        if is_fixed(problem.k):
+        """`split_k` at the usual sizes. More tiles fill the GPU with fewer splits, and a longer k
+        needs more, so that no sum drifts.
+        """
+        tiles = math.prod(self._tiles(problem))
+        if is_fixed(problem.k) and (is_fixed(tiles) or self.split_k == 1):
             return self.split_k
-        return maximum(self.split_k, ceil_div(problem.k, _LONGEST_SPLIT))
+        filling = minimum(self.split_k, self.split_k * usual(tiles) // tiles) if tiles != 0 else 1
+        return maximum(filling, _fewest_splits(problem))
+
+    def partial_sums(self, problem: GemmProblem) -> int:
+        """Room for the sums of all splits, which the most splits never need at the most tiles."""
+        sums, tiles = problem.batch * problem.m * problem.n, math.prod(self._tiles(problem))
+        if is_fixed(tiles):
+            return self.splits(problem) * sums
+        filling = self.split_k * usual(tiles) * self.tile_m * self.tile_n
+        return maximum(filling, _fewest_splits(problem) * sums)
 
     def grid(self, problem: GemmProblem) -> tuple[int, int, int, int]:
-        tiles = ceil_div(problem.m, self.tile_m), ceil_div(problem.n, self.tile_n)
-        return self.splits(problem), problem.batch, *tiles
+        return self.splits(problem), *self._tiles(problem)
 
     def k_blocks(self, problem: GemmProblem) -> int:
         """Of one split."""
@@ -101,6 +112,9 @@ class CudaGemm(CudaKernel):
             sums = problem.batch * problem.m * problem.n
             cost += costs.streaming(gpu, 2 * 4 * self.split_k * sums)
         return cost
+
+    def _tiles(self, problem: GemmProblem) -> tuple[int, int, int]:
+        return problem.batch, ceil_div(problem.m, self.tile_m), ceil_div(problem.n, self.tile_n)
 
     def _k_block_cycles(self, problem: GemmProblem) -> tuple[float, float]:
         """For one block: with others to fill its gaps, and alone."""
@@ -123,9 +137,13 @@ def block_k(problem: GemmProblem) -> int:
     return _VECTORS_PER_K_BLOCK * problem.instruction.vector
 
 
+def _fewest_splits(problem: GemmProblem) -> int:
+    return maximum(ceil_div(problem.k, _LONGEST_SPLIT), 1)
+
+
 def _splits(problem: GemmProblem) -> list[int]:
     """The counts that leave no split empty, and none so long that its sum drifts."""
-    k_blocks = ceil_div(problem.k, block_k(problem))
-    fewest = ceil_div(k_blocks, _LONGEST_SPLIT // block_k(problem))
+    k_blocks, fewest = ceil_div(problem.k, block_k(problem)), _fewest_splits(problem)
     counts = [fewest, *(count for count in _SPLITS if count > fewest)]
-    return [count for count in counts if (count - 1) * ceil_div(k_blocks, count) < k_blocks]
+    filled = [count for count in counts if (count - 1) * ceil_div(k_blocks, count) < k_blocks]
+    return filled or [1]  # k may be 0

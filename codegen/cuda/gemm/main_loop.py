@@ -11,7 +11,7 @@ where the operands lie and where C goes.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from layoutc.codegen.cuda.gemm.base import EPILOGUE_PADDING, STAGES, CudaGemm, block_k
@@ -24,6 +24,7 @@ from layoutc.codegen.cuda.loops.block import Block, launch
 from layoutc.codegen.cuda.loops.vectors import load, reduce_vector, store, vector_along
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Expr, Index
+from layoutc.codegen.tir.strides import Strides
 from layoutc.codegen.tir.view import View
 from layoutc.ir import TensorType
 
@@ -37,8 +38,10 @@ def write_gemm(
     if splits == 1:
         _launch_tiles(gemm, routine, problem, operands, output)
         return
-    shape = splits * problem.batch, problem.m, problem.n
-    parts = routine.scratch(TensorType.plain(problem.instruction.dtypes.accumulator, shape))
+    dtype = problem.instruction.dtypes.accumulator
+    room = routine.scratch(TensorType.plain(dtype, (gemm.partial_sums(problem),)))
+    type = TensorType.plain(dtype, (splits * problem.batch, problem.m, problem.n))
+    parts = replace(room, type=type, strides=Strides.of(type))
     _launch_tiles(gemm, routine, problem, operands, GemmOutput(parts))
     _add_splits(routine, problem, parts, splits, output)
 
