@@ -2,7 +2,8 @@
 
 from layoutc.codegen.emit.library import Destination, Progress, quietly, write_library
 from layoutc.codegen.plan.bundle import BatchAxes, Bundle, Entry
-from layoutc.codegen.plan.program import Program, plan_program
+from layoutc.codegen.plan.planner import plan_program
+from layoutc.codegen.plan.program import Program
 from layoutc.codegen.target import Target
 from layoutc.codegen.targets import Precision, target_named
 from layoutc.codegen.tuning.tune import Tune

@@ -10,7 +10,8 @@ from layoutc.codegen.emit.library import Destination, Progress, quietly, write_l
 from layoutc.codegen.kernel.hardware import Hardware
 from layoutc.codegen.kernel.library import KernelLibrary
 from layoutc.codegen.plan.bundle import Bundle
-from layoutc.codegen.plan.program import Program, plan_program
+from layoutc.codegen.plan.planner import plan_program
+from layoutc.codegen.plan.program import Program
 from layoutc.codegen.tuning.benchmarker import Benchmarker
 from layoutc.ir import Graph
 from layoutc.passes import Pass

@@ -13,7 +13,7 @@ from layoutc.codegen.cpu.machine import Machine, host_model
 from layoutc.codegen.emit.library import Destination, write_library
 from layoutc.codegen.kernel.library import KernelLibrary
 from layoutc.codegen.plan.bundle import Bundle
-from layoutc.codegen.plan.program import plan_program
+from layoutc.codegen.plan.planner import plan_program
 from layoutc.ir import Array, Graph, Node
 from layoutc.runtime.profiler import Profiler
 

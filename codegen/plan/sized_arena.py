@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 
 from layoutc.codegen.plan.arena import Lifetime, aligned, neighbours_of, pack
 from layoutc.ir import Symbol
-from layoutc.ir.sizes import highest, is_fixed, symbols_of, usual
+from layoutc.ir.sizes import highest, is_fixed, maximum, symbols_of, usual
 
 Floors = Mapping[Symbol, tuple[int, ...]]  # an offset is the largest of these, in order
 
 
 @dataclass(frozen=True)
-class Placement:
+class ArenaPlan:
     """Each buffer's offset, and the most that the whole can take."""
 
     offsets: Mapping[Lifetime, int]
@@ -23,12 +23,13 @@ class Placement:
     floors: Floors
 
 
-def place(buffers: Sequence[Lifetime], known: Collection[Symbol]) -> Placement:
+def place(buffers: Sequence[Lifetime], known: Collection[Symbol]) -> ArenaPlan:
     """A buffer whose size is not `known` as the run starts gets room for its largest."""
     if is_fixed(*(buffer.nbytes for buffer in buffers)):
-        return Placement(*pack(buffers), floors={})
+        return ArenaPlan(*pack(buffers), floors={})
 
-    sizes = {x: aligned(x.nbytes) for x in buffers}
+    # In a branch that is not taken, guards are not checked, and a size may come out negative.
+    sizes = {x: maximum(aligned(x.nbytes), 0) for x in buffers}
     sizes |= {x: highest(n) for x, n in sizes.items() if not set(symbols_of(n)) <= set(known)}
     samples = {x: replace(x, nbytes=usual(sizes[x])) for x in buffers}
     packed, _ = pack(list(samples.values()))
@@ -45,4 +46,4 @@ def place(buffers: Sequence[Lifetime], known: Collection[Symbol]) -> Placement:
         else:
             symbol = Symbol(f"offset.{len(floors)}", 0, max(map(highest, ends)), 0)
             floors[symbol], offsets[buffer] = ends, symbol.size
-    return Placement(offsets, max(highest(offsets[x] + sizes[x]) for x in buffers), floors)
+    return ArenaPlan(offsets, max(highest(offsets[x] + sizes[x]) for x in buffers), floors)
