@@ -196,6 +196,15 @@ PER_IMAGE = f"""(float[n,5] x) => (float[?] y) {{
         longer = SequenceInsert(s, found)  more = Identity(go) }}>
     y = ConcatFromSequence<axis=0>(all) }}"""
 
+IF_LONG_ENOUGH = """(float[1,4,n] x) => (float[1,4,n] y) {
+    a = Exp(x)  b = Sin(x)  n = Shape<start=2>(x)  least = Constant<value_ints=[40]>()
+    is_long = GreaterOrEqual(n, least)
+    level = If(is_long) <
+        then_branch = t () => (float[1,4,1] p) {
+            c = Conv(a, w)  d = Softmax(c)  e = Mul(c, d)  p = ReduceMean<axes=[2]>(e) },
+        else_branch = f () => (float[1,4,1] q) { s = Softmax(a)  q = ReduceMax<axes=[2]>(s) }>
+    m = Softmax(b)  k = Mul(m, level)  j = Softmax(k)  y = Sum(j, a, b, m) }"""
+
 HALVES = """(float16[2,4] x, bool flag) => (float16[2,4] y) {
     r = Relu(x)
     z = If(flag) <then_branch = a () => (float16[2,4] p) { p = Add(r, r) },
@@ -284,6 +293,11 @@ CASES = {
         parsed(PER_IMAGE),
         [{"x": x} for x in (normal(1, 5) - 9, normal(4, 5), normal(6, 5) + 9)],
         _ranged(n=(1, 6)),
+    ),
+    "if long enough": Case(
+        parsed(IF_LONG_ENOUGH, w=(4, 4, 40)),
+        [{"x": normal(1, 4, n)} for n in (1, 20, 39, 40, 200)],
+        _ranged(n=(1, 200)),
     ),
     "lists": Case(parsed(LISTS), [{"x": normal(2, 7), "flag": x} for x in (True, False)]),
     "halves": Case(
