@@ -1,5 +1,6 @@
 """From a launch's TIR to an object file that holds one plain C function."""
 
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,9 @@ _TOOLS = key_of(tvm.__version__, Path(__file__).read_text())
 
 
 def fingerprint(function: Any, machine: Machine) -> str:
-    """Equal for functions that give equal code."""
-    return key_of(_TOOLS, machine.architecture, machine.llvm_cpu, tvm.ir.save_json(function))
+    """Equal for functions that give equal code, whatever the numbers in their parameters' names."""
+    text = re.sub(r'"(input|scalar)\d+"', r'"\1"', tvm.ir.save_json(function))
+    return key_of(_TOOLS, machine.architecture, machine.llvm_cpu, text)
 
 
 def object_code(function: Any, symbol: str, machine: Machine) -> bytes:

@@ -15,6 +15,7 @@ from layoutc.codegen.cpu.loops.padding import copy_padded
 from layoutc.codegen.cpu.loops.tiling import Tiling
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.ir import Layout, Node, TensorType
+from layoutc.ir.sizes import is_fixed
 from layoutc.ops import Concat, Overwrite, Pad, Slice
 from layoutc.ops.axes import replace_at
 from layoutc.passes.selection import Candidate
@@ -71,6 +72,8 @@ class CpuCopy(CpuKernel):
     def _concatenate(self, axis: int, routine: Routine) -> None:
         (result,), types = routine.outputs, [part.type for part in routine.inputs]
         starts = [*itertools.accumulate((type.shape[axis] for type in types), initial=0)]
+        if result.type.layout.block(axis) == 1:  # so that parts of run-time lengths share code
+            starts = [start if is_fixed(start) else routine.scalar(start) for start in starts[:-1]]
         filled = [at for at, type in enumerate(types) if type.size != 0]
         offsets = _part_offsets(axis, types, result.type)
         by_launch = [[at] for at in filled] if offsets else [filled]
