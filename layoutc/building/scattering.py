@@ -1,10 +1,11 @@
 """Writing into a tensor at computed indices."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from layoutc.building.network import Network
 from layoutc.ir import DType, Formula, Value, call, require
-from layoutc.ops import CheckIndex, Scatter
+from layoutc.ops import CheckIndex, Scatter, Slice
 from layoutc.ops.scatter import ScatterReduction
 
 _LOGICAL: dict[ScatterReduction, ScatterReduction] = {"add": "max", "mul": "min"}
@@ -25,10 +26,19 @@ def scatter(
     if updates.type.size == 0:
         return data
     checked = (
-        net.add(CheckIndex(data.shape[axis]), net.cast(index, DType.i64))
+        net.add(CheckIndex(data.shape[axis]), net.cast(_unexpanded(net, index), DType.i64))
         for axis, index in indices.items()
     )
     return net.add(Scatter(tuple(indices), reduction), data, updates, *checked)
+
+
+def _unexpanded(net: Network, index: Value) -> Value:
+    """Exporters expand an index to the updates' shape. Left to broadcast, it moves whole rows."""
+    op = index.node.op
+    if not isinstance(op, Slice) or 0 not in op.steps:
+        return index
+    shape = tuple(1 if step == 0 else n for step, n in zip(op.steps, op.shape, strict=True))
+    return net.add(replace(op, shape=shape), *index.node.inputs)
 
 
 def scatter_mean(net: Network, data: Value, updates: Value, indices: Mapping[int, Value]) -> Value:
