@@ -8,9 +8,10 @@ from layoutc.frontends.caffe.importer import import_net
 from layoutc.frontends.caffe.loader import load_net
 from layoutc.frontends.caffe.weights import RandomWeights
 from layoutc.frontends.interface import Interface
+from layoutc.ir import interpret
 from tests.caffe.nets import caffemodel, one_layer, read, run
 from tests.corpus import corpus_path
-from tests.support import compiled, normal
+from tests.support import assert_matches, compiled, normal
 
 # OpenCV clips unless it is told not to.
 PRIORS = "min_size: 9 max_size: 17 aspect_ratio: [2, 3] variance: [0.1, 0.15, 0.2, 0.3] clip: false"
@@ -89,6 +90,15 @@ def test_detection_output(tmp_path, settings, groups):
     shared = f"share_location: {str(groups == 1).lower()} background_label_id: 1"
     graph, inputs = head(tmp_path, f"{settings} {shared} confidence_threshold: 0.4", groups)
     assert_same_detections(*run(graph, *inputs.values()), by_opencv(tmp_path, inputs))
+
+
+@pytest.mark.sweep
+def test_detection_output_compiles(target, tmp_path):
+    settings = "keep_top_k: 30 confidence_threshold: 0.4 nms_param { top_k: 25 eta: 0.9 }"
+    graph, inputs = head(tmp_path, settings)
+    model = compiled(graph, target).model
+    for feeds in inputs, inputs | {"scores": 0 * inputs["scores"]}:
+        assert_matches(model.run({x: feeds[x] for x in model.inputs}), interpret(graph, feeds))
 
 
 def test_a_batch_with_no_detection_has_a_row_for_each_image(tmp_path):

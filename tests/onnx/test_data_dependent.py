@@ -1,6 +1,7 @@
 """Ops whose sizes depend on the data, against onnxruntime."""
 
 import numpy as np
+import onnx
 import pytest
 
 import layoutc
@@ -8,7 +9,9 @@ from bench.peers import OnnxRuntime
 from bench.writer import OnnxWriter
 from layoutc.ir import interpret
 from layoutc.ir.binding import symbols_in
+from layoutc.ir.control import all_nodes
 from layoutc.ir.sizes import highest
+from layoutc.ops import NonMaxSuppression
 from tests.support import assert_matches, compiled, normal
 
 LENGTHS = 0, 1, 2, 37
@@ -127,6 +130,42 @@ def test_the_bound_is_what_can_be_kept():
         assert highest(graph.outputs["y0"].shape[0]) == most
 
 
+TOP_ROWS = """
+<ir_version: 9, opset_import: ["": 17]>
+g (float[1, 37, 4] x0, float[1, 3, 37] x1, bool skips) => (int64[] y, int64[] z)
+<int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2}}, int64[1] all = {{999}}> {{
+    kept = If (skips) <
+        then_branch = none () => (int64[] empty) {{ empty = Slice (one, zero, zero) }},
+        else_branch = some () => (int64[] boxes) {{
+            rows = NonMaxSuppression (x0, x1, all)
+            column = Gather <axis = 1> (rows, two)
+            boxes = Squeeze (column, one)
+        }}>
+    start = Constant <value = int64[1] {{{start}}}> ()
+    end = Constant <value = int64[1] {{{end}}}> ()
+    y = Slice (kept, start, end, zero, one)
+    z = {other}
+}}"""
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "other", "count"),
+    [
+        (1, 4, "Neg (y)", 4),
+        (0, 4, "Slice (kept, zero, two)", 4),
+        (0, 4, "Shape (kept)", 37),
+        (0, -1, "Neg (y)", 37),
+        (-60, 4, "Neg (y)", 37),
+    ],
+)
+def test_suppression_stops_at_the_rows_that_are_read(start, end, other, count):
+    model = onnx.parser.parse_model(TOP_ROWS.format(start=start, end=end, other=other))
+    graph = layoutc.read(model)
+    assert NonMaxSuppression(count) in [node.op for node in all_nodes(graph)]
+    feeds = named(x[:1] for x in suppression(37)[:2]) | {"skips": np.array(False)}
+    assert_matches(interpret(graph, feeds), OnnxRuntime(model).run(feeds))
+
+
 def test_one_mask_gives_one_size():
     net = OnnxWriter()
     mask = net.input("mask", [9], bool)
@@ -144,3 +183,15 @@ def test_one_mask_gives_one_size():
 def test_a_bad_value_fails_the_run(op, arrays, message):
     with pytest.raises(layoutc.LayoutcError, match=message):
         interpret(read(model_of(op, arrays), arrays), named(arrays))
+
+
+def test_rows_that_are_scattered_by_an_expanded_index_share_it():
+    net = OnnxWriter()
+    (rows,) = net.node("NonZero", net.input("mask", [5], bool))
+    updates = net.Gather(net.input("x", [5, 3, 4]), net.Squeeze(rows, np.int64([0])))
+    indices = net.Expand(net.Reshape(rows, np.int64([-1, 1, 1])), net.Shape(updates))
+    model = net.model({"y": net.ScatterElements(normal(5, 3, 4, seed=1), indices, updates)})
+    graph = layoutc.read(model)
+    assert graph.outputs["y"].node.inputs[2].shape[1:] == (1, 1)
+    feeds = {"mask": np.array([1, 0, 0, 1, 1], bool), "x": normal(5, 3, 4)}
+    assert_matches(interpret(graph, feeds), OnnxRuntime(model).run(feeds))

@@ -12,6 +12,7 @@ from layoutc.errors import ModelError, UsageError
 from layoutc.frontends.dimensions import Declared
 from layoutc.frontends.interface import Interface, refuse_unread
 from layoutc.frontends.model_graph import ModelGraph
+from layoutc.frontends.onnx.early_stopping import stopped_early
 from layoutc.frontends.onnx.functions import opset_of
 from layoutc.frontends.onnx.layer import dtype_of
 from layoutc.frontends.onnx.ordering import cut_at, loop_labels, needed_nodes, reads
@@ -56,6 +57,8 @@ def import_model(
                 scope.tensors[name] = value = net.input(name, shape, dtype)
                 if name in interface.bounds:
                     net.bound(value, *interface.bounds[name])
+    weights = {x.name: x for x in graph.initializer if x.name not in declared}
+    nodes = stopped_early(nodes, wanted, weights)
     results = zip(wanted, scope.run(nodes, wanted), strict=True)
     returned = {name: value for name, value in results if value}
     require(
