@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from layoutc.building.network import Network
+from layoutc.codegen.plan.arena import end_to_end
 from layoutc.errors import UsageError
 from layoutc.ir import Arg, Axes, DType, Graph, Input, Node, Size, Symbol, TensorType, Value
 from layoutc.ir.binding import symbols_in
@@ -37,6 +38,10 @@ class KeptCaches:
 
     graph: Graph
     state: Mapping[str, TensorType]
+
+    @property
+    def offsets(self) -> dict[str, int]:
+        return end_to_end({name: type.nbytes for name, type in self.state.items()})
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,6 @@ from layoutc.codegen import (
     target_named,
     write_library,
 )
-from layoutc.codegen.plan.arena import end_to_end
 from layoutc.errors import BuildError, UsageError
 from layoutc.frontends import read
 from layoutc.frontends.model_graph import ModelGraph
@@ -99,8 +98,7 @@ class Compiler:
         if batch:
             raise UsageError("a kept cache has one batch size. Set that with --shape, not --batch.")
         kept = keep_caches(graph)
-        offsets = end_to_end({name: type.nbytes for name, type in kept.state.items()})
-        entry = Entry("run", 1, self.program(kept.graph, offsets))
+        entry = Entry("run", 1, self.program(kept.graph, kept.offsets))
         axes = BatchAxes(why_fixed="it keeps a cache")
         return Bundle([entry], axes, digest=digest(graph), state=kept.state)
 

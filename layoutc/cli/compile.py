@@ -55,3 +55,5 @@ def compile(
     program = bundle.entries[-1].program
     for line in Ranges.of_program(program).described():
         print(f"  {line}", file=sys.stderr)
+    if bundle.axes.why_fixed and len(bundle.entries) > 1:
+        print("  A batch of 1, which a guard leaves out, has a plan of its own.", file=sys.stderr)

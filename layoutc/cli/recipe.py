@@ -89,6 +89,12 @@ class Recipe:
     tune: Annotated[
         bool, typer.Option("--tune", help="Choose kernels by measuring them on this machine.")
     ] = False
+    keep_cache: Annotated[
+        bool,
+        typer.Option(
+            "--keep-cache", help="Keep a decoder's cache in the context, and only append to it."
+        ),
+    ] = False
     passes: Annotated[
         list[str] | None,
         typer.Option(
@@ -112,7 +118,7 @@ class Recipe:
             pipeline_with(self.passes or ()),
         )
         choices = Choices(self.layout, self.winograd == "auto")
-        return Compiler(target, choices, pipeline, self.tune, self.dump, progress)
+        return Compiler(target, choices, pipeline, self.tune, self.dump, progress, self.keep_cache)
 
     def graph(self) -> Graph:
         from layoutc.frontends import read

@@ -9,7 +9,7 @@ from layoutc.cli.options import AsJson, Device, Inputs, Sizes, by_name, sizes_by
 from layoutc.cli.recipe import Recipe, takes_recipe
 
 if TYPE_CHECKING:
-    from layoutc.insight.verification import OutputVerdict
+    from layoutc.insight.verdicts import OutputVerdict
 
 
 @takes_recipe

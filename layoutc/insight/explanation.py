@@ -1,23 +1,22 @@
 """What selection and fusion decided for a model, and why."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from layoutc.batching import Batching
+from layoutc.caching import keep_caches
 from layoutc.codegen import plan_program
 from layoutc.compiler import Compiler
+from layoutc.insight.fusions import Declined, declined_formulas, losing_groups
 from layoutc.insight.ranges import At, Ranges, first_accepting
 from layoutc.insight.solutions import Solutions
 from layoutc.ir import Graph, Input, Node, Value
-from layoutc.ir.binding import Binding, bound
+from layoutc.ir.binding import bound
 from layoutc.ir.control import all_nodes, everywhere
-from layoutc.ops import Concat, Contraction, Dimshuffle, Elementwise, If, Loop
-from layoutc.ops.axes import is_broadcast
+from layoutc.ops import Concat, Dimshuffle, If, Loop
 from layoutc.passes.blank_weights import BlankWeights
-from layoutc.passes.fuse_elementwise import why_not_joined
-from layoutc.passes.fuse_epilogues import why_not_absorbed
-from layoutc.passes.selection import Candidate, Match
-from layoutc.passes.selection.problem import Plan, Problem, boundary
+from layoutc.passes.selection import Candidate
+from layoutc.passes.selection.problem import Problem, boundary
 
 
 @dataclass(frozen=True)
@@ -44,15 +43,6 @@ class ExplainedStep:
 
 
 @dataclass(frozen=True)
-class Declined:
-    """A fusion that was not made, and why."""
-
-    producer: list[str]
-    reader: list[str]
-    reason: str
-
-
-@dataclass(frozen=True)
 class Explanation:
     """All that `explain` reports of a model: its kernels, declined fusions and memory."""
 
@@ -69,24 +59,31 @@ class Explanation:
 
 def explain(graph: Graph, compiler: Compiler, at: At | None = None) -> Explanation:
     """Of the plan that a library would run at those sizes, or at the usual ones."""
-    at, batching = at or {}, Batching.of(graph)
+    at = at or {}
+    if compiler.keep_cache:
+        kept, ranges = keep_caches(graph), Ranges.of(graph)
+        return _explained(kept.graph, compiler, ranges, at, kept.offsets)
+    batching = Batching.of(graph)
     plan = batching.graphs[first_accepting([Ranges.of(own) for _, own in batching.graphs], at)]
     (explanation,), _ = replace(batching, graphs=[plan]).compiled(
-        lambda _, own: _explained(own, compiler, Ranges.of(own).at(at))
+        lambda _, own: _explained(own, compiler, Ranges.of(own), at)
     )
     return explanation
 
 
-def _explained(graph: Graph, compiler: Compiler, sizes: Binding) -> Explanation:
-    solutions, target = (
-        Solutions(compiler.optimised(graph), compiler.select, sizes),
-        compiler.target,
-    )
+def _explained(
+    graph: Graph,
+    compiler: Compiler,
+    ranges: Ranges,
+    wanted: At,
+    state: Mapping[str, int] | None = None,
+) -> Explanation:
+    sizes, target = ranges.at(wanted), compiler.target
+    solutions = Solutions(compiler.optimised(graph), compiler.select, sizes)
     selected, layers = everywhere(BlankWeights(), solutions.selected), solutions.layers
-    program = plan_program(selected, target.kernels)
+    program = plan_program(selected, target.kernels, state)
     running, shown = set(program.nodes), _shown(selected, program.nodes)
     places = {node: at for at, node in enumerate(shown)}
-    ranges = Ranges.of_program(program)
 
     def source(value: Value) -> Node:
         """The step or input whose memory a value is."""
@@ -130,7 +127,10 @@ def _explained(graph: Graph, compiler: Compiler, sizes: Binding) -> Explanation:
     declined = [
         declined
         for x in solutions.each
-        for declined in (*_declined(x.problem.graph, x.plan), *_losing_groups(x.problem, x.plan))
+        for declined in (
+            *declined_formulas(x.problem.graph, x.plan),
+            *losing_groups(x.problem, x.plan),
+        )
     ]
     steps, at = list(map(step, shown)), ranges.by_name(sizes)
     return Explanation(target.machine.name, steps, declined, *memory, ranges.described(), at)
@@ -194,36 +194,3 @@ def _why_shuffled(node: Node, giver: Node, given_by: list[str], wanted_by: list[
 
 def _names(layers: list[str]) -> str:
     return ", ".join(map(repr, list(dict.fromkeys(layers))[:3])) or "a kernel"
-
-
-def _losing_groups(problem: Problem, plan: Plan) -> Iterator[Declined]:
-    chosen = {candidate.covers for candidate in plan.values()}
-    offered = (candidate for own in problem.offers.values() for candidate in own)
-    cheapest: dict[Match, Candidate] = {}
-    for candidate in sorted(offered, key=lambda candidate: candidate.cost):
-        if candidate.covers and candidate.covers not in chosen:
-            cheapest.setdefault(candidate.covers, candidate)
-    for match, best in cheapest.items():
-        cost = f"{best.algorithm.name} takes {best.cost:,.0f} cycles for the group"
-        reason = f"{cost}, and the plan is cheaper without it"
-        yield Declined(list(match.nodes[0].sources), list(match.nodes[-1].sources), reason)
-
-
-def _declined(graph: Graph, plan: Plan) -> Iterator[Declined]:
-    groups = {x: c.covers.nodes for c in plan.values() if c.covers for x in c.covers.nodes}
-    returned = set(graph.outputs.values())
-    for reader in (node for node in graph.nodes if isinstance(node.op, Elementwise)):
-        for value in dict.fromkeys(reader.inputs):
-            if value.node in groups.get(reader, ()):
-                continue
-            has_one_reader = len(graph.readers[value]) == 1 and value not in returned
-            if isinstance(value.node.op, Contraction):
-                reason = why_not_absorbed(value, reader, has_one_reader)
-            elif isinstance(value.node.op, Elementwise):
-                reason = why_not_joined(value, reader, has_one_reader)
-            elif value.node.inputs and not is_broadcast(value.shape, reader.output.shape):
-                reason = f"a {value.node.op.mnemonic} takes no epilogue"
-            else:
-                continue
-            reason = reason or "the formula would be too long, or its pass did not run"
-            yield Declined(list(value.node.sources), list(reader.sources), reason)

@@ -2,7 +2,7 @@
 
 import importlib.util
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,11 @@ from layoutc.frontends.onnx.importer import shapes_of
 from layoutc.frontends.onnx.loader import load_model
 from layoutc.frontends.onnx.ordering import cut_at, needed_nodes
 from layoutc.ir import Array, Graph
+from layoutc.ir.binding import symbols_in
+from layoutc.ir.sizes import RUN
 from layoutc.ir.types import unrepeated
+
+Peer = Callable[[Mapping[str, Array]], tuple[dict[str, Array], str | None]]
 
 
 def onnxruntime_results(
@@ -26,6 +30,8 @@ def onnxruntime_results(
         return {}, None
     if not importlib.util.find_spec("onnxruntime"):
         return {}, "onnxruntime is not installed, so the reading of the model is unchecked."
+    if RUN in symbols_in(graph):
+        return {}, "The model draws random numbers, so onnxruntime cannot check it."
     import onnxruntime
 
     # It takes the constants as inputs, so that their folding is checked too.

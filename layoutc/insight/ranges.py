@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from layoutc.codegen import Program
 
 At = Mapping[str, Sequence[int]]  # by name: an input's shape, or one dimension's size
+Wish = Callable[[Symbol], int]
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,8 @@ class Ranges:
     def shapes(self, sizes: Binding) -> dict[str, Shape]:
         return {name: bound(shape, sizes) for name, shape in self.inputs.items()}
 
-    def at(self, given: At) -> dict[Symbol, int]:
-        """The sizes that are not given are as near the usual ones as the guards allow."""
+    def at(self, given: At, wanted: Wish = lambda symbol: symbol.usual) -> dict[Symbol, int]:
+        """The sizes that are not given are as near the `wanted` ones as the guards allow."""
         declared = {name: self._declared(name) for name in given}
         try:
             chosen = solved({name: tuple(x) for name, x in given.items()}, declared)
@@ -90,7 +91,7 @@ class Ranges:
         for guard, own in zip(self.guards, left.guards, strict=True):
             if own.condition.verdict is False:
                 raise UsageError(f"{guard.problem}: {guard.condition} does not hold at those sizes")
-        if (rest := left._near(lambda symbol: symbol.usual)) is None:
+        if (rest := left._near(wanted)) is None:
             raise UsageError("no sizes were found at which the model's guards hold. Give them all.")
         return chosen | rest
 
@@ -100,7 +101,7 @@ class Ranges:
         primes: dict[Symbol, int] = {}
         for symbol in symbols:
             primes[symbol] = _prime_near(symbol, set(primes.values()))
-        wishes: list[Callable[[Symbol], int]] = [
+        wishes: list[Wish] = [
             lambda x: x.low,
             lambda x: primes[x],
             lambda x: x.high if symbols.index(x) % 2 else x.low,
@@ -110,7 +111,7 @@ class Ranges:
         found = [self.at({}), *(x for x in map(self._near, wishes) if x)]
         return [sizes for at, sizes in enumerate(found) if sizes not in found[:at]]
 
-    def _near(self, wanted: Callable[[Symbol], int]) -> dict[Symbol, int] | None:
+    def _near(self, wanted: Wish) -> dict[Symbol, int] | None:
         builder = Builder()
         for name, shape in self.inputs.items():
             builder.input(name, shape)

@@ -3,56 +3,25 @@
 import itertools
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from layoutc.batching import Batching
 from layoutc.compiler import Compiler
-from layoutc.errors import LayoutcError
-from layoutc.frontends.model_graph import ModelGraph
-from layoutc.insight.peer import onnxruntime_results
+from layoutc.errors import LayoutcError, UsageError
+from layoutc.insight.decoding import decoding_verdicts
+from layoutc.insight.peer import Peer, onnxruntime_results
 from layoutc.insight.ranges import At, Ranges, first_accepting
-from layoutc.insight.references import Reference, distance, magnitude
-from layoutc.ir import Array, Graph, Shape, Value, interpret
+from layoutc.insight.references import Reference, distance
+from layoutc.insight.verdicts import Verdict, judged, seeded_inputs, worst_of
+from layoutc.ir import Array, Graph, Value, interpret
 from layoutc.ir.binding import Binding
 from layoutc.ir.control import everywhere
 from layoutc.passes import FoldConstants
 from layoutc.passes.selection.problem import writes
-from layoutc.runtime import Model, load
+from layoutc.runtime import load
 
 Arrays = Mapping[str, Array]
-Peer = Callable[[Arrays], tuple[Arrays, str | None]]
-
-_PEER_ERROR = 2.0**-21
-
-
-@dataclass(frozen=True)
-class OutputVerdict:
-    """One output's distances. `ties` counts the elements that differ because their floats tie."""
-
-    name: str
-    error: float
-    allowed: float
-    from_onnxruntime: float | None
-    is_right: bool
-    ties: int
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """Whether a compiled model is right, and if not, the kernel or pass at fault."""
-
-    outputs: list[OutputVerdict]
-    culprit: str | None
-    note: str | None
-    sizes: list[str] = field(default_factory=list)  # tried. A wrong one is the last
-
-    @property
-    def is_right(self) -> bool:
-        return all(output.is_right for output in self.outputs)
 
 
 def verify_model(
@@ -66,64 +35,64 @@ def verify_model(
 ) -> Verdict:
     """Each output's verdict is its worst. `at`, or the shapes `given`, leave one size to try."""
     at = {**(at or {}), **{name: array.shape for name, array in given.items()}}
-    builds, _ = Batching.of(graph).compiled(lambda _, own: _Build(own, compiler, device))
-    worst: dict[str, OutputVerdict] = {}
-    tried: list[str] = []
-    for build, sizes in _trials(builds, at):
+    peer = partial(onnxruntime_results, file, graph)
+    if compiler.keep_cache:
+        if at:
+            raise UsageError("a kept cache is checked over seeded runs, so drop --at and --input")
+        return worst_of(decoding_verdicts(graph, compiler, precision, device, peer))
+
+    def verdict(build: _Build, sizes: Binding) -> tuple[str, Verdict]:
         ranges = Ranges.of(build.graph)
-        inputs = _seeded(graph, ranges.shapes(sizes)) | dict(given)
-        tried += [ranges.spelled(sizes)] if sizes else []
+        inputs = seeded_inputs(graph, ranges.shapes(sizes)) | dict(given)
+        label = ranges.spelled(sizes) or ("a batch of 1" if len(builds) > 1 else "")
         try:
-            verdict = build.verdict(inputs, precision, partial(onnxruntime_results, file, graph))
+            return label, build.verdict(inputs, precision, peer)
         except LayoutcError as error:
-            if not sizes:
-                raise
-            raise type(error)(f"at {tried[-1]}, {error}") from None
-        if not verdict.is_right:
-            return replace(verdict, sizes=tried)
-        for output in verdict.outputs:
-            worst[output.name] = max(output, worst.get(output.name, output), key=lambda x: x.error)
-    return Verdict(list(worst.values()), None, verdict.note, tried)
+            raise type(error)(f"at {label}, {error}" if label else error) from None
+
+    with tempfile.TemporaryDirectory() as folder:
+        builds, _ = Batching.of(graph).compiled(lambda _, x: _Build(x, compiler, device, folder))
+        return worst_of(itertools.starmap(verdict, _trials(builds, at)))
 
 
 class _Build:
     """A graph that is compiled once, to be run at any of its sizes."""
 
-    def __init__(self, graph: Graph, compiler: Compiler, device: int) -> None:
-        self.graph, self._compiler, self._device = graph, compiler, device
+    def __init__(self, graph: Graph, compiler: Compiler, device: int, folder: str) -> None:
+        self.graph, self._compiler, self._device, self._folder = graph, compiler, device, folder
         self._optimised = compiler.optimised(graph)
         self._plan, _ = compiler.select.problem(self._optimised).solve()
-        self._model = self._returning(self._optimised.outputs)
+        self._run = self._returning(self._optimised.outputs)
 
     def verdict(self, inputs: Arrays, precision: str, peer_of: Peer) -> Verdict:
-        actual = self._model.run(inputs)
+        actual = self._run(inputs)
         self._compiler.progress("Interpreting", 0, 1)
         reference = Reference(self.graph, inputs, precision)
         peer, note = peer_of(inputs)
-        outputs = [_judged(x, actual.get(x), reference, peer.get(x)) for x in self.graph.outputs]
+        outputs = [judged(x, actual.get(x), reference, peer.get(x)) for x in self.graph.outputs]
         if all(output.is_right for output in outputs):
             return Verdict(outputs, None, note)
         culprit = self._guilty_kernel(inputs, precision)
         culprit = culprit or _guilty_pass(self.graph, self._compiler, inputs, reference)
         return Verdict(outputs, culprit, note)
 
-    def _returning(self, outputs: Mapping[str, Value]) -> Model:
+    def _returning(self, outputs: Mapping[str, Value]) -> Callable[[Arrays], dict[str, Array]]:
         """With the same kernels, whichever values are returned."""
         compiler = self._compiler
         selected = compiler.select.apply(Graph(self._optimised.nodes, outputs), self._plan)
-        with tempfile.TemporaryDirectory() as folder:
-            library = Path(folder, "model.so")
-            compiler.target.write_trial(
-                everywhere(FoldConstants(), selected), library, compiler.progress
-            )
-            return load(library, device=self._device)
+        library = Path(tempfile.mkdtemp(dir=self._folder), "model.so")
+        compiler.target.write_trial(
+            everywhere(FoldConstants(), selected), library, compiler.progress
+        )
+        # Each is a context's first run, as the interpreter's is, since random ops count the runs.
+        return lambda inputs: load(library, device=self._device).run(inputs)
 
     def _guilty_kernel(self, inputs: Arrays, precision: str) -> str | None:
         plan = self._plan
         kernels = {value: c.algorithm for node, c in plan.items() for value, _ in writes(node, c)}
         values = {str(at): value for at, value in enumerate(kernels)}
         expected = Reference(Graph(self._optimised.nodes, values), inputs, precision)
-        for name, array in self._returning(values).run(inputs).items() if values else ():
+        for name, array in self._returning(values)(inputs).items() if values else ():
             if not expected.accepts(name, array):
                 culprit = f"The first layer that diverges is {_named(values[name])}"
                 return f"{culprit}, in its kernel {kernels[values[name]]}."
@@ -136,33 +105,6 @@ def _trials(builds: Sequence[_Build], at: At) -> list[tuple[_Build, Binding]]:
         return [(build, x) for build, own in zip(builds, ranges, strict=True) for x in own.trials()]
     chosen = first_accepting(ranges, at)
     return [(builds[chosen], ranges[chosen].at(at))]
-
-
-def _seeded(graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, Array]:
-    """Floats from 0 to 1 and zeros for the rest, unless an input has bounds."""
-    random, inputs = np.random.default_rng(0), {}
-    bounds = graph.bounds if isinstance(graph, ModelGraph) else {}
-    for name, shape in shapes.items():
-        dtype = graph.inputs[name].type.dtype
-        low, high = bounds.get(name, (0, dtype.is_float))
-        values = low + random.random(shape) * (high - low)
-        inputs[name] = np.asarray(values if dtype.is_float else np.ceil(values), dtype.numpy)
-    return inputs
-
-
-def _judged(
-    name: str, actual: Array | None, reference: Reference, peer: Array | None
-) -> OutputVerdict:
-    allowed, expected = reference.allowed[name], reference.results[name]
-    if actual is None:
-        return OutputVerdict(name, np.inf, allowed, None, False, 0)
-    own = reference.compare(name, actual)
-    is_right, from_peer = own.error <= allowed, None
-    if peer is not None:
-        from_peer = reference.compare(name, actual, peer).error
-        # onnxruntime rounds too, and its sigmoid errs by as much however small the result.
-        is_right &= from_peer <= (2 * allowed + _PEER_ERROR / magnitude(expected) if allowed else 0)
-    return OutputVerdict(name, own.error, allowed, from_peer, bool(is_right), own.ties)
 
 
 def _guilty_pass(

@@ -15,6 +15,7 @@ from layoutc.codegen import Destination
 from layoutc.compiler import Compiler
 from layoutc.ir import interpret
 from layoutc.ir.sizes import highest
+from layoutc.passes import STANDARD
 from layoutc.runtime.manifest import read_manifest
 from tests.caffe import nets
 from tests.networks.small import batchnorm_vectors, filters, odd_network
@@ -246,3 +247,14 @@ def test_a_resized_random_graph_does_the_same_to_each_batch():
             expected = np.concatenate([half[name] for half in halves], axis)
             np.testing.assert_allclose(actual[name], expected, 1e-6, 1e-6, err_msg=str(seed))
     assert proved > 50
+
+
+def test_an_open_batch_stays_at_one_if_a_pass_needs_its_size():
+    def counting(graph):
+        range(graph.inputs["x"].shape[0])
+        return graph
+
+    model = layoutc.compile(mixer("works across"), pipeline=STANDARD.then(counting))
+    assert model.run({"x": normal(1, 3, 4)})["y"].shape == (1, 3, 4)
+    with pytest.raises(layoutc.LayoutcError, match="must be known at compile time"):
+        model.run({"x": normal(2, 3, 4)})

@@ -20,6 +20,7 @@ from layoutc.ops import Elementwise
 from layoutc.passes import STANDARD
 from layoutc.passes.rewriter import rule
 from tests.data.sets import pictures, png
+from tests.library.test_caches import attention
 from tests.networks.small import filters
 from tests.support import assert_matches
 
@@ -203,3 +204,24 @@ def test_devices_split_images_of_one_size_only(cli, cuda, folder, tmp_path):
     cli("run", *options, "--resize", "4x6", "-o", "both.npz", cwd=tmp_path)
     cli("run", options[0], *options[2:4], "--resize", "4x6", "-o", "cpu.npz", cwd=tmp_path)
     assert_matches(dict(np.load(tmp_path / "both.npz")), dict(np.load(tmp_path / "cpu.npz")))
+
+
+@pytest.mark.sweep
+def test_a_kept_cache_is_explained_and_verified(cli, tmp_path):
+    onnx.save(attention(), tmp_path / "net.onnx")
+    options = "net.onnx", "--shape", "new=1..9", "--shape", "past=0..40", "--keep-cache"
+    assert "overwrite" in cli("explain", *options, "--at", "past=7", cwd=tmp_path).stdout
+    verdict = json.loads(cli("verify", *options, "--json", cwd=tmp_path).stdout)
+    assert verdict["is_right"]
+    assert verdict["sizes"] == ["new=3 past=0", "new=1 past=3", "new=3 past=4"]
+    assert cli("compile", *options, cwd=tmp_path).returncode == 0
+    assert cli("bench", "net.so", "--seconds", 0, cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.sweep
+def test_each_size_gets_the_random_numbers_of_a_first_run(cli, tmp_path):
+    net = OnnxWriter()
+    x = net.input("x", [1, "n"])
+    onnx.save(net.model({"y": net.Add(x, net.RandomUniformLike(x))}), tmp_path / "net.onnx")
+    done = cli("verify", "net.onnx", "--shape", "n=1..9", cwd=tmp_path)
+    assert done.returncode == 0 and "draws random numbers" in done.stdout
