@@ -1,5 +1,6 @@
 """The builder that layers, gradients and update rules are written with."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -63,6 +64,9 @@ class Network(FoldingBuilder):
         return self.cast(self.add(Iota(count)), dtype)
 
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+        if value.type.size == 0 and not is_fixed(*shape):
+            self.expect(math.prod(shape), "==", 0, f"{value.type} cannot be reshaped to {shape}")
+            return self.full(shape, 0, value.type.dtype)
         return value if value.shape == tuple(shape) else self.add(Reshape(tuple(shape)), value)
 
     def transpose(self, value: Value, perm: Sequence[int]) -> Value:

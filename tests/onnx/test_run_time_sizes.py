@@ -107,6 +107,14 @@ def test_slices_from_values_need_no_bound(step):
     )
 
 
+def test_a_compiled_slice_takes_both_ends_from_values():
+    model = model_of(lambda net, *inputs: net.Slice(*inputs), [9], start=ints(0), end=ints(0))
+    library, x = compiled(model).model, normal(9)
+    for start, end in [(2, 5), (-4, 99), (6, 1)]:
+        result = library.run({"x": x, "start": ints(start), "end": ints(end)})
+        assert np.array_equal(result["y"], x[start:end])
+
+
 def test_a_reshape_from_a_value_needs_no_bound():
     model = model_of(lambda net, x, shape: net.Reshape(x, shape), ["n", 6], shape=ints(1, 1, 1))
     shapes = ints(0, 2, 3), ints(-1, 3, 1), ints(2, -1, 1), ints(1, 0, -1)

@@ -63,7 +63,7 @@ def test_only_the_branch_that_the_shape_picks_is_read():
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("y = Reshape (x, n)", "Reshape node 'y'.*depends on the values of 'n'"),
+        ("y = Expand (x, n)", "Expand node 'y'.*depends on the values of 'n'"),
         ("y = DequantizeLinear (n, x)", r"DequantizeLinear \(quantised"),
         ("k = Constant <value = int64 {4}> ()  y = Gather (x, k)", "outside an axis of 4"),
     ],

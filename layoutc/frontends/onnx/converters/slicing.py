@@ -30,7 +30,8 @@ def split(layer: OnnxLayer) -> list[Value]:
 
 @converts("Slice")
 def slice_(layer: OnnxLayer) -> Value:
-    data, starts, ends = layer.input(), _places(layer, "starts", 1), _places(layer, "ends", 2)
+    net, data = layer.net, layer.input()
+    starts, ends = _places(layer, "starts", 1), _places(layer, "ends", 2)
     axes = layer.setting("axes", 3, ()) or range(len(starts))
     steps = layer.setting("steps", 4, ()) or [1] * len(starts)
     require(all(steps), "a step cannot be 0")
@@ -39,25 +40,29 @@ def slice_(layer: OnnxLayer) -> Value:
         size = data.shape[axis]
         last = size if step > 0 else size - 1
         # Unlike Python, ONNX starts at the first element when `start` lies before it.
-        first, stop = _place(start, size, 0, last), _place(end, size, 0 if step > 0 else -1, last)
-        span = maximum(stop - first if step > 0 else first - stop, 0)
-        data = layer.net.narrow(data, axis, first, -(-span // abs(step)), step)
+        first = net.map(partial(_place, size, 0, last), start)
+        stop = net.map(partial(_place, size, 0 if step > 0 else -1, last), end)
+        stride = min(abs(step), highest(size) + 1)
+        count = net.map(partial(_count, stride), *((first, stop) if step > 0 else (stop, first)))
+        (offset,), (length,) = layer.read(first, "start", -1), layer.read(count, "length", 0, size)
+        data = net.narrow(data, axis, offset, length, step)
     return data
 
 
-def _places(layer: OnnxLayer, name: str, position: int) -> list[int]:
-    """All places past an end of the axis mean the same, which bounds those that depend on data."""
-    if (given := layer.optional(position)) is None:
-        return layer.sizes(name, position)
-    reach = max(map(highest, layer.input().shape), default=0) + 1
-    places = layer.net.cast(given, DType.i64)
-    return layer.read(layer.net.map(lambda x: clamp(x, -reach, reach), places), name)
+def _places(layer: OnnxLayer, name: str, position: int) -> list[Value]:
+    net = layer.net
+    given = layer.optional(position) or net.constant(layer.attribute(name), DType.i64)
+    places = net.reshape(net.cast(given, DType.i64), (given.type.size,))
+    return [net.take(places, 0, at) for at in range(given.type.size)]
 
 
-def _place(index: int, size: int, low: int, high: int) -> int:
+def _place(size: int, low: int, high: int, index: Formula) -> Formula:
     """A negative index counts from the end."""
-    is_negative = minimum(maximum(-index, 0), 1)
-    return minimum(maximum(index + is_negative * size, low), high)
+    return clamp(index + call("select", call("less", index, 0), size, 0), low, high)
+
+
+def _count(stride: int, low: Formula, high: Formula) -> Formula:
+    return (call("max", high - low, 0) + (stride - 1)) / stride
 
 
 @converts("Pad")
