@@ -71,7 +71,7 @@ class Recipe:
         list[str] | None,
         typer.Option(
             metavar="NAME=0.1..1",
-            help="The values of an input from which a size is computed. May be repeated.",
+            help="The values of an input that gives a size, or a Loop's trips. May be repeated.",
         ),
     ] = None
     target: Annotated[str, typer.Option(help=_TARGETS)] = "cpu"

@@ -137,14 +137,14 @@ def _explained(
 
 
 def _shown(selected: Graph, running: Sequence[Node]) -> list[Node]:
-    """A copy that planning added comes after the kernel that runs before it."""
+    """A copy that planning added comes after what it reads, and the kernel that runs before it."""
+    places, place = {node: at for at, node in enumerate(all_nodes(selected))}, -1
+    for node in running:
+        read = (places.get(value.node, place) for value in node.inputs)
+        place = places.setdefault(node, max([place, *read]))
     runs = set(running)
-    shown = [x for x in all_nodes(selected) if x in runs or isinstance(x.op, Concat | If | Loop)]
-    listed = set(shown)
-    for at, node in enumerate(running):
-        if node not in listed:
-            shown.insert(shown.index(running[at - 1]) + 1 if at else 0, node)
-    return shown
+    shown = (x for x in places if x in runs or isinstance(x.op, Concat | If | Loop))
+    return sorted(shown, key=places.__getitem__)
 
 
 def _why_free(node: Node) -> str:
