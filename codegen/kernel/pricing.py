@@ -8,8 +8,9 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import fields, replace
 
-from layoutc.ir import Input, InvalidIR, Node, Op, Value
+from layoutc.ir import Input, InvalidIR, Node, Op, TensorType, Value
 from layoutc.ir.binding import Binding, bound, symbols_in
+from layoutc.ir.sizes import highest
 from layoutc.passes.selection import Candidate, Sample
 
 Offer = Callable[[Node, Binding], Sequence[Candidate]]
@@ -23,8 +24,9 @@ def priced_over(node: Node, samples: Sequence[Sample], offer: Offer) -> list[Can
             weighted.append((sample.weight, fixed, offer(fixed, values)))
     if not weighted:
         largest = {symbol: symbol.high for symbol in symbols_in(node)}
-        weighted = [(1.0, x, offer(x, largest)) for x in [_at(node, largest)] if x]
-    if not weighted or not weighted[0][2]:
+        fixed = _at_bounds(node, largest)
+        weighted = [(1.0, fixed, offer(fixed, largest))]
+    if not weighted[0][2]:
         return []
 
     (weight, first, candidates), *others = weighted
@@ -45,19 +47,30 @@ def priced_over(node: Node, samples: Sequence[Sample], offer: Offer) -> list[Can
 
 def _at(node: Node, values: Binding) -> Node | None:
     """The node at fixed sizes, unless it is empty or invalid there."""
-
-    def fixed(value: Value) -> Value:
-        type = bound(value.type, values)
-        stand_in = Node(Input("", type.dtype, type.shape), (), (type,))
-        return value if value.constant is not None else stand_in.output
-
-    op, inputs = bound(node.op, values), tuple(map(fixed, node.inputs))
+    op = bound(node.op, values)
+    inputs = tuple(_stand_in(value, bound(value.type, values)) for value in node.inputs)
     try:
         types = op.infer([value.type for value in inputs])
     except InvalidIR:
         return None
     is_empty = any(size <= 0 for type in types for size in type.shape)
     return None if is_empty else Node(op, inputs, types, node.sources)
+
+
+def _at_bounds(node: Node, values: Binding) -> Node:
+    """For a node that is empty at every sample, as x[h:w] may be: each size at its own largest."""
+
+    def largest(type: TensorType) -> TensorType:
+        return type.with_shape(tuple(max(highest(size), 1) for size in type.shape))
+
+    inputs = tuple(_stand_in(value, largest(value.type)) for value in node.inputs)
+    return Node(bound(node.op, values), inputs, tuple(map(largest, node.types)), node.sources)
+
+
+def _stand_in(value: Value, type: TensorType) -> Value:
+    if value.constant is not None:
+        return value
+    return Node(Input("", type.dtype, type.shape), (), (type,)).output
 
 
 def _kind(node: Node, candidate: Candidate) -> Hashable:

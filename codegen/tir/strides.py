@@ -111,6 +111,8 @@ def reshaped(type: TensorType, shape: Shape) -> TensorType | None:
         own = []
         while size != 1 and modes:
             extent, stride = modes.pop(0)
+            if 0 in (extent, size):
+                return None
             if extent != size and extent % size == 0:
                 modes.insert(0, Mode(extent // size, stride))
                 extent, stride = size, stride * (extent // size)

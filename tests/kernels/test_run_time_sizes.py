@@ -8,6 +8,7 @@ from bench.candidates import sampled
 from bench.tolerance import TOLERANCE
 from layoutc.ir import Arg, Builder, DType, Symbol, call, interpret
 from layoutc.ir.binding import bound
+from layoutc.ir.sizes import maximum
 from layoutc.ops import (
     LRN,
     Accumulate,
@@ -72,6 +73,7 @@ CASES = {
     "scan": (Accumulate(1, "sum"), (h, n, w)),
     "top k": (TopK(2, w // 2, True), (n, h, w)),
     "rnn": (STEP, normal(1, 20, 20) / 5, (1, n, 20), (h, n, 20)),
+    "mostly empty": (Iota(maximum(h - w, 0)), ),
     "iota": (Iota(w), ),
     "sizes": (Sizes((h * w, -n, 3), (3,)), ),
 }  # fmt: skip
