@@ -155,7 +155,7 @@ class Dimensions:
         names = [name for name in dict.fromkeys(operands) if self._named(name) is None]
         flags = (_flag(x, [_likely_range(x)]) for x in names or dict.fromkeys(map(str, free)))
         return (
-            f"inputs {_listed(unsettled)} have no fixed shape. "
+            f"input {next(iter(unsettled))!r} and {len(unsettled) - 1} more have no fixed shape. "
             f"Give each free dimension a size or a range, such as {' '.join(flags)}"
         )
 

@@ -64,11 +64,7 @@ class Ranges:
 
     def described(self) -> list[str]:
         """A line for each range and each guard."""
-        lines = []
-        for name, size in self.dimensions.items():
-            _, step, _ = as_linear(size)
-            steps = f" in steps of {step}, written {size}" if step > 1 else ""
-            lines.append(f"{name}: {lowest(size)} to {highest(size)}{steps}, usually {usual(size)}")
+        lines = [f"{name}: {_span(x)}, usually {usual(x)}" for name, x in self.dimensions.items()]
         return lines + [f"guard: {x}" for x in dict.fromkeys(g.condition for g in self.guards)]
 
     def by_name(self, sizes: Binding) -> dict[str, int]:
@@ -82,7 +78,7 @@ class Ranges:
 
     def at(self, given: At, wanted: Wish = lambda symbol: symbol.usual) -> dict[Symbol, int]:
         """The sizes that are not given are as near the `wanted` ones as the guards allow."""
-        declared = {name: self._declared(name) for name in given}
+        declared = {name: self._declared(name, sizes) for name, sizes in given.items()}
         try:
             chosen = solved({name: tuple(x) for name, x in given.items()}, declared)
         except InvalidIR as error:
@@ -119,13 +115,18 @@ class Ranges:
             builder.add(guard)
         return sizes_near(builder.finish({}), wanted)
 
-    def _declared(self, name: str) -> Shape:
+    def _declared(self, name: str, given: Sequence[int]) -> Shape:
         if name in self.inputs:
             return self.inputs[name]
         stem = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")  # as `Network.symbol` has it
         for spelling in stem, f"size_{stem}":
-            if spelling in self.dimensions:
-                return (self.dimensions[spelling],)
+            if (size := self.dimensions.get(spelling)) is None:
+                continue
+            if len(given) != 1 or given[0] not in _values(size):
+                raise UsageError(
+                    f"{name} takes one size from {_span(size)}, not {', '.join(map(str, given))}"
+                )
+            return (size,)
         known = ", ".join(map(repr, [*self.inputs, *self.dimensions]))
         raise UsageError(f"{name!r} is no input and no dimension with a range. There are {known}.")
 
@@ -137,6 +138,17 @@ def first_accepting(plans: Sequence[Ranges], given: At) -> int:
             ranges.at(given)
             return at
     return len(plans) - 1
+
+
+def _values(size: Size) -> range:
+    _, step, _ = as_linear(size)
+    return range(lowest(size), highest(size) + 1, step)
+
+
+def _span(size: Size) -> str:
+    values = _values(size)
+    steps = f" in steps of {values.step}, written {size}" if values.step > 1 else ""
+    return f"{values[0]} to {values[-1]}{steps}"
 
 
 def _prime_near(symbol: Symbol, taken: set[int]) -> int:
