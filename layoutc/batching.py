@@ -20,7 +20,7 @@ from layoutc.ir.binding import Binding, bound, symbols_in
 from layoutc.ir.sizes import highest, is_fixed, lowest, usual
 from layoutc.ir.types import unrepeated
 from layoutc.ops import Elementwise
-from layoutc.passes.samples import Mixed, Samples
+from layoutc.passes.samples import Guarded, Mixed, Samples
 
 T = TypeVar("T")
 
@@ -46,12 +46,15 @@ class Batching:
         try:
             samples = _followed(graph, own)
         except Mixed as reason:
-            if wanted != [own]:
+            # Only the batch of 1 differs for a Squeeze without axes, and the others must not lose.
+            is_opened = isinstance(reason, Guarded) and own > 1
+            if wanted != [own] and not is_opened:
                 raise ModelError(
                     f"{reason}. So it cannot run in pieces: give its batch one size only, or a "
                     "range, with --shape and not with --batch."
                 ) from None
-            graphs = [graph] if sizes else _for_any_batch(graph)
+            is_opened |= not sizes and isinstance(graph, ModelGraph) and graph.is_batch_open
+            graphs = _for_any_batch(graph) if is_opened else [graph]
             plans, axes = [(usual(own), x) for x in graphs], BatchAxes(why_fixed=str(reason))
             return cls(plans, axes, None if graphs == [graph] else graph)
         inputs, outputs = (
@@ -62,14 +65,14 @@ class Batching:
         return cls(plans, BatchAxes(inputs, outputs))
 
     def compiled(self, compile: Callable[[int, Graph], T]) -> tuple[list[T], BatchAxes]:
-        """Nobody asked for a run-time batch, so if a pass or a target refuses it, it stays 1."""
+        """Nobody asked for a run-time batch, so if a pass or a target refuses it, it is fixed."""
         try:
             return [compile(*plan) for plan in self.graphs], self.axes
         except ModelError as error:
             if not self.unopened:
                 raise
             reason = f"{self.axes.why_fixed}, and with a batch of any size, {error}"
-        return [compile(1, self.unopened)], BatchAxes(why_fixed=reason)
+        return [compile(self.graphs[0][0], self.unopened)], BatchAxes(why_fixed=reason)
 
 
 def _own_size(graph: Graph) -> int:
@@ -105,18 +108,18 @@ def _followed(graph: Graph, size: int) -> Samples:
 
 def _for_any_batch(graph: Graph) -> list[Graph]:
     """The graphs that serve a model whose samples meet."""
-    if not (isinstance(graph, ModelGraph) and graph.is_batch_open):
-        return [graph]
+    assert isinstance(graph, ModelGraph) and graph.batch
+    own, room = graph.batch, _room(graph, _OPEN_ELEMENTS)
     try:
-        free, batch = graph.over_batches(max(min(_OPEN_BATCH, _room(graph, _OPEN_ELEMENTS)), 2))
+        free, batch = graph.over_batches(max(min(_OPEN_BATCH, own * room), own, 2))
     except LayoutcError:
         return [graph]
     high = batch.high
-    while high > 1 and _largest(free, {batch: high}) > _OPEN_ELEMENTS:
+    while high >= 2 * own and _largest(free, {batch: high}) > _OPEN_ELEMENTS:
         high //= 2  # some tensors grow faster than the batch, as attention among samples does
     if not any(_accepted(free, batch, range(2, high + 1))):
         return [graph]
-    fixed = [] if any(_accepted(free, batch, [1])) else [graph]
+    fixed = [] if any(_accepted(free, batch, [own])) else [graph]
     if any(free.outputs[name].type.rank != x.type.rank for name, x in graph.outputs.items()):
         return [graph]  # a library's output has one rank
     return [*fixed, bound(free, {batch: replace(batch, high=high).size})]

@@ -18,6 +18,10 @@ class Mixed(Exception):
     """The message says where and how a sample's results depend on the rest of its batch."""
 
 
+class Guarded(Mixed):
+    """The model takes some batch sizes and not others, so a run cannot be cut into pieces."""
+
+
 @dataclass(frozen=True)
 class BatchPosition:
     """Along the axis, samples take turns with so many rows each."""
@@ -112,7 +116,7 @@ class Samples:
         op, place = node.op, self.places.get(node.outputs[0])
         if isinstance(op, Guard):
             if self._counts(op) and not self._is_per_sample(op.left - op.right):
-                raise Mixed(f"the model takes only some batch sizes, at which {op.condition}")
+                raise Guarded(f"the model takes only some batch sizes, at which {op.condition}")
             return
         shapes = [value.shape for value in node.outputs]
         if place and all(self._is_per_sample(shape[place.axis]) for shape in shapes):

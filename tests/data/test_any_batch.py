@@ -258,3 +258,14 @@ def test_an_open_batch_stays_at_one_if_a_pass_needs_its_size():
     assert model.run({"x": normal(1, 3, 4)})["y"].shape == (1, 3, 4)
     with pytest.raises(layoutc.LayoutcError, match="must be known at compile time"):
         model.run({"x": normal(2, 3, 4)})
+
+
+def test_a_squeeze_that_is_read_at_a_larger_batch_still_takes_others():
+    net = OnnxWriter()
+    source = net.model({"y": net.Softmax(net.Squeeze(net.input("x", ["n", 3, 1])))})
+    model = layoutc.compile(layoutc.read(source, shapes={"x": (4, 3, 1)}), batch=[4, 8])
+    for count in (2, 4, 11):
+        inputs = {"x": normal(count, 3, 1)}
+        assert_matches(model.run(inputs), OnnxRuntime(source).run(inputs))
+    with pytest.raises(layoutc.LayoutcError, match="!= 1"):
+        model.run({"x": normal(1, 3, 1)})
