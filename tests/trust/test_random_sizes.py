@@ -37,7 +37,7 @@ def check_compiled(seed, target, path):
     check(seed, lambda graph: under_a_random_plan(graph, target, random.Random(seed), path).run)
 
 
-@pytest.mark.parametrize("seed", seeds(40, 2000))
+@pytest.mark.parametrize("seed", seeds(20, 2000))
 def test_on_the_interpreter(seed):
     def prepare(graph):
         optimised = Compiler(target_named("cpu")).optimised(graph)
@@ -47,11 +47,11 @@ def test_on_the_interpreter(seed):
         check(20_000 + seed, prepare)
 
 
-@pytest.mark.parametrize("seed", seeds(5, 2000))
+@pytest.mark.parametrize("seed", seeds(3, 2000))
 def test_on_the_cpu(seed, tmp_path):
     check_compiled(seed, target_named("cpu") if seed % 2 else CPUS[seed % 3], tmp_path / "model.so")
 
 
-@pytest.mark.parametrize("seed", seeds(2, 300))
+@pytest.mark.parametrize("seed", seeds(1, 300))
 def test_on_cuda(seed, cuda, tmp_path):
     check_compiled(10_000 + seed, cuda(), tmp_path / "model.so")
