@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from layoutc.building.network import Network
 from layoutc.ir import DType, Formula, Value, call, require
+from layoutc.ir.sizes import lowest
 from layoutc.ops import CheckIndex, Scatter, Slice
 from layoutc.ops.scatter import ScatterReduction
 
@@ -37,7 +38,9 @@ def _unexpanded(net: Network, index: Value) -> Value:
     op = index.node.op
     if not isinstance(op, Slice) or 0 not in op.steps:
         return index
-    shape = tuple(1 if step == 0 else n for step, n in zip(op.steps, op.shape, strict=True))
+    # An axis that may be empty stays, since an index that is never used must not be checked.
+    axes = zip(op.steps, op.shape, strict=True)
+    shape = tuple(1 if step == 0 and lowest(n) > 0 else n for step, n in axes)
     return net.add(replace(op, shape=shape), *index.node.inputs)
 
 

@@ -195,3 +195,12 @@ def test_rows_that_are_scattered_by_an_expanded_index_share_it():
     assert graph.outputs["y"].node.inputs[2].shape[1:] == (1, 1)
     feeds = {"mask": np.array([1, 0, 0, 1, 1], bool), "x": normal(5, 3, 4)}
     assert_matches(interpret(graph, feeds), OnnxRuntime(model).run(feeds))
+
+
+def test_an_index_that_is_expanded_to_nothing_is_not_checked():
+    net = OnnxWriter()
+    x, updates = net.input("x", ["n"]), net.input("updates", ["n"])
+    indices = net.Expand(net.input("index", [1], np.int64), net.Shape(updates))
+    model = net.model({"y": net.ScatterElements(x, indices, updates)})
+    feeds = {"x": normal(0), "updates": normal(0), "index": np.int64([0])}
+    assert interpret(layoutc.read(model, shapes={"n": (0, 3)}), feeds)["y"].shape == (0,)
