@@ -84,6 +84,7 @@ static void measure(lc_run *run, const lc_entry *entry) {
 }
 
 static model_status prepare(lc_run *run, const lc_entry *entry) {
+  run->planned = NULL;
   run->values[RUN_COUNT_SLOT] = run->count & INT32_MAX;
   if (entry->prepare) LC_CHECKED(entry->prepare(run));
   measure(run, entry);
@@ -111,10 +112,23 @@ static model_status count_samples(lc_run *run, const int64_t *const *shapes, int
   return MODEL_OK;
 }
 
+/* Whether the sizes are those of the last run. One that reads sizes has written over their bounds. */
+static int is_prepared(const lc_run *run, const int64_t *const *shapes) {
+  if (!run->planned || lc_library.outputs_follow_data) return 0;
+  for (int i = 0; i < lc_info.input_count; i++)
+    for (int axis = 0; axis < lc_info.inputs[i]->rank; axis++)
+      if (axis != lc_info.inputs[i]->batch_axis &&
+          shapes[i][axis] != size_of(run, &run->planned->inputs[i].dims[axis]))
+        return 0;
+  return 1;
+}
+
 /* Entries are either plans for several batch sizes, which take the same shapes, or alternatives. */
 model_status lc_accept(lc_run *run, const int64_t *const *shapes, int64_t *batch) {
   run->problem[0] = 0;
   LC_CHECKED(count_samples(run, shapes, batch));
+  if (is_prepared(run, shapes)) return MODEL_OK;
+  run->planned = NULL;
   model_status status = MODEL_BAD_SHAPE;
   for (int i = 0; i < lc_library.entry_count && status != MODEL_OK; i++) {
     status = bind(run, &lc_library.entries[i], shapes);
