@@ -41,7 +41,7 @@ class RandomTarget:
     def candidates(self, node, choices):
         return (self.offers | self.fused)[node]
 
-    def conversion(self, source, layout):
+    def conversion(self, source, layout, samples=()):
         cost = self.conversions[source.layout, layout]
         return Candidate(Algorithm("convert", (("cost", cost),)), (source.layout,), (layout,), cost)
 
