@@ -55,6 +55,7 @@ class Routine:
         self.launches: list[Launch] = []
         # For inputs that could lie within the result: the offset, and the launch that is then idle.
         self.parts: dict[int, tuple[int, Launch]] = {}
+        self.may_overwrite = False  # whether the result may lie where the first input does
         self.scalars: dict[Argument, int] = {}  # what is passed for each
         self._variables: dict[Argument, Expr] = {}
         self._views: dict[Argument, View] = {}

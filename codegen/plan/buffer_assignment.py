@@ -59,6 +59,7 @@ class BufferAssignment:
         for node in list(assignment.launches):
             assignment._join_in_place(node, kernels)
         assignment._hand_over_in_place()
+        assignment._overwrite_dead_inputs(kernels)
         return assignment
 
     def owner(self, value: Value) -> tuple[Value, int]:
@@ -129,6 +130,18 @@ class BufferAssignment:
                 self.launches[node].remove(copy)
                 if not self.launches[node]:
                     del self.launches[node]
+
+    def _overwrite_dead_inputs(self, kernels: KernelLibrary[Any]) -> None:
+        last_readers = {self.owner(x)[0]: node for node in self.launches for x in node.inputs}
+        for node in self.launches:
+            if kernels.lower(node).may_overwrite and not self.inlining.loops:
+                old, new = self.owner(node.inputs[0])[0], node.output
+                is_dead = last_readers[old] is node and old.constant is None
+                is_alike = node.input_types[0] == new.type and old.type.nbytes == new.type.nbytes
+                is_free = new not in self._within and not {old, new} & self.external.keys()
+                if is_dead and is_alike and is_free:
+                    self._within[new] = old, 0
+                    last_readers[old] = last_readers.get(new, node)
 
     def _hand_over_in_place(self) -> None:
         handovers = Handovers(self.inlining, list(self.launches), self.owner, self.external)

@@ -206,22 +206,31 @@ class Code:
         whole, first = extent // step, self.index(first)
         if highest(whole) > 0:
             stop = whole if count is None else tirx.min(first + count, self.index(whole))
-            with self._steps(first, stop, count) as at:
-                if interior is None:
+            if interior is not None:
+                yield from self._around_interior(first, self.index(stop), step, interior)
+            else:
+                with self._steps(first, stop, count) as at:
                     yield Span(at * step, step)
-                else:
-                    inside = tirx.all(at * step >= interior.start, (at + 1) * step <= interior.stop)
-                    for condition, is_inside in ((inside, True), (tirx.Not(inside), False)):
-                        with self.when(condition):
-                            yield Span(at * step, step, is_inside)
 
         start, rest = whole * step, extent % step
         with self.when(*([] if count is None else [first <= whole, first + count > whole])):
-            for size in sorted({1, *(x for x in edges if x < step)}, reverse=True):
+            sizes = {rest} - {0} if is_fixed(rest) else {1, *(x for x in edges if x < step)}
+            for size in sorted(sizes, reverse=True):
                 if highest(rest // size) > 0:
                     with self.loop(rest // size) as at:
                         yield Span(at * size + start, size)
                 start, rest = start + rest // size * size, rest % size
+
+    def _around_interior(
+        self, first: Expr, stop: Expr, step: int, interior: range | slice
+    ) -> Iterator[Span]:
+        """The steps on both sides share one loop, which jumps over the interior."""
+        low = tirx.max(tirx.min(self.index(ceil_div(interior.start, step)), stop), first)
+        high = tirx.max(tirx.min(self.index(interior.stop // step), stop), low)
+        with self.loop(stop - (high - low), start=first) as at:
+            yield Span(self.let(tirx.Select(at < low, at, at + high - low)) * step, step)
+        with self.loop(high, start=low) as at:
+            yield Span(at * step, step, is_interior=True)
 
     @contextmanager
     def _steps(self, first: Expr, stop: Expr, count: int | None) -> Iterator[Expr]:

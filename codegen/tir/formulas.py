@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from tvm import tirx
+from tvm import ir, tirx
 
 from layoutc.codegen.tir import polynomials
 from layoutc.codegen.tir.builder import Code, Expr
@@ -18,6 +18,9 @@ from layoutc.codegen.tir.sizes import lowered
 from layoutc.ir import Call, DType, Formula, Size
 
 _LARGEST_UNROLLED_POWER = 8
+# TVM does not know that it is, and would run any statement that holds it one lane at a time.
+ir.Op.get("tirx.isnan").set_attr("TVectorizable", True)
+
 _LITERALS = tirx.FloatImm, tirx.Cast  # the latter of a size
 _ARITHMETIC = {"add", "sub", "mul", "div"}
 _COMPARISONS = {"equal", "less", "less_equal", "bool"}

@@ -8,6 +8,7 @@ Softmax makes three passes: the maximum, the exponentials, and their scaling.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 
 from layoutc.codegen.common.combiners import COMBINERS, MAX, SUM, Combiner
 from layoutc.codegen.common.conv.statistics import mean_and_variance
@@ -53,6 +54,7 @@ class CpuReduction(CpuKernel):
 
     def lower(self, op: AxisOp, routine: Routine) -> None:
         data, whole = routine.inputs[0], _largest([view.type for view in routine.inputs])
+        routine.may_overwrite = isinstance(op, Softmax)  # attention's scores can outgrow a cache
         with routine.launch() as code:
             for tile in self._tiling(op, whole).tiles(code):
                 lines = _TileLines(code, tile, whole, op.axes)
@@ -124,12 +126,14 @@ class _TileLines:
         extent = self.data.shape[along]
         # Several vectors at once hide the latency of combining, if the line is long enough.
         widths = [_VECTORS * lanes] * (usual(extent) >= 2 * _VECTORS * lanes) + [lanes]
-        first, parts = 0, []
+        first, shares = 0, []
         for width in [*widths, extent % lanes if is_fixed(extent % lanes) else 1]:
             if width and highest(steps := (extent - first) // width):
-                parts.append((by_lane(first, steps, width), width))
+                shares.append(
+                    _halved(self.code, by_lane(first, steps, width), width, lanes, combiner)
+                )
                 first += steps * width
-        total = _across_lanes(self.code, parts, lanes, combiner)
+        total = reduce(lambda a, b: self.code.let(combiner.combine(a, b)), shares)
         return lambda row, column: total
 
     def elements(self) -> Iterator[tuple[list[Expr], Expr, Expr]]:
@@ -158,22 +162,22 @@ class _TileLines:
         return [moved.get(axis, x) for axis, x in enumerate(self.tile.index(row, column))]
 
 
-def _across_lanes(
-    code: Code, parts: Sequence[tuple[TileValues, int]], lanes: int, combiner: Combiner
-) -> Expr:
-    """Combine rows of partial results into the first and widest, and then halve that to one."""
-    (widest, width), *others = parts
-    held = View.local(code, TensorType.plain(dtype_of(widest(0, 0)), (width,)))
-    for at in code.vectors(width, lanes):
-        held.store(code, [at], widest(0, at))
-    for partial, count in others:
-        for at in code.vectors(count, lanes):
-            held.store(code, [at], combiner.combine(held[(at,)], partial(0, at)))
+def _halved(code: Code, row: TileValues, width: int, lanes: int, combiner: Combiner) -> Expr:
+    """Combine a row of partial results: its halves, then the halves of that, down to one."""
+    odd = []
     while width > 1:
-        half, width = width // 2, width - width // 2
-        for at in code.vectors(half, lanes):
-            held.store(code, [at], combiner.combine(held[(at,)], held[(width + at,)]))
-    return code.let(held[(0,)])
+        odd += [code.let(row(0, width - 1))] * (width % 2)
+        width //= 2
+        # A fresh array for each width, or LLVM would split it into scalars.
+        half = View.local(code, TensorType.plain(dtype_of(row(0, 0)), (1, width)))
+        for at in code.vectors(width, lanes):
+            half.store(code, (0, at), combiner.combine(row(0, at), row(0, width + at)))
+        row = partial(_element, half)
+    return reduce(lambda a, b: code.let(combiner.combine(a, b)), odd, code.let(row(0, 0)))
+
+
+def _element(view: View, *index: Expr) -> Expr:
+    return view[index]
 
 
 def _reduce(lines: _TileLines, op: Reduce, data: View, result: View) -> None:

@@ -11,7 +11,7 @@ from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.tir.builder import Code, Expr, Index, Span, ceil_div
 from layoutc.codegen.tir.strides import major_to_minor
 from layoutc.ir import TensorType
-from layoutc.ir.sizes import maximum, minimum
+from layoutc.ir.sizes import is_fixed, maximum, minimum, usual
 from layoutc.ops.axes import replace_at
 
 _TASK_ELEMENTS, _MAX_TASKS = 4096, 64
@@ -85,11 +85,12 @@ class Tiling:
             if level == self.type.rank:
                 yield Tile(self, spans)
                 return
-            axis, share = self.type.layout.order[level], self._shares[level]
+            axis = self.type.layout.order[level]
+            share = self._shares[level] if level < self._cut_levels else None
             for span in code.spans(
                 self.type.shape[axis],
                 self._step(axis),
-                first=task[level] * share,
+                first=0 if share is None else task[level] * share,
                 count=share,
                 interior=self.interiors[axis] if axis == self._peeled_axis else None,
                 edges=(self.machine.lanes, 4),
@@ -107,7 +108,8 @@ class Tiling:
     @property
     def grid(self) -> list[int]:
         """The tasks along each axis, outermost first."""
-        return list(map(ceil_div, self._counts, self._shares))
+        cut = list(map(ceil_div, self._counts, self._shares))[: self._cut_levels]
+        return cut + [1] * (self.type.rank - len(cut))
 
     @property
     def vectors(self) -> int:
@@ -130,6 +132,19 @@ class Tiling:
     @property
     def _counts(self) -> list[int]:
         return [ceil_div(self.type.shape[a], self._step(a)) for a in self.type.layout.order]
+
+    @cached_property
+    def _cut_levels(self) -> int:
+        """How many of the outer axes tasks share out.
+
+        With run-time sizes, no more than at the usual ones, so that inner loops keep plain bounds.
+        """
+        if is_fixed(*self.type.shape, self.effort):
+            return self.type.rank
+        levels = list(enumerate(zip(self._counts, self._shares, strict=True), 1))
+        cut = [level for level, (count, share) in levels if usual(share) < usual(count)]
+        growing = [level for level, (count, _) in levels if not is_fixed(count)]
+        return max([1, *cut, *growing[:1]])
 
     @cached_property
     def _shares(self) -> list[int]:
