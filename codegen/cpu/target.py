@@ -12,6 +12,7 @@ from layoutc.codegen.cpu.detection.nms import CpuNms
 from layoutc.codegen.cpu.detection.roi_align import CpuRoiAlign
 from layoutc.codegen.cpu.emit.emitter import CpuEmitter
 from layoutc.codegen.cpu.gemm.dense import CpuDense
+from layoutc.codegen.cpu.kernels.attention import CpuAttention
 from layoutc.codegen.cpu.kernels.copy import CpuCopy, CpuOverwrite
 from layoutc.codegen.cpu.kernels.elementwise import CpuElementwise
 from layoutc.codegen.cpu.kernels.indexing import CpuCheckIndex, CpuGather, CpuResample
@@ -53,6 +54,7 @@ KERNELS = (
     CpuWinogradGradient,
     CpuSizes,
     CpuOverwrite,
+    CpuAttention,
     CpuScatter,
     CpuPartition,
     CpuNms,

@@ -1,10 +1,12 @@
 """What a library tells profiles of each of its kernels."""
 
+import math
+
 from layoutc.codegen.tir.builder import ceil_div
 from layoutc.ir import Node
 from layoutc.ir.binding import Binding
 from layoutc.ir.sizes import is_fixed, substituted
-from layoutc.ops import Contraction, Conv, FilterGradient
+from layoutc.ops import Attention, Contraction, Conv, FilterGradient
 from layoutc.runtime.manifest import KernelRecord
 
 
@@ -26,6 +28,9 @@ def kernel_record(node: Node, steps: int, sizes: Binding) -> KernelRecord:
 
 def _flops(node: Node) -> int:
     """Those of a contraction's products, as they are really done; none for other ops."""
+    if isinstance(node.op, Attention):
+        (*rows, width), (k, n) = node.output.shape, node.inputs[1].shape[-2:]
+        return 2 * math.prod(rows) * n * (k + width)
     if not isinstance(node.op, Contraction):
         return 0
     result, weights = node.types[0], node.input_types[1]

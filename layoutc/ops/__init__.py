@@ -1,5 +1,6 @@
 """The op set. Frontends decompose their layers into it."""
 
+from layoutc.ops.attention import Attention
 from layoutc.ops.backward import Detach, FilterGradient, PoolWithPlaces, Sums, Unpool
 from layoutc.ops.caches import Overwrite, PrefixMatMul
 from layoutc.ops.contraction import Contraction
@@ -23,6 +24,7 @@ from layoutc.ops.winograd import WinogradWeights
 __all__ = [
     "LRN",
     "Accumulate",
+    "Attention",
     "CheckIndex",
     "Concat",
     "Contraction",

@@ -96,5 +96,5 @@ class Softmax(AlongAxes):
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
         data = widened(inputs[0])
-        powers = np.exp(data - data.max(self.axes, keepdims=True))
+        powers = np.exp(data - data.max(self.axes, keepdims=True, initial=-np.inf))
         return (powers / powers.sum(self.axes, keepdims=True),)

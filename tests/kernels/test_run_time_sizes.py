@@ -12,6 +12,7 @@ from layoutc.ir.sizes import maximum
 from layoutc.ops import (
     LRN,
     Accumulate,
+    Attention,
     Concat,
     Conv,
     Elementwise,
@@ -57,6 +58,8 @@ CASES = {
     "dense": (MatMul(), (n, w, 24), normal(1, 24, 70)),
     "scores": (MatMul(), (n, h, 8), (n, 8, w)),
     "mixing": (MatMul(), (n, h, w), (n, w, 20)),
+    "attention": (Attention(Arg(0) / 3 + Arg(1)), (2, h, 8), (2, 8, w), (2, w, 20), (1, 1, w)),
+    "attention to nothing": (Attention(Arg(0)), (h, 8), (8, n), (n, w)),
     "empty sum": (MatMul(), (h, n), (n, 5)),
     "formula": (Elementwise(Arg(0) * Arg(1) / w), (n, 20, h, w), (n, 20, 1, 1)),
     "max pool": (Pool.spatial("max", POOL), (n, 20, h, w)),
@@ -99,6 +102,8 @@ def built(target, op, operands, each):
 
 def check(target, name, each, path):
     op, *operands = CASES[name]
+    if isinstance(op, Attention) and target.emitter.runtime == "cuda":
+        pytest.skip("CUDA has no fused attention")
     plain, selected, chosen = built(target, op, operands, each)
     target.write_trial(selected, path)
     model = layoutc.load(path, threads=2)

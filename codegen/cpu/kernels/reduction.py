@@ -15,11 +15,12 @@ from layoutc.codegen.common.conv.statistics import mean_and_variance
 from layoutc.codegen.cpu.kernel import CpuKernel, CpuLayoutOptions
 from layoutc.codegen.cpu.loops.register_tile import TileValues, reduce_tile
 from layoutc.codegen.cpu.loops.tiling import Tile, Tiling
+from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.kernel.layout_options import broadcast_layout
 from layoutc.codegen.kernel.routine import Routine
-from layoutc.codegen.tir.builder import Code, Expr, Index
+from layoutc.codegen.tir.builder import Code, Expr, Index, Span
 from layoutc.codegen.tir.formulas import constant, dtype_of, inline_formula, lower_formula
-from layoutc.codegen.tir.strides import major_to_minor, minor_axis
+from layoutc.codegen.tir.strides import Strides, major_to_minor, minor_axis
 from layoutc.codegen.tir.view import View
 from layoutc.ir import Arg, Axes, Formula, Node, TensorType, call
 from layoutc.ir.sizes import highest, is_fixed, usual
@@ -30,7 +31,8 @@ AxisOp = Reduce | Moments | Softmax | Sums
 Element = Callable[[Index, Expr, Expr], Expr]  # of an index, and its row and column
 
 _VECTORS = 4
-_CYCLES_PER_VECTOR = {Reduce: 1.5, Moments: 8, Softmax: 30, Sums: 4}
+SOFTMAX_CYCLES = 30  # for each vector
+_CYCLES_PER_VECTOR = {Reduce: 1.5, Moments: 8, Softmax: SOFTMAX_CYCLES, Sums: 4}
 
 
 @dataclass(frozen=True)
@@ -216,6 +218,14 @@ def _moments(lines: _TileLines, data: View, *results: View) -> None:
         for result, value in zip(results, moments, strict=True):
             index = lines.tile.index(row, column)
             result.store(lines.code, index, value.astype(result.type.dtype.value))
+
+
+def softmax_of_row(code: Code, machine: Machine, row: View, length: int) -> None:
+    """In place, of so many elements that lie side by side from the view's origin on."""
+    type = row.type.with_shape((length,))
+    row = replace(row, type=type, strides=Strides.of(type))
+    tile = Tile(Tiling(machine, type, None, None, rows=1, columns=1), {0: Span(0, 1)})
+    _softmax(_TileLines(code, tile, type, (0,)), row, row)
 
 
 def _softmax(lines: _TileLines, data: View, result: View) -> None:
