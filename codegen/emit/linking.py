@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from layoutc.codegen.cache import Cache, key_of
 from layoutc.codegen.emit.emitter import Emitter
 from layoutc.codegen.emit.glibc import system_libraries, warn_if_too_new
 from layoutc.codegen.emit.toolchain import run_compiler, run_tool
@@ -76,11 +77,19 @@ def link(
 
 @cache
 def _runtime_objects(name: str, runtime: str, compiler: tuple[str, ...]) -> dict[str, bytes]:
-    """Built once in a process for each compiler: it takes longer than a small model does."""
-    renames = (f"-Dmodel_{x}={name}_{x}" for x in (*_PUBLIC, INSTRUMENT, *STATE_FUNCTIONS))
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        (folder / "model.h").write_text(_RUNTIME_HEADER)
-        sources = map(str, (*SOURCES.glob("*.c"), *(SOURCES / runtime).glob("*.c")))
-        run_compiler(compiler, [*_C_FLAGS, "-O2", *renames, "-c", *sources], folder)
-        return {path.name: path.read_bytes() for path in folder.glob("*.o")}
+    """They are cached, since building them takes longer than a small model does."""
+    renames = [f"-Dmodel_{x}={name}_{x}" for x in (*_PUBLIC, INSTRUMENT, *STATE_FUNCTIONS)]
+    sources = sorted((*SOURCES.glob("*.c"), *(SOURCES / runtime).glob("*.c")))
+    texts = [path.read_text() for path in sorted(SOURCES.rglob("*.*"))]
+    version = run_tool(f"the C compiler {compiler[0]}", [*compiler, "--version"])
+    build = key_of(compiler, version, _C_FLAGS, renames, texts)
+    keys = {f"{source.stem}.o": key_of(build, runtime, source.name) for source in sources}
+    known = Cache("kernels").get(keys.values())
+    if len(known) < len(keys):
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = Path(temporary)
+            (folder / "model.h").write_text(_RUNTIME_HEADER)
+            run_compiler(compiler, [*_C_FLAGS, "-O2", *renames, "-c", *map(str, sources)], folder)
+            known = {key: (folder / file).read_bytes() for file, key in keys.items()}
+        Cache("kernels").put(known)
+    return {file: known[key] for file, key in keys.items()}
