@@ -88,12 +88,16 @@ def tanh(x: Expr, let: Let) -> Expr:
 
 
 def erf(x: Expr, let: Let) -> Expr:
-    """A minimax ratio up to 3.925. There erf rounds to 1, and the ratio rises past that."""
-    x = _clamped(x, -5.0, 5.0, let)
+    """The Taylor series near zero, and formula 7.1.26 of Abramowitz and Stegun beyond."""
     square = let(x * x)
-    above = [1.1283791, 0.19059445, 0.052769396, 0.003772581, 0.00028484437, 2.046024e-06]
-    below = [1.0, 0.5022427, 0.114183016, 0.01498326, 0.0011638656, 3.8047783e-05]
-    return _clamped(let(x * (_horner(square, above) / _horner(square, below))), -1.0, 1.0, let)
+    taylor = [
+        2 / math.sqrt(math.pi) * (-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(7)
+    ]
+    t = let(_float(1) / (tirx.abs(x) * _float(0.3275911) + _float(1)))
+    fit = _horner(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
+    far = let(_float(1) - fit * t * exp(let(square * _float(-1)), let))
+    signed = tirx.Select(x < _float(0), far * _float(-1), far)
+    return tirx.Select(square < _float(0.4), x * _horner(square, taylor), signed)
 
 
 FUNCTIONS: dict[str, Callable[[Expr, Let], Expr]] = {
