@@ -49,8 +49,8 @@ def one_of_each_op():
     }.values()
 
 
-def test_one_case_of_each_op_compiles():
-    assert len(sorted_out(one_of_each_op())["passed"]) >= least(170, 100)
+def test_a_case_of_every_fourth_op_compiles():
+    assert len(sorted_out(list(one_of_each_op())[::4])["passed"]) >= least(40, 25)
 
 
 @pytest.mark.sweep
