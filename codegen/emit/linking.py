@@ -82,7 +82,7 @@ def _runtime_objects(name: str, runtime: str, compiler: tuple[str, ...]) -> dict
     sources = sorted((*SOURCES.glob("*.c"), *(SOURCES / runtime).glob("*.c")))
     texts = [path.read_text() for path in sorted(SOURCES.rglob("*.*"))]
     version = run_tool(f"the C compiler {compiler[0]}", [*compiler, "--version"])
-    build = key_of(compiler, version, _C_FLAGS, renames, texts)
+    build = key_of(compiler, version, _C_FLAGS, renames, _RUNTIME_HEADER, texts)
     keys = {f"{source.stem}.o": key_of(build, runtime, source.name) for source in sources}
     known = Cache("kernels").get(keys.values())
     if len(known) < len(keys):
