@@ -143,9 +143,14 @@ def same_memory(a: TensorType, b: TensorType) -> bool:
 def mergeable_axes(inputs: Sequence[TensorType], result: TensorType) -> list[list[int]]:
     """Runs of axes along which every operand is contiguous, or broadcast, throughout."""
     operands = [Strides.of(type).stretched(result.shape) for type in (*inputs, result)]
+
+    def continues(x: Strides, group: list[int], axis: int) -> bool:
+        is_padded = math.prod(mode.extent for mode in x.axes[axis]) != result.shape[axis]
+        return not is_padded and len(x.merged([[*group, axis]]).axes[0]) <= 1
+
     groups: list[list[int]] = []
     for axis in result.layout.order:
-        if groups and all(len(x.merged([[*groups[-1], axis]]).axes[0]) <= 1 for x in operands):
+        if groups and all(continues(x, groups[-1], axis) for x in operands):
             groups[-1].append(axis)
         else:
             groups.append([axis])

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from layoutc.codegen.tir.strides import Strides, same_memory
+from layoutc.codegen.tir.strides import Strides, mergeable_axes, same_memory
 from layoutc.ir import DType, Layout, TensorType
 
 NAMES = ["NCHW", "NHWC", "CHWN", "NCHW8c", "NHWC4c2n"]
@@ -43,3 +43,9 @@ def test_layouts_coincide_where_they_differ_only_in_axes_of_size_one():
     assert same_memory(tensor((1, 8, 5, 5), "NHWC"), tensor((1, 8, 5, 5), "NCHW8c"))
     assert not same_memory(tensor((2, 8, 5, 5), "NCHW"), tensor((2, 8, 5, 5), "CHWN"))
     assert not same_memory(tensor((1, 7, 5, 5), "NHWC"), tensor((1, 7, 5, 5), "NCHW8c"))
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(32, [[0, 1, 2, 3]]), (24, [[0], [1, 2, 3]])])
+def test_axes_are_not_merged_across_padding(channels, groups):
+    shape = 3, channels, 1, 1
+    assert mergeable_axes([tensor(shape, "NCHW16c")], tensor(shape, "NCHW")) == groups
