@@ -9,6 +9,7 @@ import layoutc
 from bench import decoder, generation
 from bench.peers import OnnxRuntime
 from bench.writer import OnnxWriter
+from layoutc.caching import keep_caches
 from layoutc.codegen import Destination
 from layoutc.compiler import Compiler
 from layoutc.ops import Overwrite, PrefixMatMul
@@ -75,6 +76,17 @@ def test_another_reader_gets_a_copy():
     with pytest.warns(UserWarning, match="still copies it"):
         model = layoutc.compile(layoutc.read(source, shapes=SHAPES), keep_cache=True)
     check(model, source, 2, [(0, 3), (3, 1)])
+
+
+def test_a_past_that_was_first_joined_to_nothing_is_kept():
+    """transformers starts each cache as an empty tensor."""
+    net = OnnxWriter()
+    past = net.Concat(np.zeros((0, 8), np.float32), net.input("old", ["past", 8]), axis=0)
+    x = net.input("x", ["new", 8])
+    cache = net.Concat(past, x, axis=0)
+    source = net.model({"y": net.MatMul(x, net.Transpose(cache)), "cache": cache})
+    graph = keep_caches(layoutc.read(source, shapes=SHAPES)).graph
+    assert any(isinstance(node.op, PrefixMatMul) for node in graph.nodes)
 
 
 def test_a_model_without_one_is_refused():

@@ -129,7 +129,8 @@ def transpose(layer: OnnxLayer) -> Value:
 @converts("Concat")
 def concat(layer: OnnxLayer) -> Value:
     parts = [value for value in layer.all_inputs() if value.type.size != 0] or layer.all_inputs()
-    return layer.net.add(Concat(axis_of(layer.attribute("axis"), parts[0].type.rank)), *parts)
+    axis = axis_of(layer.attribute("axis"), parts[0].type.rank)
+    return parts[0] if len(parts) == 1 else layer.net.add(Concat(axis), *parts)
 
 
 @converts("Expand")
