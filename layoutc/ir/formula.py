@@ -17,10 +17,12 @@ T = TypeVar("T")
 
 
 class Formula:
-    """A tree over the arguments x0, x1, ... Two formulas are equal when they read the same."""
+    """A tree over the arguments x0, x1, ... Equal formulas read the same, with equal sizes."""
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Formula) and repr(self) == repr(other)
+        if not isinstance(other, Formula):
+            return False
+        return repr(self) == repr(other) and self._leaf_sizes == other._leaf_sizes
 
     def __hash__(self) -> int:
         return hash(repr(self))
@@ -62,6 +64,14 @@ class Formula:
     def size(self) -> int:
         """The nodes of the tree, repeats included."""
         return 1 + sum(operand.size for operand in self.operands) if isinstance(self, Call) else 1
+
+    @cached_property
+    def _leaf_sizes(self) -> tuple[Size | None, ...]:
+        """A size's text leaves out its range, and may look like an argument."""
+        if isinstance(self, Call):
+            return tuple(size for operand in self.operands for size in operand._leaf_sizes)
+        value = self.value if isinstance(self, Literal) else None
+        return (value if isinstance(value, Size) else None,)
 
     @property
     def arguments(self) -> list[int]:

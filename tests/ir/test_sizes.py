@@ -8,7 +8,17 @@ import numpy as np
 import pytest
 
 from layoutc.building.network import Network
-from layoutc.ir import DType, Guard, InvalidIR, Symbol, Undecided, from_text, interpret, to_text
+from layoutc.ir import (
+    Arg,
+    DType,
+    Guard,
+    InvalidIR,
+    Symbol,
+    Undecided,
+    from_text,
+    interpret,
+    to_text,
+)
 from layoutc.ir.sampling import sizes_near
 from layoutc.ir.sizes import highest, lowest, maximum, minimum, substituted
 from layoutc.ops import Concat
@@ -92,3 +102,10 @@ def test_a_graph_runs_at_any_size_that_keeps_its_guards():
 def test_samples_keep_the_guards():
     sizes = sizes_near(pairs_of_rows(), lambda symbol: symbol.high)
     assert (sizes[H], sizes[W]) == (12, 8)
+
+
+def test_formulas_differ_if_their_sizes_only_read_the_same():
+    """Kernels are shared by equality, also between the models that one target compiles."""
+    short, long = (Symbol("x0", 1, high, 4).size for high in (8, 9))
+    assert Arg(0) + short == Arg(0) + short
+    assert len({Arg(0) + short, Arg(0) + long, Arg(0) + Arg(0)}) == 3
