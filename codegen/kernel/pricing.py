@@ -46,14 +46,15 @@ def priced_over(node: Node, samples: Sequence[Sample], offer: Offer) -> list[Can
 
 
 def _at(node: Node, values: Binding) -> Node | None:
-    """The node at fixed sizes, unless it is empty or invalid there."""
+    """The node at fixed sizes, unless it is invalid there, or an operand or result is empty."""
     op = bound(node.op, values)
     inputs = tuple(_stand_in(value, bound(value.type, values)) for value in node.inputs)
     try:
         types = op.infer([value.type for value in inputs])
     except InvalidIR:
         return None
-    is_empty = any(size <= 0 for type in types for size in type.shape)
+    sized = [new.type for new, old in zip(inputs, node.inputs, strict=True) if new.type != old.type]
+    is_empty = any(size <= 0 for type in (*sized, *types) for size in type.shape)
     return None if is_empty else Node(op, inputs, types, node.sources)
 
 

@@ -6,6 +6,7 @@ import pytest
 import layoutc
 from bench.candidates import sampled
 from bench.tolerance import TOLERANCE
+from bench.writer import OnnxWriter
 from layoutc.ir import Arg, Builder, DType, Symbol, call, interpret
 from layoutc.ir.binding import bound
 from layoutc.ir.sizes import maximum
@@ -129,3 +130,12 @@ def test_a_kernel_of_each_kind(target, name, tmp_path):
 @pytest.mark.parametrize("name", CASES)
 def test_every_kernel(target, name, tmp_path):
     check(target, name, 3, tmp_path / "model.so")
+
+
+def test_a_sum_over_an_axis_that_is_usually_empty(tmp_path):
+    net = OnnxWriter()
+    source = net.model({"y": net.ReduceSum(net.input("x", [3, "n"]), np.int64([1]))})
+    graph = layoutc.read(source, shapes={"n": (0, 9)}, usual={"n": 0})
+    model = layoutc.compile(graph, output=tmp_path / "model.so")
+    for n in (0, 7):
+        assert model.run({"x": np.ones((3, n), np.float32)})["y"].tolist() == [[n]] * 3
