@@ -19,42 +19,47 @@ class StoreHalves:
     """Have convs and matmuls multiply in float16, and store in float16 what they read.
 
     Formulas still compute in float32. What a reduction, a softmax or the caller reads stays in
-    float32, and so does a layer whose weights float16 cannot hold.
+    float32, and so does a layer whose weights float16 cannot hold. `dtype` may be bfloat16 instead.
     """
+
+    dtype: DType = DType.f16
 
     def __call__(self, graph: Graph) -> Graph:
         if any(node.algorithm for node in graph.nodes):  # as a selected graph's text can be given
             return graph
-        mixed = set(filter(_can_mix, graph.nodes))
+        half = self.dtype
+        mixed = {node for node in graph.nodes if _can_mix(node, half)}
         halves, builder = _halves(graph, mixed), Builder()
         new: dict[Value, Value] = {}
 
         @cache
         def halved(value: Value) -> Value:
-            if value.type.dtype is DType.f16:
+            if value.type.dtype is half:
                 return value
-            return builder.add(Elementwise(call("f16", Arg(0))), value)
+            return builder.add(Elementwise(call(str(half), Arg(0))), value)
 
         for node in graph.nodes:
             builder.sources, inputs = node.sources, [new[value] for value in node.inputs]
             op: Op = node.op
-            is_half = node.outputs[0] in halves
+            rounding = half if node.outputs[0] in halves else None
             if isinstance(op, Elementwise):
-                op = Elementwise(_adapted(op.formula, [], node.inputs, halves, is_half))
+                op = Elementwise(_adapted(op.formula, [], node.inputs, halves, rounding))
             elif isinstance(op, Contraction) and node in mixed:
-                epilogue = _adapted(op.epilogue, [Arg(0)], node.inputs[2:], halves, is_half)
-                op = replace(op, epilogue=epilogue, mixed=True)
+                epilogue = _adapted(op.epilogue, [Arg(0)], node.inputs[2:], halves, rounding)
+                op = replace(op, epilogue=epilogue, mixed=True if half is DType.f16 else "bf16")
                 if inputs[1].constant is not None:
                     inputs[1] = halved(inputs[1])
-            elif is_half:
+            elif rounding:
                 inputs = list(map(halved, inputs))
             new.update(zip(node.outputs, builder.node(op, inputs).outputs, strict=True))
         return builder.finish({name: new[value] for name, value in graph.outputs.items()})
 
 
-def _can_mix(node: Node) -> bool:
+def _can_mix(node: Node, half: DType) -> bool:
     if not isinstance(node.op, Contraction) or node.op.mixed:
         return False
+    if half is DType.bf16:  # which has the range of float32
+        return node.types[0].dtype is DType.f32
     constants = (x.constant for x in node.inputs[:2] if x.constant is not None)
     return node.types[0].dtype is DType.f32 and all(
         _SMALLEST_PEAK <= max(x.max(), -x.min()) <= np.finfo(np.float16).max for x in constants
@@ -62,7 +67,7 @@ def _can_mix(node: Node) -> bool:
 
 
 def _halves(graph: Graph, mixed: set[Node]) -> set[Value]:
-    """The values that some reader wants in float16, and that all the others can take so."""
+    """The values that some reader wants in 16 bits, and that all the others can take so."""
     halves: set[Value] = set()
     returned = set(graph.outputs.values())
 
@@ -92,11 +97,11 @@ def _adapted(
     leading: list[Formula],
     operands: tuple[Value, ...],
     halves: set[Value],
-    is_half: bool,
+    rounding: DType | None,
 ) -> Formula:
     widened = [
         call("f32", Arg(at)) if value in halves else Arg(at)
         for at, value in enumerate(operands, len(leading))
     ]
     formula = formula.substitute([*leading, *widened])
-    return call("f16", formula) if is_half else formula
+    return call(str(rounding), formula) if rounding else formula

@@ -30,8 +30,14 @@ def driver():
 
 @pytest.fixture
 def cuda(driver):
-    """Gives the CUDA target for a precision. One architecture halves the time to compile."""
-    return lambda precision="fp32": target_named("cuda:sm_80", precision)
+    """Gives a CUDA target, and makes the stand-in such a GPU."""
+
+    def target(precision="fp32", arch="sm_80"):
+        driver.settings.capability = int(arch.removeprefix("sm_").removesuffix("a"))
+        return target_named(f"cuda:{arch}", precision)
+
+    with driver.configured(capability=driver.settings.capability):
+        yield target
 
 
 @pytest.fixture(params=["cpu", "cuda"])

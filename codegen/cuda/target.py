@@ -23,11 +23,12 @@ from layoutc.codegen.cuda.kernels.shuffle import CudaShuffle
 from layoutc.codegen.cuda.kernels.sizes import CudaSizes
 from layoutc.codegen.cuda.kernels.top_k import CudaTopK
 from layoutc.codegen.cuda.kernels.unpooling import CudaUnpooling
+from layoutc.codegen.cuda.loops.block import GridLaunch
 from layoutc.codegen.kernel.library import KernelLibrary
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.target import Target
 from layoutc.errors import ModelError
-from layoutc.ir import Node
+from layoutc.ir import DType, Node
 from layoutc.ir.sizes import highest
 from layoutc.passes import ExpandGradients, FoldConstants, Pass, StoreHalves
 
@@ -60,6 +61,8 @@ KERNELS = (
     CudaRoiAlign,
 )
 
+_HALVES = {"fp16": DType.f16, "bf16": DType.bf16}
+
 
 class CudaKernelLibrary(KernelLibrary[Gpu]):
     """Refuses a tensor that its kernels' 32-bit indices cannot address."""
@@ -72,11 +75,14 @@ class CudaKernelLibrary(KernelLibrary[Gpu]):
                     f"{node} needs a tensor of {type}, and on CUDA one holds at most "
                     f"{MAX_ELEMENTS:,} elements. Compile for a smaller batch, or narrower ranges."
                 )
+        for launch in routine.launches:
+            assert isinstance(launch, GridLaunch)
+            assert launch.shared_bytes <= self.machine.block_shared_bytes, node
         return routine
 
 
 def cuda_target(gpu: Gpu) -> Target:
     passes: list[Pass] = [ExpandGradients()]
-    if gpu.precision == "fp16":
-        passes += [StoreHalves(), FoldConstants()]
+    if half := _HALVES.get(gpu.precision):
+        passes += [StoreHalves(half), FoldConstants()]
     return Target(CudaKernelLibrary(gpu, KERNELS, CudaShuffle), CudaEmitter(gpu), passes=passes)

@@ -76,8 +76,8 @@ class Recipe:
     ] = None
     target: Annotated[str, typer.Option(help=_TARGETS)] = "cpu"
     precision: Annotated[
-        Literal["fp32", "tf32", "fp16"],
-        typer.Option(help="On CUDA, tf32 and fp16 multiply on tensor cores, and sum in fp32."),
+        Literal["fp32", "tf32", "fp16", "bf16"],
+        typer.Option(help="On CUDA, all but fp32 multiply on tensor cores, and sum in fp32."),
     ] = "fp32"
     layout: Annotated[
         Literal["auto", "nchw", "nhwc", "chwn", "blocked"],

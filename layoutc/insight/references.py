@@ -12,7 +12,8 @@ from layoutc.ir.interpreter import first_sizes, run_nodes
 from layoutc.ir.types import TOLERANCES
 from layoutc.ops import Contraction, Reduce
 
-_PRODUCT_ROUNDING = {"fp32": 2.0**-22, "tf32": 2.0**-11, "fp16": 2.0**-11}
+_PRODUCT_ROUNDING = {"fp32": 2.0**-22, "tf32": 2.0**-11, "fp16": 2.0**-11, "bf16": 2.0**-8}
+_HALVES = {DType.f16: "fp16", DType.bf16: "bf16"}
 _MARGIN = 10  # one rounded run is only a sample of how far they go
 _TRIALS = 64  # ways to break the ties
 _MOST_OUTCOMES = 8  # of one element. So many trials may have missed some of any more
@@ -34,10 +35,9 @@ class Reference:
 
     def __init__(self, graph: Graph, inputs: Mapping[str, Array], precision: str) -> None:
         self._graph, self._inputs, self._precision = graph, inputs, precision
-        has_halves = any(
-            type.dtype is DType.f16 for node in all_nodes(graph) for type in node.types
-        )
-        tolerance = TOLERANCES["fp16" if has_halves else precision]
+        dtypes = {type.dtype for node in all_nodes(graph) for type in node.types}
+        stored = [name for dtype, name in _HALVES.items() if dtype in dtypes]
+        tolerance = max(TOLERANCES[name] for name in (precision, *stored))
         decisions = Decisions(graph)
         self.results, drifts = _with_drifts(graph, inputs, precision, decisions)
         self.allowed = {}

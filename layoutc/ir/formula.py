@@ -182,7 +182,8 @@ def call(function: str, *operands: Formula | float) -> Formula:
 def widened(array: Array) -> Array:
     """The array as references compute on it: floats in float64, the rest as they are."""
     array = np.asarray(array)
-    return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
+    is_float = array.dtype.kind == "f" or array.dtype == DType.bf16.numpy
+    return array.astype(np.float64, copy=False) if is_float else array
 
 
 def _result_dtype(term: Call, shared: DType, _: object) -> DType:
@@ -207,7 +208,7 @@ def _operand_dtypes(term: Call, types: dict[Formula, DType]) -> list[DType]:
         types.get(operand, dtype) for operand, dtype in zip(term.operands, wanted, strict=True)
     ]
     require(
-        found == wanted and shared.numpy.kind in scalar.kinds,
+        found == wanted and shared.kind in scalar.kinds,
         f"{term.function} cannot take operands of type {', '.join(map(str, found))}",
     )
     return wanted

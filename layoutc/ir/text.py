@@ -89,7 +89,8 @@ def _attributes(op: Op, weights: MutableMapping[str, Array]) -> dict[str, object
             return {"values": tuple(array.ravel().tolist())}
         case Constant(array):
             key = hashlib.sha256(array.tobytes()).hexdigest()[:24]
-            weights[key] = array
+            # NumPy's files cannot name bfloat16, and float32 holds it exactly.
+            weights[key] = array.astype(np.float32) if array.dtype == DType.bf16.numpy else array
             return {"key": key}
     values = {field: getattr(op, field.name) for field in fields(op)}
     return {

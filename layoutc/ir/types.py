@@ -8,6 +8,7 @@ from enum import Enum
 from functools import cached_property
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -20,7 +21,7 @@ Shape = tuple[int, ...]  # a dimension may also be a `Size`
 Axes = tuple[int, ...]
 
 # By precision, the largest error of a right result, over its largest magnitude.
-TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2}
+TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2, "bf16": 8e-2}
 
 
 class InvalidIR(ModelError):
@@ -47,6 +48,7 @@ class DType(Enum):
     u32 = "uint32"
     u64 = "uint64"
     bool_ = "bool"
+    bf16 = "bfloat16"  # only within a graph, where `--precision bf16` puts it
 
     @classmethod
     def of(cls, dtype: DTypeLike) -> DType:
@@ -59,11 +61,21 @@ class DType(Enum):
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(self.value)
+        return np.dtype(ml_dtypes.bfloat16 if self is DType.bf16 else self.value)
+
+    @property
+    def kind(self) -> str:
+        """NumPy's code: f, i, u or b. It does not know that bfloat16 is a float."""
+        return "f" if self is DType.bf16 else self.numpy.kind
 
     @property
     def is_float(self) -> bool:
-        return self.numpy.kind == "f"
+        return self.kind == "f"
+
+    @property
+    def is_half(self) -> bool:
+        """Whether it is a float of 16 bits, which is stored but not computed in."""
+        return self in (DType.f16, DType.bf16)
 
     @property
     def limits(self) -> tuple[float, float]:

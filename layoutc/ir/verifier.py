@@ -7,7 +7,7 @@ from layoutc.ir.control import bodies_of
 from layoutc.ir.graph import Graph, Node, Value
 from layoutc.ir.op import Constant, Input
 from layoutc.ir.sizes import RUN, Symbol, may_equal
-from layoutc.ir.types import InvalidIR, TensorType, require
+from layoutc.ir.types import DType, InvalidIR, TensorType, require
 
 
 def verify(graph: Graph) -> None:
@@ -30,6 +30,7 @@ def verify(graph: Graph) -> None:
     for name, value in (*graph.inputs.items(), *graph.outputs.items()):
         require(value in defined, f"{name!r} is not defined in the graph")
         require(value.type.layout.is_plain, f"callers see {name!r}, so its layout must be plain")
+        require(value.type.dtype is not DType.bf16, f"callers see {name!r}, so it cannot be bf16")
 
 
 def verify_symbols(graph: Graph) -> None:

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from layoutc.ir import Arg, Array, DType, Formula, Op, Shape, TensorType, require
 from layoutc.ir.formula import widened
@@ -24,11 +25,12 @@ class Contraction(Op):
 
     In the epilogue x0 is the sum, and x1, x2, ... are the further inputs, broadcast to it.
     If `mixed`, the factors are rounded to float16, whichever of float16 and float32 they come in;
-    the sum is float32; and the epilogue may round it to float16.
+    the sum is float32; and the epilogue may round it to float16. With `mixed="bf16"`, bfloat16
+    takes the place of float16.
     """
 
     epilogue: Formula = field(default=Arg(0), kw_only=True)
-    mixed: bool = field(default=False, kw_only=True)
+    mixed: bool | Literal["bf16"] = field(default=False, kw_only=True)
 
     @abstractmethod
     def product_shape(self, data: Shape, weights: Shape) -> Shape: ...
@@ -41,9 +43,9 @@ class Contraction(Op):
         """The axis that counts output channels: in the weights, and in the result."""
 
     def dtypes(self, data: TensorType) -> ProductDTypes:
-        """Kernels go by these, and not by `mixed`, which is how the IR spells one such pair."""
+        """Kernels go by these, and not by `mixed`, which is how the IR spells two such pairs."""
         if self.mixed:
-            return ProductDTypes(DType.f16, DType.f32)
+            return ProductDTypes(DType.bf16 if self.mixed == "bf16" else DType.f16, DType.f32)
         return ProductDTypes(data.dtype, data.dtype)
 
     def sum_dtype(self, data: TensorType) -> DType:
@@ -51,6 +53,7 @@ class Contraction(Op):
 
     def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         data, weights, *extras = inputs
+        require(self.mixed in (False, True, "bf16"), f"there is no mixed={self.mixed!r}")
         dtypes = {self.dtypes(data).operand, self.dtypes(data).accumulator}
         require(
             {data.dtype, weights.dtype} <= dtypes,

@@ -40,7 +40,7 @@ class AlongAxes(Op):
     def reduced(self, data: TensorType) -> TensorType:
         """The type with one element left along each of the axes."""
         require_axes(self.axes, data.rank)
-        require(data.dtype.numpy.kind in self._dtype_kinds, f"it cannot take {data}")
+        require(data.dtype.kind in self._dtype_kinds, f"it cannot take {data}")
         return data.with_shape(tuple(1 if a in self.axes else n for a, n in enumerate(data.shape)))
 
     def transposed(self, perm: Axes) -> Op:

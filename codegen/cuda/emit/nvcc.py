@@ -32,8 +32,8 @@ class Nvcc:
 
     def build(self, source: Path, gpu: Gpu) -> None:
         """Write a fatbin beside the source: a cubin for each architecture, and PTX for the rest."""
-        virtual = f"compute_{gpu.capabilities[0]}"
-        codes = ",".join([*(f"sm_{capability}" for capability in gpu.capabilities), virtual])
+        virtual = f"compute_{gpu.versions[0]}"
+        codes = ",".join([*(f"sm_{version}" for version in gpu.versions), virtual])
         flags = "--fatbin", "--no-compress", "-w", f"-gencode=arch={virtual},code=[{codes}]"
         run_tool("nvcc", [self.path, *flags, source.name], source.parent)
 

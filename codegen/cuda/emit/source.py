@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import struct
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from layoutc.codegen.kernel.routine import Launch, taking_pointers
 
 _DEVICE_KERNEL = 2  # TVM's calling convention
 _INTRINSICS = Path(__file__).with_name("intrinsics.cuh")
+_OUR_NAME = re.compile(r"\blc_\w+")
 
 
 def module_source(symbols: Mapping[Launch, str]) -> str:
@@ -34,7 +36,16 @@ def module_source(symbols: Mapping[Launch, str]) -> str:
     # Without this, TVM would compile the text itself, for whichever GPU it finds.
     os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"
     built = tvm.get_global_func("target.build.cuda")(module, target)
-    return f"{_INTRINSICS.read_text()}\n{built.inspect_source('cuda')}"
+    kernels = built.inspect_source("cuda")
+    return "\n".join([*_headers(kernels), kernels])
+
+
+def _headers(kernels: str) -> list[str]:
+    """The common intrinsics, and every other header that has one which the kernels call."""
+    common = _INTRINSICS.read_text()
+    missing = set(_OUR_NAME.findall(kernels)) - set(_OUR_NAME.findall(common))
+    others = (path.read_text() for path in sorted(_INTRINSICS.parent.glob("*.cuh")))
+    return [common, *(text for text in others if missing & set(_OUR_NAME.findall(text)))]
 
 
 def _printable(function: Any) -> Any:

@@ -8,7 +8,6 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from layoutc.codegen.cuda.gpu import MAX_SHARED_BYTES
 from layoutc.codegen.kernel.routine import Launch, Routine
 from layoutc.codegen.plan.arena import aligned
 from layoutc.codegen.tir.builder import SERIAL, Code, Expr, Index, Stmt, ceil_div, unflatten
@@ -27,6 +26,8 @@ class GridLaunch(Launch):
 
     threads: int
     shared_bytes: int
+    cluster: int = 1  # so many neighbouring blocks run at once
+    is_dependent: bool = False  # it may start early, and itself waits for the launch before it
 
 
 class Block(Code):
@@ -39,6 +40,7 @@ class Block(Code):
         self.threads, self.shared_bytes = threads, 0
         self.thread = tirx.Var("thread", self.index_type)
         self.resident = 0  # if set, the blocks that a multiprocessor must have registers for
+        self.cluster, self.is_dependent = 1, False  # see `GridLaunch`
         self._next_shared = 0
 
     @contextmanager
@@ -118,10 +120,15 @@ def launch(routine: Routine, threads: int = THREADS) -> Iterator[Block]:
     code = Block(threads)
     with indexing_in(Block.index_type):
         yield code
-    assert code.shared_bytes <= MAX_SHARED_BYTES
     function, arguments = routine.function(code.bound())
     grid = GridLaunch(
-        function, arguments, code.task_count, threads=threads, shared_bytes=code.shared_bytes
+        function,
+        arguments,
+        code.task_count,
+        threads=threads,
+        shared_bytes=code.shared_bytes,
+        cluster=code.cluster,
+        is_dependent=code.is_dependent,
     )
     routine.launches.append(grid)
 

@@ -77,8 +77,8 @@ def store(code: Block, view: View, vector: Vector, values: Sequence[Expr]) -> No
 
 
 def working_dtype(dtype: DType) -> DType:
-    """float16 is only for storage."""
-    return DType.f32 if dtype is DType.f16 else dtype
+    """Halves are only for storage."""
+    return DType.f32 if dtype.is_half else dtype
 
 
 class Accumulators:

@@ -161,6 +161,7 @@ def axes_of(axes: Sequence[int], rank: int) -> Axes:
 def dtype_of(code: int) -> DType:
     require(code in onnx.helper.get_all_tensor_dtypes(), f"there is no element type {code}")
     require(code != onnx.TensorProto.STRING, "string tensors are not supported")
+    _refuse_bfloat16(code)
     return DType.of(onnx.helper.tensor_dtype_to_np_dtype(code))
 
 
@@ -170,7 +171,15 @@ def array_of(tensor: onnx.TensorProto) -> Array:
         f"the data of {tensor.name!r} is in an external file; give the model's path",
     )
     dtype_of(tensor.data_type)
+    _refuse_bfloat16(tensor.data_type)
     return onnx.numpy_helper.to_array(tensor)
+
+
+def _refuse_bfloat16(code: int) -> None:
+    require(
+        code != onnx.TensorProto.BFLOAT16,
+        "bfloat16 tensors are not supported. Export in float32, which --precision bf16 narrows",
+    )
 
 
 Converter = Callable[[OnnxLayer], Value | Sequence[Value]]
