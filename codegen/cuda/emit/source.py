@@ -13,6 +13,7 @@ import tvm_ffi
 from tvm import tirx
 from tvm.target import Target
 
+from layoutc.codegen.cuda.loops.block import GridLaunch
 from layoutc.codegen.kernel.routine import Launch, taking_pointers
 
 _DEVICE_KERNEL = 2  # TVM's calling convention
@@ -23,7 +24,7 @@ _OUR_NAME = re.compile(r"\blc_\w+")
 def module_source(symbols: Mapping[Launch, str]) -> str:
     """Buffers are flat already, and FlattenBuffer would widen their indices to 64 bits."""
     target, transform = Target({"kind": "cuda", "arch": "sm_80"}), tirx.transform
-    module = tvm.IRModule({symbol: _kernel(x.function, symbol) for x, symbol in symbols.items()})
+    module = tvm.IRModule({symbol: _kernel(x, symbol) for x, symbol in symbols.items()})
     for lower in (
         transform.BindTarget(target),
         transform.ConvertSSA(),
@@ -62,14 +63,16 @@ def _exact(literal: Any) -> Any:
     return tirx.call_pure_extern("float64", "__longlong_as_double", tirx.const(bits, "int64"))
 
 
-def _kernel(function: Any, symbol: str) -> Any:
-    return function.with_attr(
+def _kernel(launch: Launch, symbol: str) -> Any:
+    assert isinstance(launch, GridLaunch)
+    return launch.function.with_attr(
         {
             "global_symbol": symbol,
             "calling_conv": _DEVICE_KERNEL,
             "s_tir": True,
             "tirx.is_global_func": True,
             "tirx.kernel_launch_params": ["blockIdx.x", "threadIdx.x"],
-            "tirx.noalias": True,
+            # nvcc may move a load through a `__restrict__` pointer above a dependent launch's wait.
+            "tirx.noalias": not launch.is_dependent,
         }
     )
