@@ -58,13 +58,15 @@ class CutlassKernel:
         # CUTLASS's SIMT kernels are at their best, and in its library, only with a k-block of 8.
         k = 8 if is_simt else tiling.k
         mma_k = 16 if vector == 8 and self.capability >= 80 else 8
+        cores = "OpClassSimt" if is_simt else "OpClassTensorOp"
+        stages = max(tiling.stages, 3) if has_cp_async else 2
         schedule = f"""\
-    float, arch::{"OpClassSimt" if is_simt else "OpClassTensorOp"}, arch::Sm{min(self.capability, 80)},
+    float, arch::{cores}, arch::Sm{min(self.capability, 80)},
     gemm::GemmShape<{tiling.m}, {tiling.n}, {k}>,
     gemm::GemmShape<{tiling.m // tiling.warps_m}, {tiling.n // tiling.warps_n}, {k}>,
     gemm::GemmShape<{"1, 1, 1" if is_simt else f"16, 8, {mma_k}"}>,
     epilogue::thread::LinearCombinationRelu<T, {vector}, float, float>,
-    gemm::threadblock::GemmIdentityThreadblockSwizzle<>, {max(tiling.stages, 3) if has_cp_async else 2}"""
+    gemm::threadblock::GemmIdentityThreadblockSwizzle<>, {stages}"""
         if self.channels is None:
             kernel = f"""gemm::kernel::DefaultGemm<
     T, layout::RowMajor, {vector}, T, layout::{"RowMajor" if is_simt else "ColumnMajor"}, {vector},

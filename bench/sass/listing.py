@@ -45,9 +45,7 @@ class Listing:
         """
         places = [x.address for x in self.code if x.opcode == opcode]
         loops = [(top, end) for top, end in self._loops() if any(top <= x <= end for x in places)]
-        innermost = [
-            a for a in loops if not any(a != b and a[0] <= b[0] <= b[1] <= a[1] for b in loops)
-        ]
+        innermost = [loop for loop in loops if not any(_encloses(loop, other) for other in loops)]
         counted = [self._between(*loop) for loop in innermost]
         # A product of a few terms in some other loop, such as an epilogue's, is not the main one.
         busy = [counts for counts in counted if 8 * counts[opcode] >= len(places)]
@@ -61,6 +59,10 @@ class Listing:
 
     def _between(self, first: int, last: int) -> Counter[str]:
         return Counter(x.opcode for x in self.code if first <= x.address <= last)
+
+
+def _encloses(outer: tuple[int, int], inner: tuple[int, int]) -> bool:
+    return outer != inner and outer[0] <= inner[0] and inner[1] <= outer[1]
 
 
 def listings(binary: Path) -> dict[str, Listing]:

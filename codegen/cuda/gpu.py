@@ -36,6 +36,7 @@ class Gpu:
     architecture = platform.machine()
     lanes = 8
     favours_blocks = False
+    overlaps_steps = True
 
     @property
     def name(self) -> str:

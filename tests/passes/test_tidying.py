@@ -1,5 +1,6 @@
 import pytest
 
+from layoutc.ir import DType
 from layoutc.passes import (
     FoldConstants,
     RemoveDeadCode,
@@ -223,6 +224,25 @@ def test_what_only_products_read_is_stored_in_float16():
         %h = elementwise(%w) {{formula=f16(x0)}} : f16[3,1]
         %b = mat_mul(%a, %h) {{mixed=True}} : f32[2,1]
         %y = softmax(%b) {{axes=(0,)}} : f32[2,1]
+        output 'y' = %y
+        """,
+    )
+
+
+def test_bfloat16_holds_weights_that_float16_cannot():
+    assert_rewrites(
+        StoreHalves(DType.bf16),
+        f"""
+        {X}
+        %w = constant() {{values=(1.0, 2.0, 131072.0)}} : f32[3,1]
+        %y = mat_mul(%x, %w) : f32[2,1]
+        output 'y' = %y
+        """,
+        f"""
+        {X}
+        %w = constant() {{values=(1.0, 2.0, 131072.0)}} : f32[3,1]
+        %h = elementwise(%w) {{formula=bf16(x0)}} : bf16[3,1]
+        %y = mat_mul(%x, %h) {{mixed='bf16'}} : f32[2,1]
         output 'y' = %y
         """,
     )

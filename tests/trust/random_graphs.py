@@ -16,9 +16,15 @@ MAX_ELEMENTS = 40_000
 class RandomGraph:
     """Each `add_` method gives a new tensor made from an image, whose shape is then checked."""
 
+    channels = CHANNELS
+
     def __init__(self, seed):
         self.rng, self.net, self.weights = random.Random(seed), OnnxWriter(opset=18), {}
-        shape = [self.rng.choice((1, 1, 2, 3)), self.rng.choice(CHANNELS), *self.draws(2, 1, 15)]
+        shape = [
+            self.rng.choice((1, 1, 2, 3)),
+            self.rng.choice(self.channels),
+            *self.draws(2, 1, 15),
+        ]
         self.shapes = {self.net.input("x", shape): shape}
 
     def model(self):
@@ -56,7 +62,7 @@ class RandomGraph:
         divisors = [n for n in range(1, channels + 1) if channels % n == 0]
         groups = self.rng.choice([1, 1, 1, channels, self.rng.choice(divisors)])
         outputs = (
-            self.rng.choice((channels, *CHANNELS))
+            self.rng.choice((channels, *self.channels))
             if groups == 1
             else groups * self.rng.choice((1, 1, 2, 16))
         )
@@ -136,11 +142,43 @@ class RandomGraph:
         if self.rng.random() < 0.3:
             scaled = self.net.Mul(x, np.float32(1 / shape[-1]))
             return self.net.MatMul(scaled, self.net.Transpose(x, perm=[0, 1, 3, 2]))
-        return self.net.MatMul(x, self.shared(shape[-1], self.rng.choice(CHANNELS)))
+        return self.net.MatMul(x, self.shared(shape[-1], self.rng.choice(self.channels)))
 
     def add_resize(self, x, *shape):
         scales = np.float32([1, 1, *self.draws(2, 1, 2)])
         return self.net.Resize(x, "", scales, mode=self.rng.choice(["nearest", "linear"]))
+
+
+class TensorCoreGraph(RandomGraph):
+    """With channels that fill vectors, as tensor maps need, and with more of the large products."""
+
+    channels = 3, 8, 16, 24, 32, 40, 64, 72, 96, 136
+
+    def add_same_conv(self, x, batch, channels, *image):
+        """What Winograd takes, with a residual if it fits."""
+        outputs = self.rng.choice((channels, *self.channels))
+        y = self.net.Conv(x, self.shared(outputs, channels, 3, 3), normal(outputs), pads=[1] * 4)
+        return self.net.Relu(self.net.Add(y, x) if outputs == channels else y)
+
+    def add_dense(self, x, batch, channels, *image):
+        rows, outputs = self.net.Transpose(x, perm=[0, 2, 3, 1]), self.rng.choice(self.channels)
+        weights = filters(outputs, channels).T
+        y = self.net.Add(self.net.MatMul(rows, weights), normal(outputs))
+        return self.net.Transpose(y, perm=[0, 3, 1, 2])
+
+    def add_attention(self, x, batch, channels, height, width):
+        """The pixels attend to each other."""
+        net, tokens = self.net, height * width
+        if tokens > 300:
+            return None
+        heads = self.rng.choice([n for n in (1, 2, 3) if channels % n == 0])
+        keys = net.Reshape(x, np.int64([batch, heads, channels // heads, tokens]))
+        queries = net.Transpose(keys, perm=[0, 1, 3, 2])
+        scores = net.Mul(net.MatMul(net.Tanh(queries), keys), np.float32(heads / channels))
+        if self.rng.random() < 0.4:
+            scores = net.Add(scores, np.triu(np.full((tokens, tokens), -np.inf, np.float32), 1))
+        mixed = net.Transpose(net.MatMul(net.Softmax(scores, axis=-1), queries), perm=[0, 1, 3, 2])
+        return net.Reshape(mixed, np.int64([batch, channels, height, width]))
 
 
 class NonFiniteGraph(RandomGraph):

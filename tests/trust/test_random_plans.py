@@ -10,6 +10,7 @@ from bench.peers import OnnxRuntime
 from bench.tolerance import TOLERANCE
 from layoutc.codegen import target_named
 from layoutc.compiler import Compiler
+from layoutc.insight.references import Reference
 from layoutc.ir import interpret
 from layoutc.passes import FoldConstants, Select
 from layoutc.passes.selection import Choices
@@ -17,7 +18,13 @@ from layoutc.passes.selection.problem import members
 from layoutc.runtime.profiler import Profiler
 from tests.kernels.harness import CPUS, assert_close
 from tests.support import assert_matches, random_inputs
-from tests.trust.random_graphs import NonFiniteGraph, RandomGraph
+from tests.trust.random_graphs import NonFiniteGraph, RandomGraph, TensorCoreGraph
+
+GPUS = {
+    "sm_80": ("fp32", "fp16", "tf32", "bf16"),
+    "sm_75": ("fp32", "fp16"),
+    "sm_90a": ("fp16", "tf32", "bf16", "fp16", "tf32", "bf16", "fp32"),
+}
 
 
 def seeds(quick, total):
@@ -59,9 +66,28 @@ def test_on_the_cpu(seed, tmp_path):
     check(seed, target_named("cpu") if seed % 2 else CPUS[seed % 3], tmp_path / "model.so")
 
 
-@pytest.mark.parametrize("seed", seeds(8, 600))
-def test_on_cuda(seed, cuda, tmp_path):
-    check(10_000 + seed, cuda(), tmp_path / "model.so")
+@pytest.mark.parametrize("seed", seeds(4, 600))
+@pytest.mark.parametrize("arch", GPUS)
+def test_on_cuda(arch, seed, cuda, tmp_path):
+    """Each architecture has graphs of its own, and takes its precisions in turn."""
+    precision = GPUS[arch][seed % len(GPUS[arch])]
+    kind = TensorCoreGraph if seed % 5 < (4 if arch == "sm_90a" else 2) else RandomGraph
+    seed += 10_000 * (1 + list(GPUS).index(arch))
+    model = kind(seed).model()
+    inputs = random_inputs(graph := layoutc.read(model))
+    target, path = cuda(precision, arch), tmp_path / "model.so"
+    actual = under_a_random_plan(graph, target, random.Random(seed), path).run(inputs)
+    if precision == "fp32":
+        assert_matches(actual, OnnxRuntime(model, optimise=False).run(inputs))
+    else:
+        assert_within_rounding(actual, graph, inputs, precision)
+
+
+def assert_within_rounding(actual, graph, inputs, precision):
+    """As `verify` judges: a softmax or a small difference may magnify the products' rounding."""
+    reference = Reference(graph, inputs, precision)
+    for name, allowed in reference.allowed.items():
+        assert reference.compare(name, actual[name]).error <= allowed, name
 
 
 def check_non_finite(seed, target, path):

@@ -17,7 +17,9 @@ from tests.kernels.harness import CPUS
 from tests.support import assert_matches
 from tests.trust import test_random_plans
 from tests.trust.symbolic_graphs import SymbolicGraph
-from tests.trust.test_random_plans import under_a_random_plan
+from tests.trust.test_random_plans import GPUS, assert_within_rounding, under_a_random_plan
+
+BUILDS = [(arch, precision) for arch, precisions in GPUS.items() for precision in precisions]
 
 
 def seeds(quick, total):
@@ -54,4 +56,14 @@ def test_on_the_cpu(seed, tmp_path):
 
 @pytest.mark.parametrize("seed", seeds(1, 300))
 def test_on_cuda(seed, cuda, tmp_path):
-    check_compiled(10_000 + seed, cuda(), tmp_path / "model.so")
+    """In turn on each architecture, and in each of its precisions."""
+    arch, precision = BUILDS[seed % len(BUILDS)]
+    target, path = cuda(precision, arch), tmp_path / "model.so"
+    if precision == "fp32":
+        check_compiled(10_000 + seed, target, path)
+        return
+    random_graph = SymbolicGraph(10_000 + seed)
+    graph = random_graph.read(random_graph.model())
+    model = under_a_random_plan(graph, target, random.Random(seed), path)
+    for inputs in random_graph.feeds:
+        assert_within_rounding(model.run(inputs), graph, inputs, precision)
