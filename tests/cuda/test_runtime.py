@@ -285,7 +285,10 @@ def test_without_nvcc_the_error_says_how_to_get_it(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("options", "phrase"),
     [
-        ({"target": "cuda:sm_75"}, "too old"),
+        ({"target": "cuda:sm_70"}, "too old"),
+        ({"target": "cuda:sm_75", "precision": "tf32"}, "has no"),
+        ({"target": "cuda:sm_75", "precision": "bf16"}, "has no"),
+        ({"target": "cuda:sm_80,sm_90a"}, "cannot share"),
         ({"target": "cuda:sm_999"}, "does not know sm_999"),
         ({"target": "cuda:0"}, "Write cuda:sm_90"),
         ({"precision": "fp16"}, "Add --target cuda"),

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
+import networkx as nx
+
 SOURCES = Path(__file__).parent
 # Products are rounded before they are added unless the PTX says fma.
 FLAGS = "-std=c++20 -O3 -fPIC -fvisibility=hidden -fwrapv -fno-strict-aliasing -ffp-contract=off"
@@ -47,6 +49,7 @@ class Settings(ctypes.Structure):
         *((name, ctypes.c_int) for name in ("devices", "capability", "version")),
         ("memory", ctypes.c_uint64),
         *((name, ctypes.c_int) for name in ("failing_call", "counts")),
+        *((name, ctypes.c_int) for name in ("multiprocessors", "dropped_edge")),
     )
 
 
@@ -67,6 +70,7 @@ class Driver:
         self.cuda = cuda = ctypes.CDLL(library_path())
         cuda.standin_settings.restype = ctypes.POINTER(Settings)
         cuda.standin_take_errors.restype = cuda.standin_take_launches.restype = ctypes.c_char_p
+        cuda.standin_latest_graph.restype = ctypes.c_char_p
         cuda.standin_used_memory.restype = ctypes.c_uint64
         self.settings = cuda.standin_settings().contents
 
@@ -88,6 +92,15 @@ class Driver:
     def take_launches(self):
         lines = map(str.split, self.cuda.standin_take_launches().decode().splitlines())
         return [CountedLaunch(name, *map(int, numbers)) for name, *numbers in lines]
+
+    def latest_graph(self):
+        """The one launched last. Its nodes are numbered, and have `kernel` and `is_dependent`."""
+        graph = nx.DiGraph()
+        for node, line in enumerate(self.cuda.standin_latest_graph().decode().splitlines()):
+            kernel, is_dependent, *predecessors = line.split()
+            graph.add_node(node, kernel=kernel, is_dependent=is_dependent == "1")
+            graph.add_edges_from((int(earlier), node) for earlier in predecessors)
+        return graph
 
     @contextmanager
     def counting(self, *functions):

@@ -1,31 +1,8 @@
-// The exported functions of libcuda.so.1, and the few that tests steer it with.
+// The driver's devices, contexts, modules and memory, and the functions that tests steer it with.
+#include "calls.h"
 #include "fatbin.h"
-#include "state.h"
-
-thread_local std::vector<Context *> State::current;
 
 namespace {
-
-State &state = *new State;  // never destroyed: libraries may still call as the process ends
-
-template <class Body>
-int guarded(const char *name, Body body) {
-  std::lock_guard guard(state.lock);
-  state.calls[name]++;
-  try {
-    body();
-    return SUCCESS;
-  } catch (const Error &error) {
-    state.errors += std::string(name) + ": " + error.what() + "\n";
-    return error.result;
-  }
-}
-
-// Tests make each call fail in turn, but for those that only give something back.
-void may_fail() {
-  if (!state.is_initialised) fail(NOT_INITIALIZED, "cuInit has not succeeded");
-  if (state.settings.failing_call && --state.settings.failing_call == 0) fail(UNKNOWN, "as asked");
-}
 
 Context &primary(int device) {
   if (device < 0 || device >= state.settings.devices) fail(INVALID_DEVICE, "no device ", device);
@@ -34,32 +11,26 @@ Context &primary(int device) {
 }
 
 unsigned shared_limit() {
-  int capability = state.settings.capability;
-  return (capability == 80 ? 163 : capability == 90 ? 227 : 99) << 10;
-}
-
-void copy(uint64_t to, uint64_t from, size_t size) {
-  const uint8_t *source = (const uint8_t *)from;
-  if (from >= Memory::FIRST) {
-    Allocation &block = state.memory.find(from, size);
-    if (memchr(&block.written[from - block.start], 0, size))
-      fail(LAUNCH_FAILED, "a copy reads uninitialised device memory");
-    source = &block.bytes[from - block.start];
+  switch (state.settings.capability) {
+    case 75: return 64 << 10;
+    case 80: case 87: return 163 << 10;
+    case 90: case 100: return 227 << 10;
+    default: return 99 << 10;
   }
-  if (to < Memory::FIRST) return (void)memcpy((void *)to, source, size);
-  Allocation &block = state.memory.find(to, size);
-  memcpy(&block.bytes[to - block.start], source, size);
-  memset(&block.written[to - block.start], 1, size);
 }
 
-void run_counted(const Launch &launch) {
-  Counters counters;
-  launch.run(state.memory, state.settings.counts ? &counters : nullptr);
-  std::ostringstream line;
-  line << launch.kernel->name << ' ' << launch.device << ' ' << counters.global_bytes << ' '
-       << counters.sector_bytes << ' ' << counters.ideal_shared_passes << ' '
-       << counters.shared_passes << '\n';
-  if (state.settings.counts) state.launches += line.str();
+// Clocks, in kHz, and the width of the bus are an A100's.
+int attribute_value(int attribute) {
+  enum { CLOCK = 13, MULTIPROCESSORS = 16, MEMORY_CLOCK = 36, BUS_BITS = 37, MAJOR = 75, MINOR = 76 };
+  switch (attribute) {
+    case CLOCK: return 1'410'000;
+    case MULTIPROCESSORS: return state.settings.multiprocessors;
+    case MEMORY_CLOCK: return 1'215'000;
+    case BUS_BITS: return 5120;
+    case MAJOR: return state.settings.capability / 10;
+    case MINOR: return state.settings.capability % 10;
+    default: fail(INVALID_VALUE, "the stand-in does not know device attribute ", attribute);
+  }
 }
 
 const char *taken(std::string &lines) {
@@ -69,13 +40,6 @@ const char *taken(std::string &lines) {
 }
 
 }  // namespace
-
-#define EXPORT extern "C" __attribute__((visibility("default")))
-#define RELEASE(name, parameters, ...) \
-  EXPORT int name parameters { return guarded(#name, [&] __VA_ARGS__); }
-#define CALL(name, parameters, ...) RELEASE(name, parameters, { may_fail(); __VA_ARGS__ })
-
-using Handle = void *;
 
 EXPORT Settings *standin_settings() { return &state.settings; }
 EXPORT const char *standin_take_errors() { return taken(state.errors); }
@@ -112,10 +76,13 @@ CALL(cuDeviceGetCount, (int *count), { *count = state.settings.devices; })
 CALL(cuDeviceGet, (int *device, int ordinal), { *device = primary(ordinal).device; })
 
 CALL(cuDeviceGetAttribute, (int *value, int attribute, int device), {
-  constexpr int MAJOR = 75, MINOR = 76;
   primary(device);
-  if (attribute != MAJOR && attribute != MINOR) fail(INVALID_VALUE, "unknown attribute");
-  *value = attribute == MAJOR ? state.settings.capability / 10 : state.settings.capability % 10;
+  *value = attribute_value(attribute);
+})
+
+CALL(cuDeviceGetName, (char *name, int size, int device), {
+  primary(device);
+  snprintf(name, size, "Stand-in sm_%d", state.settings.capability);
 })
 
 CALL(cuDevicePrimaryCtxRetain, (Context **context, int device), {
@@ -182,78 +149,18 @@ RELEASE(cuMemFree_v2, (uint64_t address), {
   state.memory.free(address);
 })
 
-// Host memory counts as pinned, so even a copy from or to it waits for its turn.
-CALL(cuMemcpyAsync, (uint64_t to, uint64_t from, size_t size, Handle stream), {
-  for (uint64_t address : {to, from})
-    if (address >= Memory::FIRST) state.memory.find(address, size);
-  state.submit(stream, [=] { copy(to, from, size); });
-})
-
-CALL(cuMemsetD32Async, (uint64_t to, unsigned value, size_t count, Handle stream), {
-  state.submit(stream, [=] { copy(to, uint64_t(std::vector(count, value).data()), 4 * count); });
-})
-
-CALL(cuStreamCreate, (Handle *stream, unsigned), { state.create<Stream>(stream); })
-RELEASE(cuStreamDestroy_v2, (Handle stream), {
-  auto queue = state.find<Stream>(stream).queue;
-  state.destroy<Stream>(stream);
-  queue->finish();
-})
-CALL(cuStreamSynchronize, (Handle stream), { state.idle_queue(stream).finish(); })
-
-CALL(cuStreamWaitEvent, (Handle stream, Handle event, unsigned), {
-  state.idle_queue(stream).push([mark = state.find<Event>(event).mark] { mark.reach(); });
-})
-
-CALL(cuStreamBeginCapture_v2, (Handle stream, int), {
-  if (uintptr_t(stream) <= 1) fail(CAPTURE_UNSUPPORTED, "the default stream cannot be captured");
-  state.idle_queue(stream);
-  state.stream(stream).capture.emplace();
-})
-
-RELEASE(cuStreamEndCapture, (Handle stream, Handle *graph), {
-  auto capture = std::exchange(state.stream(stream).capture, std::nullopt);
-  if (!capture) fail(ILLEGAL_STATE, "the stream is not being captured");
-  may_fail();
-  state.create<Graph>(graph).work = *capture;
-})
-
-CALL(cuEventCreate, (Handle *event, unsigned), { state.create<Event>(event); })
-RELEASE(cuEventDestroy_v2, (Handle event), { state.destroy<Event>(event); })
-RELEASE(cuEventSynchronize, (Handle event), { state.find<Event>(event).mark.reach(); })
-
-RELEASE(cuEventRecord, (Handle event, Handle stream), {
-  state.find<Event>(event).mark = {state.stream(stream).queue, state.idle_queue(stream).pushed()};
-})
-
-CALL(cuGraphInstantiateWithFlags, (Handle *executable, Handle graph, uint64_t), {
-  const std::vector<Work> &work = state.find<Graph>(graph).work;
-  if (state.memory.used(state.context().device) >= state.settings.memory)
-    fail(OUT_OF_MEMORY, "there is no room for a graph");
-  state.create<GraphExec>(executable).work = work;
-})
-
-CALL(cuGraphLaunch, (Handle graph, Handle stream), {
-  state.idle_queue(stream).push([all = state.find<GraphExec>(graph).work] {
-    for (const Work &work : all) work();
-  });
-})
-
-RELEASE(cuGraphDestroy, (Handle graph), { state.destroy<Graph>(graph); })
-RELEASE(cuGraphExecDestroy, (Handle graph), { state.destroy<GraphExec>(graph); })
-
-CALL(cuLaunchKernel, (Function *function, unsigned blocks, unsigned grid_y, unsigned grid_z,
-                      unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                      Handle stream, uint64_t **arguments, void **), {
-  const Kernel &kernel = *function->kernel;
-  if (function->device != state.context().device) fail(INVALID_HANDLE, "it is of another context");
-  if (grid_y != 1 || grid_z != 1 || block_y != 1 || block_z != 1)
-    fail(INVALID_VALUE, "the stand-in knows only one dimension");
-  if (blocks < 1 || blocks >= 1u << 31 || threads < 1 || int(threads) > kernel.max_threads)
-    fail(INVALID_VALUE, kernel.name, " cannot have ", blocks, " blocks of ", threads, " threads");
-  if (shared_bytes > function->max_shared_bytes)
-    fail(INVALID_VALUE, kernel.name, " was not granted ", shared_bytes, " bytes of shared memory");
-  Launch launch{function->kernel, function->device, blocks, threads, shared_bytes, {}};
-  for (int at = 0; at < kernel.parameters; at++) launch.arguments.push_back(*arguments[at]);
-  state.submit(stream, [launch] { run_counted(launch); });
+// Host memory gets zeros, as all does that the driver has not registered.
+CALL(cuPointerGetAttributes, (unsigned count, const int *attributes, void **values, uint64_t address), {
+  enum { CONTEXT = 1, MEMORY_TYPE = 2, IS_MANAGED = 8, DEVICE_ORDINAL = 9, DEVICE_MEMORY = 2 };
+  bool is_device = address >= Memory::FIRST;
+  int device = is_device ? state.memory.find(address, 1).device : 0;
+  for (unsigned at = 0; at < count; at++) {
+    switch (attributes[at]) {
+      case CONTEXT: *(Context **)values[at] = is_device ? &state.contexts[device] : nullptr; break;
+      case MEMORY_TYPE: *(unsigned *)values[at] = is_device ? DEVICE_MEMORY : 0; break;
+      case IS_MANAGED: *(unsigned *)values[at] = 0; break;
+      case DEVICE_ORDINAL: *(int *)values[at] = device; break;
+      default: fail(INVALID_VALUE, "the stand-in does not know pointer attribute ", attributes[at]);
+    }
+  }
 })

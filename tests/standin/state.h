@@ -24,20 +24,47 @@ struct Module : Object {
   std::vector<uint64_t> tables;
 };
 
-struct Stream : Object {
-  std::shared_ptr<Queue> queue = std::make_shared<Queue>();
-  std::optional<std::vector<Work>> capture;
-};
-
 struct Event : Object {
   Mark mark;
+  bool is_timed = true;
+};
+
+// A launch, a copy or the record of an event, on a stream or in a graph.
+struct Task {
+  std::function<uint64_t(const Operation &)> run;  // gives the nanoseconds that it took
+  std::string kernel;                              // empty for all but launches
+  unsigned cluster = 1;
+  bool is_dependent = false;
+  const void *event = nullptr;
+};
+
+struct Node {
+  const void *handle;
+  Task task;
+  std::vector<size_t> predecessors;
 };
 
 struct Graph : Object {
-  std::vector<Work> work;
+  std::vector<Node> nodes;
 };
 
-struct GraphExec : Graph {};
+// Launches that are still waiting keep the nodes as they were.
+struct GraphExec : Object {
+  const void *source;
+  std::shared_ptr<std::vector<Node>> nodes;
+};
+
+struct Capture {
+  std::vector<Node> nodes;
+  std::vector<const void *> frontier;  // the nodes that the next one will follow
+
+  void add(Task task);
+};
+
+struct Stream : Object {
+  std::shared_ptr<Queue> queue = std::make_shared<Queue>();
+  std::optional<Capture> capture;
+};
 
 struct Buffer : Object {};
 
@@ -52,11 +79,13 @@ struct Settings {
   uint64_t memory = 8ull << 30;
   int failing_call = 0;  // counts down to a call that fails
   int counts = 0;        // whether launches are counted
+  int multiprocessors = 108;
+  int dropped_edge = 0;  // which of each graph's edges is ignored, counted from 1
 };
 
 struct State {
   static constexpr int MAX_DEVICES = 8;
-  static thread_local std::vector<Context *> current;
+  static inline thread_local std::vector<Context *> current;
 
   std::mutex lock;
   Settings settings;
@@ -66,6 +95,9 @@ struct State {
   std::map<const void *, std::unique_ptr<Object>> objects;
   std::string errors, launches;  // one to a line
   std::map<std::string, int> calls;
+  std::shared_ptr<std::vector<Node>> latest_graph;  // to be launched
+  uint32_t operations = 0;  // that have run, and so that the host has waited for
+  uint64_t nanoseconds = 0;
 
   Context &context() {
     if (current.empty() || !current.back()->retained) fail(INVALID_CONTEXT, "no context is current");
@@ -101,8 +133,11 @@ struct State {
     return *stream(handle).queue;
   }
 
-  void submit(const void *handle, Work work) {
-    if (auto &capture = stream(handle).capture) capture->push_back(std::move(work));
-    else stream(handle).queue->push(std::move(work));
-  }
+  void submit(const void *handle, Task task);
+
+  // Runs a task after `past`, which then includes it. `awaited` is `operations` as it was submitted.
+  void perform(const Task &task, Past &past, uint32_t awaited);
+
+  // Makes an event stand for the end of the next work that is pushed, which fills in the moment.
+  std::shared_ptr<Moment> mark_next(const void *event, const void *stream);
 };

@@ -4,12 +4,16 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <utility>
 
-using Work = std::function<void()>;
+#include "order.h"
 
 class Queue {
  public:
+  // It gets all that the stream has put before it, and adds what it does.
+  using Work = std::function<void(Past &)>;
+
   void push(Work work) { pending_.push_back(std::move(work)); }
 
   uint64_t pushed() const { return done_ + pending_.size(); }
@@ -19,7 +23,7 @@ class Queue {
       Work work = std::move(pending_.front());
       pending_.pop_front(), done_++;
       try {
-        work();
+        work(past_);
       } catch (...) {  // what follows a failure would only fail for want of its results
         done_ += std::exchange(pending_, {}).size();
         throw;
@@ -32,14 +36,23 @@ class Queue {
  private:
   std::deque<Work> pending_;
   uint64_t done_ = 0;
+  Past past_;
+};
+
+// What is known at a mark, once its stream has reached it.
+struct Moment {
+  Past past;
+  std::optional<uint64_t> nanoseconds;
 };
 
 // A point in a stream's work. One that was never recorded has been passed.
 struct Mark {
   std::shared_ptr<Queue> queue;
   uint64_t count = 0;
+  std::shared_ptr<Moment> moment = std::make_shared<Moment>();
 
-  void reach() const {
+  const Moment &reach() const {
     if (queue) queue->run_until(count);
+    return *moment;
   }
 };

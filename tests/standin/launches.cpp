@@ -1,0 +1,96 @@
+// Launching kernels, and changing the launches in a graph.
+#include "calls.h"
+
+namespace {
+
+struct Shape {
+  unsigned grid[3], block[3], shared_bytes;
+};
+
+struct LaunchAttribute {
+  int id;
+  alignas(8) unsigned value[16];
+};
+
+struct LaunchConfig {
+  Shape shape;
+  Handle stream;
+  const LaunchAttribute *attributes;
+  unsigned attribute_count;
+};
+
+struct KernelNodeParameters {
+  Function *function;
+  Shape shape;
+  void **arguments, **extra;
+};
+
+// A warp's instruction takes a nanosecond.
+uint64_t run_counted(const Launch &launch, const Operation &) {
+  Counters counters;
+  launch.run(state.memory, state.settings.counts ? &counters : nullptr);
+  std::ostringstream line;
+  line << launch.kernel->name << ' ' << launch.device << ' ' << counters.global_bytes << ' '
+       << counters.sector_bytes << ' ' << counters.ideal_shared_passes << ' '
+       << counters.shared_passes << '\n';
+  if (state.settings.counts) state.launches += line.str();
+  return uint64_t(launch.blocks) * launch.threads;
+}
+
+Launch launch_of(const Function &function, const Shape &shape, void **arguments, unsigned cluster) {
+  const Kernel &kernel = *function.kernel;
+  unsigned blocks = shape.grid[0], threads = shape.block[0];
+  if (shape.grid[1] * shape.grid[2] * shape.block[1] * shape.block[2] * cluster != 1)
+    fail(INVALID_VALUE, "the stand-in knows only one dimension");
+  if (blocks < 1 || blocks >= 1u << 31 || threads < 1 || int(threads) > kernel.max_threads)
+    fail(INVALID_VALUE, kernel.name, " cannot have ", blocks, " blocks of ", threads, " threads");
+  Launch launch{function.kernel, function.device, blocks, threads, shape.shared_bytes, {}};
+  for (int at = 0; at < kernel.parameters; at++) launch.arguments.push_back(*(uint64_t *)arguments[at]);
+  return launch;
+}
+
+Task task_of(const Function &function, const Shape &shape, void **arguments, unsigned cluster = 1,
+             bool is_dependent = false) {
+  const std::string &name = function.kernel->name;
+  if (function.device != state.context().device) fail(INVALID_HANDLE, "it is of another context");
+  if (shape.shared_bytes > function.max_shared_bytes)
+    fail(INVALID_VALUE, name, " was not granted ", shape.shared_bytes, " bytes of shared memory");
+  if ((cluster != 1 || is_dependent) && state.settings.capability < 90)
+    fail(INVALID_VALUE, "clusters and dependent launches need capability 9.0");
+  auto run = [launch = launch_of(function, shape, arguments, cluster)](const Operation &operation) {
+    return run_counted(launch, operation);
+  };
+  return {run, name, cluster, is_dependent};
+}
+
+}  // namespace
+
+CALL(cuLaunchKernel, (Function *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                      unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                      Handle stream, void **arguments, void **), {
+  Shape shape{{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes};
+  state.submit(stream, task_of(*function, shape, arguments));
+})
+
+CALL(cuLaunchKernelEx, (const LaunchConfig *config, Function *function, void **arguments, void **), {
+  constexpr int CLUSTER_DIMENSION = 4, PROGRAMMATIC_STREAM_SERIALIZATION = 6;
+  unsigned cluster = 1, is_dependent = 0;
+  for (unsigned at = 0; at < config->attribute_count; at++) {
+    const auto &[id, value] = config->attributes[at];
+    if (id == CLUSTER_DIMENSION && value[1] == 1 && value[2] == 1) cluster = value[0];
+    else if (id == PROGRAMMATIC_STREAM_SERIALIZATION) is_dependent = value[0];
+    else fail(INVALID_VALUE, "the stand-in does not know launch attribute ", id, " with that value");
+  }
+  state.submit(config->stream, task_of(*function, config->shape, arguments, cluster, is_dependent));
+})
+
+CALL(cuGraphExecKernelNodeSetParams, (Handle graph, Handle handle, const KernelNodeParameters *given), {
+  GraphExec &executable = state.find<GraphExec>(graph);
+  state.find<Graph>(executable.source);  // which owns the node
+  auto nodes = std::make_shared<std::vector<Node>>(*executable.nodes);
+  auto node = std::ranges::find(*nodes, handle, &Node::handle);
+  if (node == nodes->end() || node->task.kernel.empty()) fail(INVALID_VALUE, "it is no kernel of the graph");
+  Task &task = node->task;
+  task = task_of(*given->function, given->shape, given->arguments, task.cluster, task.is_dependent);
+  executable.nodes = nodes;
+})
