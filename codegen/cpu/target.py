@@ -27,7 +27,10 @@ from layoutc.codegen.cpu.kernels.top_k import CpuTopK
 from layoutc.codegen.cpu.kernels.unpooling import CpuUnpooling
 from layoutc.codegen.cpu.machine import Machine, host
 from layoutc.codegen.kernel.library import KernelLibrary
+from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.target import Target
+from layoutc.errors import ModelError
+from layoutc.ir import Call, DType, Formula, Node
 
 # Of candidates that cost the same, the earlier wins. So a new kernel goes last.
 KERNELS = (
@@ -62,7 +65,19 @@ KERNELS = (
 )
 
 
+class CpuKernelLibrary(KernelLibrary[Machine]):
+    """Refuses bfloat16, on which TVM's LLVM generator crashes."""
+
+    def lower(self, node: Node) -> Routine:
+        formulas = [x for x in vars(node.op).values() if isinstance(x, Formula)]
+        casts = {term.function for x in formulas for term in x.terms if isinstance(term, Call)}
+        dtypes = {str(type.dtype) for type in (*node.input_types, *node.types)}
+        if str(DType.bf16) in {*casts, *dtypes, getattr(node.op, "mixed", None)}:
+            raise ModelError(f"{node} uses bfloat16, which only the CUDA target has")
+        return super().lower(node)
+
+
 def cpu_target(machine: Machine) -> Target:
-    kernels, emitter = KernelLibrary(machine, KERNELS, CpuShuffle), CpuEmitter(machine)
+    kernels, emitter = CpuKernelLibrary(machine, KERNELS, CpuShuffle), CpuEmitter(machine)
     benchmarker = CpuBenchmarker(kernels, emitter) if host().can_run(machine) else None
     return Target(kernels, emitter, benchmarker)

@@ -182,7 +182,7 @@ def call(function: str, *operands: Formula | float) -> Formula:
 def widened(array: Array) -> Array:
     """The array as references compute on it: floats in float64, the rest as they are."""
     array = np.asarray(array)
-    is_float = array.dtype.kind == "f" or array.dtype == DType.bf16.numpy
+    is_float = array.dtype.kind in "fV"  # bfloat16 is the only dtype here of kind V
     return array.astype(np.float64, copy=False) if is_float else array
 
 

@@ -90,7 +90,8 @@ def _attributes(op: Op, weights: MutableMapping[str, Array]) -> dict[str, object
         case Constant(array):
             key = hashlib.sha256(array.tobytes()).hexdigest()[:24]
             # NumPy's files cannot name bfloat16, and float32 holds it exactly.
-            weights[key] = array.astype(np.float32) if array.dtype == DType.bf16.numpy else array
+            is_bfloat16 = DType.of(array.dtype) is DType.bf16
+            weights[key] = array.astype(np.float32) if is_bfloat16 else array
             return {"key": key}
     values = {field: getattr(op, field.name) for field in fields(op)}
     return {

@@ -8,7 +8,6 @@ from enum import Enum
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -61,7 +60,11 @@ class DType(Enum):
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(ml_dtypes.bfloat16 if self is DType.bf16 else self.value)
+        if self is DType.bf16:
+            import ml_dtypes  # late, so that a graph without it needs only NumPy
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.value)
 
     @property
     def kind(self) -> str:
