@@ -31,7 +31,7 @@ class Tiling:
 
 @dataclass(frozen=True)
 class CutlassKernel:
-    """A convolution of NHWC images with so many `channels`, or with none a GEMM."""
+    """A convolution of NHWC images with so many `channels`, or with none a GEMM, by `mma.sync`."""
 
     capability: int
     precision: Precision
@@ -39,27 +39,18 @@ class CutlassKernel:
     channels: int | None = None
 
     def listing(self) -> Listing:
-        source = self._source()
-        cubin = _CACHE / f"{hashlib.sha256(source.encode()).hexdigest()[:16]}.cubin"
-        if not cubin.exists():
-            _CACHE.mkdir(parents=True, exist_ok=True)
-            cubin.with_suffix(".cu").write_text(source)
-            flags = "--cubin", f"-arch=sm_{self.capability}", "--expt-relaxed-constexpr", "-DNDEBUG"
-            command = [find_nvcc().path, *flags, f"-I{_headers()}", f"{cubin.stem}.cu"]
-            run_tool("nvcc", command, _CACHE)
-        (listing,) = listings(cubin).values()
-        return listing
+        return _built(self._source(), f"sm_{self.capability}")
 
     def _source(self) -> str:
         tiling, is_simt = self.tiling, self.precision == "fp32"
         vector = {"fp32": 1, "tf32": 4}.get(self.precision, 8)
         is_aligned = (self.channels or 0) % vector == 0
         has_cp_async = self.capability >= 80 and (is_aligned or self.precision == "tf32")
-        # CUTLASS's SIMT kernels are at their best, and in its library, only with a k-block of 8.
+        stages = max(tiling.stages, 3) if has_cp_async else 2
+        cores = "OpClassSimt" if is_simt else "OpClassTensorOp"
+        # CUTLASS's library has SIMT kernels only with a k-block of 8.
         k = 8 if is_simt else tiling.k
         mma_k = 16 if vector == 8 and self.capability >= 80 else 8
-        cores = "OpClassSimt" if is_simt else "OpClassTensorOp"
-        stages = max(tiling.stages, 3) if has_cp_async else 2
         schedule = f"""\
     float, arch::{cores}, arch::Sm{min(self.capability, 80)},
     gemm::GemmShape<{tiling.m}, {tiling.n}, {k}>,
@@ -89,6 +80,54 @@ using T = {_ELEMENTS[self.precision]};
 using Reference = {kernel};
 template __global__ void cutlass::Kernel<Reference>(Reference::Params);
 """
+
+
+@dataclass(frozen=True)
+class CutlassHopperKernel:
+    """A warp-specialised GEMM by `wgmma`, whose consumers run the loop that a convolution's do."""
+
+    precision: Precision
+    tiling: Tiling
+
+    def listing(self) -> Listing:
+        return _built(self._source(), "sm_90a")
+
+    def _source(self) -> str:
+        tiling, vector = self.tiling, 4 if self.precision == "tf32" else 8
+        cooperative = "Cooperative" * (tiling.warps_m * tiling.warps_n > 4)
+        return f"""\
+#include <cutlass/cutlass.h>
+#include <cutlass/device_kernel.h>
+#include <cutlass/epilogue/collective/collective_builder.hpp>
+#include <cutlass/gemm/collective/collective_builder.hpp>
+#include <cutlass/gemm/kernel/gemm_universal.hpp>
+using namespace cutlass;
+using cute::Int;
+using T = {_ELEMENTS[self.precision]};
+using Block = cute::Shape<Int<{tiling.m}>, Int<{tiling.n}>, Int<{tiling.k}>>;
+using Cluster = cute::Shape<Int<1>, Int<1>, Int<1>>;
+using Epilogue = epilogue::collective::CollectiveBuilder<
+    arch::Sm90, arch::OpClassTensorOp, Block, Cluster, epilogue::collective::EpilogueTileAuto,
+    float, float, void, layout::RowMajor, {vector}, T, layout::RowMajor, {vector},
+    epilogue::NoSmemWarpSpecialized>::CollectiveOp;
+using MainLoop = gemm::collective::CollectiveBuilder<
+    arch::Sm90, arch::OpClassTensorOp, T, layout::RowMajor, {vector}, T, layout::ColumnMajor,
+    {vector}, float, Block, Cluster, gemm::collective::StageCount<{tiling.stages}>,
+    gemm::KernelTmaWarpSpecialized{cooperative}>::CollectiveOp;
+using Reference = gemm::kernel::GemmUniversal<cute::Shape<int, int, int, int>, MainLoop, Epilogue>;
+auto instance = device_kernel<Reference>;
+"""
+
+
+def _built(source: str, architecture: str) -> Listing:
+    cubin = _CACHE / f"{hashlib.sha256(source.encode()).hexdigest()[:16]}.cubin"
+    if not cubin.exists():
+        _CACHE.mkdir(parents=True, exist_ok=True)
+        cubin.with_suffix(".cu").write_text(source)
+        flags = "--cubin", f"-arch={architecture}", "--expt-relaxed-constexpr", "-DNDEBUG"
+        run_tool("nvcc", [find_nvcc().path, *flags, f"-I{_headers()}", f"{cubin.stem}.cu"], _CACHE)
+    (listing,) = listings(cubin).values()
+    return listing
 
 
 def _headers() -> Path:

@@ -53,7 +53,9 @@ class Listing:
         return max(busy, key=lambda counts: (counts[opcode], counts.total()), default=whole)
 
     def _loops(self) -> list[tuple[int, int]]:
-        branches = (x for x in self.code if x.opcode == "BRA")
+        # Past the last exit lie slow paths, such as waits, which jump back but are no loops.
+        last_exit = max(x.address for x in self.code if x.opcode == "EXIT")
+        branches = (x for x in self.code if x.opcode == "BRA" and x.address < last_exit)
         jumps = ((int(x.operands.split()[-1], 16), x.address) for x in branches)
         return [(top, end) for top, end in jumps if top < end]
 
