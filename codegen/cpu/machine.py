@@ -33,6 +33,7 @@ class Machine:
     l3_rate: float = 14
     memory_rate: float = 5.5
     favours_blocks = True
+    overlaps_steps = False
 
     def can_run(self, other: "Machine") -> bool:
         return self.architecture == other.architecture and {*self.features} >= {*other.features}

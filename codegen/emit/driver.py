@@ -28,11 +28,9 @@ class SizeTable:
     def spelled(self, size: int, table: str = "v") -> str:
         return f"{table}[{self.slot(size)}]" if isinstance(size, Size) else str(size)
 
-    def value(self, size: int, plus: int = 0) -> str:
+    def value(self, size: int) -> str:
         """As an `lc_value`."""
-        if isinstance(size, Size):
-            return f"{{{plus}, {self.slot(size)}}}"
-        return f"{{{size + plus}, 0}}"
+        return f"{{0, {self.slot(size)}}}" if isinstance(size, Size) else f"{{{size}, 0}}"
 
 
 def driver_source(program: Program, number: int, table: SizeTable) -> str:

@@ -46,9 +46,7 @@ def link(
         "model.c",
         *sorted(x.name for x in folder.glob("*.o")),
     ]
-    private = [INSTRUMENT] if runtime == "cpu" else []
-    if bundle.state:
-        private += STATE_FUNCTIONS
+    private = [INSTRUMENT, *(STATE_FUNCTIONS if bundle.state else ())]
     exported = [f"{name}_{function}" for function in (*_PUBLIC, *private)]
 
     if file_name.endswith(".a"):

@@ -22,5 +22,9 @@ class Hardware(Protocol):
     def favours_blocks(self) -> bool:
         """Whether the blocked layout is worth offering unasked."""
 
+    @property
+    def overlaps_steps(self) -> bool:
+        """Whether running independent steps side by side is worth some memory."""
+
 
 H = TypeVar("H", bound=Hardware)

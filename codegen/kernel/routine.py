@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any
+from typing import Any, Protocol
 
 from tvm import ir, tirx
 
@@ -21,8 +21,17 @@ class Role(Enum):
     OUTPUT = auto()
     SHARED_SCRATCH = auto()
     THREAD_SCRATCH = auto()
+    COUNTERS = auto()
     FAULT = auto()
     SCALAR = auto()
+
+
+class Descriptor(Protocol):
+    """What the runtime makes of an operand's address, and passes in its place."""
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """All its numbers that may depend on the run."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,7 @@ class Argument:
     role: Role
     position: int  # among the operands of its role
     nbytes: int
+    descriptor: Descriptor | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +84,15 @@ class Routine:
         """Workspace that lasts from launch to launch, or on a CPU one for each thread."""
         return self._declare(Role.THREAD_SCRATCH if per_thread else Role.SHARED_SCRATCH, type)
 
+    def counters(self, count: int) -> View:
+        """On a GPU, int32s of this node's own. A launch finds zeros, and must leave zeros."""
+        return self._declare(Role.COUNTERS, TensorType.plain(DType.i32, (count,)))
+
+    def described(self, operand: View, descriptor: Descriptor, parameter: Expr) -> Expr:
+        """The parameter that holds a descriptor. A launch that uses it thereby uses the operand."""
+        (argument,) = (key for key, view in self._views.items() if view.buffer is operand.buffer)
+        return self._variables.setdefault(replace(argument, descriptor=descriptor), parameter)
+
     def scalar(self, value: int) -> Expr:
         """An int64 that is passed at launch. Nodes that differ only in it share their code."""
         return self._pass(value, tirx.Var(f"scalar{len(self.scalars)}", "int64"))
@@ -113,10 +132,10 @@ class Routine:
 
 
 def taking_pointers(function: Any) -> Any:
-    """The function with plain pointers in place of its buffers, which come before its scalars."""
-    scalars = [x for x in function.params if isinstance(x.ty, ir.PrimType)]
-    buffers = [x for x in function.params if not isinstance(x.ty, ir.PrimType)]
+    """The function with plain pointers in place of its buffers, which come before the rest."""
+    buffers = [x for x in function.params if not isinstance(x.ty, ir.PrimType | ir.PointerType)]
+    rest = list(function.params)[len(buffers) :]
     pointers = [tirx.Var(b.name, tirx.buffer_data_pointer_type(b)) for b in buffers]
     views = [tirx.DeclBuffer(b, data=pointer) for b, pointer in zip(buffers, pointers, strict=True)]
     body = tirx.stmt_seq(*views, function.body)
-    return tirx.PrimFunc([*pointers, *scalars], body, function.ret_type, function.attrs)
+    return tirx.PrimFunc([*pointers, *rest], body, function.ret_type, function.attrs)

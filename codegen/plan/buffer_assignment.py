@@ -16,7 +16,10 @@ from layoutc.ops import ReadSize
 
 @dataclass(frozen=True)
 class Address:
-    """An offset in "arena", "state", "thread" or "fault" memory; or which "input" or "output"."""
+    """Which "input" or "output"; or else an offset in memory of the context's own.
+
+    That is "arena", "state", "thread", "counters" or "fault".
+    """
 
     space: str
     offset: int

@@ -5,51 +5,55 @@ those that wrote what it touches, and for those that read what it writes.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
-from layoutc.codegen.kernel.routine import Argument, Role
-from layoutc.codegen.plan.buffer_assignment import Address, Place
+StepSet = int  # with a bit for each step
 
 
 @dataclass(frozen=True)
-class _Access:
-    """A step's use of the bytes from `start` to `stop`."""
+class Access:
+    """A use of the bytes from `start` to `stop` in a block of memory, or else of all of it."""
 
-    step: int
-    start: int
-    stop: int
+    memory: Hashable
     writes: bool
+    start: int = 0
+    stop: int = 1
+
+    def conflicts_with(self, other: "Access") -> bool:
+        return (self.writes or other.writes) and self.start < other.stop and other.start < self.stop
+
+    def overwrites(self, other: "Access") -> bool:
+        return self.writes and self.start <= other.start and other.stop <= self.stop
 
 
 class Dependencies:
     """Follows the accesses of a program's steps, as they are added in order."""
 
     def __init__(self) -> None:
-        self._steps = 0
-        self._latest: dict[object, list[_Access]] = defaultdict(list)  # by block of memory
+        self.ancestors: list[StepSet] = []  # all that each step follows, however indirectly
+        self.users: dict[Hashable, StepSet] = defaultdict(int)  # of each block of memory
+        self._latest: dict[Hashable, list[tuple[int, Access]]] = defaultdict(list)
 
-    def add(self, arguments: Sequence[Argument], places: Sequence[Place]) -> tuple[int, ...]:
-        """Gives the earlier steps that the new one depends on."""
-        step, earlier = self._steps, set()
-        self._steps += 1
-        for argument, place in zip(arguments, places, strict=True):
-            # Constants never change, and a thread's scratch space is its own.
-            if isinstance(place, Address) and place.space != "thread":
-                is_callers = place.space in ("input", "output")
-                memory, start = (place, 0) if is_callers else (place.space, place.offset)
-                writes = argument.role is not Role.INPUT
-                access = _Access(step, start, start + argument.nbytes, writes)
-                earlier |= self._record(memory, access)
-        return tuple(sorted(earlier - {step}))
+    def add(self, accesses: Iterable[Access], after: StepSet = 0) -> tuple[int, ...]:
+        """Gives the earlier steps that the new one depends on, less those that the rest imply."""
+        step = len(self.ancestors)
+        for access in accesses:
+            after |= self._record(step, access)
+        direct, ancestors = [], 0
+        while missing := after & ~ancestors & ~(1 << step):
+            direct.append(latest := missing.bit_length() - 1)
+            ancestors |= self.ancestors[latest] | 1 << latest
+        self.ancestors.append(ancestors)
+        return tuple(reversed(direct))
 
-    def _record(self, memory: object, new: _Access) -> set[int]:
-        conflicts, kept = set(), [new]
-        for old in self._latest[memory]:
-            if (old.writes or new.writes) and old.start < new.stop and new.start < old.stop:
-                conflicts.add(old.step)
-            # What would wait for an access that is wholly overwritten waits for the new one.
-            if not (new.writes and new.start <= old.start and old.stop <= new.stop):
-                kept.append(old)
-        self._latest[memory] = kept
+    def _record(self, step: int, new: Access) -> StepSet:
+        conflicts, kept = 0, [(step, new)]
+        for earlier, old in self._latest[new.memory]:
+            if new.conflicts_with(old):
+                conflicts |= 1 << earlier
+            if not new.overwrites(old):  # else what would wait for the old one waits for the new
+                kept.append((earlier, old))
+        self._latest[new.memory] = kept
+        self.users[new.memory] |= 1 << step
         return conflicts

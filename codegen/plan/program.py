@@ -6,10 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from layoutc.codegen.kernel.routine import Launch
-from layoutc.codegen.plan.buffer_assignment import (
-    Address,
-    Place,
-)
+from layoutc.codegen.plan.buffer_assignment import Address, Place
 from layoutc.codegen.plan.records import kernel_record
 from layoutc.codegen.plan.script import Check, Command
 from layoutc.codegen.plan.sized_arena import Floors
@@ -31,7 +28,8 @@ class Step:
     def sizes(self) -> list[int]:
         """The run-time sizes that it is launched with."""
         parts = ((x.offset, x.skipped) if isinstance(x, Address) else (x,) for x in self.arguments)
-        numbers = itertools.chain(*parts)
+        described = (x.descriptor.sizes for x in self.launch.arguments if x.descriptor)
+        numbers = itertools.chain(*parts, *described)
         return [x for x in (self.launch.tasks, self.launch.rounds, *numbers) if isinstance(x, Size)]
 
 
@@ -48,6 +46,7 @@ class Program:
     steps: tuple[Step, ...]
     arena_bytes: int
     live_bytes: int  # the most that is in use at once, which no arena can be smaller than
+    counter_bytes: int
     thread_bytes: int
     symbols: tuple[Symbol, ...]
     usual_sizes: Binding  # of every symbol, so none if all sizes are fixed

@@ -35,8 +35,9 @@ const char *model_status_text(model_status status) {
       return "the NVIDIA driver shows no GPU with that number; "
              "check the device option and CUDA_VISIBLE_DEVICES";
     case MODEL_UNSUPPORTED_GPU:
-      return "this GPU is older than the architectures that the library was compiled for; "
-             "the oldest that layoutc supports is sm_80";
+      return "this GPU is older than the architectures that the library was compiled for, or the "
+             "library is for sm_90a, which runs on Hopper alone; name the GPU's own in the target, "
+             "as in --target cuda:sm_75 for a T4, the oldest that layoutc supports";
     case MODEL_OUT_OF_DEVICE_MEMORY:
       return "the GPU has too little free memory for the weights and the arena; "
              "free some, or compile for a smaller batch";

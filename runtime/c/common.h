@@ -60,6 +60,7 @@ struct lc_run {
   model_context *context;
   const lc_entry *entry;   /* the one whose steps run */
   const lc_entry *planned; /* the one that `values` are for */
+  const lc_entry *chosen;  /* if not NULL, a tool has asked that every run take this one */
   lc_entry settled;        /* a copy of that, whose `ports` have this run's sizes */
   lc_port *ports;
   int64_t *values;

@@ -35,7 +35,8 @@ model_status model_enqueue_shaped(model_context *context, const int64_t *const *
   if (lc_library.outputs_follow_data && !output_shapes)
     return lc_refuse(run, "the outputs' shapes depend on the data, so a run must ask for them");
 
-  if (lc_info.why_fixed) {
+  if (lc_info.why_fixed || run->chosen) {
+    if (!lc_info.why_fixed && piece.total != run->chosen->batch) return MODEL_BAD_BATCH;
     piece = lc_whole(&run->settled);
     LC_CHECKED(lc_enqueue_piece(context, &piece, inputs, outputs, stream));
   } else {
@@ -68,7 +69,8 @@ model_status model_enqueue(model_context *context, int64_t batch, const void *co
       lacks_memory((const void *const *)outputs, NULL, lc_info.output_count))
     return MODEL_BAD_ARGUMENT;
   if (lc_info.why_fixed ? batch != lc_info.batch : batch < 1) return MODEL_BAD_BATCH;
-  if (lc_library.is_sized) return enqueue_at_usual_sizes(context, batch, inputs, outputs, stream);
+  if (lc_library.is_sized || lc_run_of(context)->chosen)
+    return enqueue_at_usual_sizes(context, batch, inputs, outputs, stream);
   for (lc_piece piece = {.total = batch}; lc_next_piece(&piece);)
     LC_CHECKED(lc_enqueue_piece(context, &piece, inputs, outputs, stream));
   return MODEL_OK;

@@ -131,6 +131,7 @@ model_status lc_accept(lc_run *run, const int64_t *const *shapes, int64_t *batch
   run->planned = NULL;
   model_status status = MODEL_BAD_SHAPE;
   for (int i = 0; i < lc_library.entry_count && status != MODEL_OK; i++) {
+    if (run->chosen && run->chosen->number != i) continue;
     status = bind(run, &lc_library.entries[i], shapes);
     if (status == MODEL_OK) status = prepare(run, &lc_library.entries[i]);
   }

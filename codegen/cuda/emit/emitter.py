@@ -10,6 +10,7 @@ from layoutc.codegen.cuda.emit.c_source import program_source
 from layoutc.codegen.cuda.emit.nvcc import find_nvcc
 from layoutc.codegen.cuda.emit.source import module_source
 from layoutc.codegen.cuda.gpu import Gpu
+from layoutc.codegen.cuda.loops.block import GridLaunch
 from layoutc.codegen.emit.driver import SizeTable
 from layoutc.codegen.emit.emitter import Emitter, Symbols
 from layoutc.codegen.kernel.routine import Launch, Role
@@ -52,8 +53,11 @@ class CudaEmitter(Emitter[Gpu]):
 
 def _identity(launch: Launch) -> object:
     """Nodes that are alike share a launch already, so only those with scalars are compared."""
-    has_scalars = any(argument.role is Role.SCALAR for argument in launch.arguments)
-    return tvm.ir.save_json(launch.function) if has_scalars else launch
+    assert isinstance(launch, GridLaunch)
+    if not any(argument.role is Role.SCALAR for argument in launch.arguments):
+        return launch
+    grid = launch.shared_bytes, launch.cluster, launch.blocks_per_multiprocessor
+    return tvm.ir.save_json(launch.function), grid, launch.is_dependent
 
 
 def _modules(symbols: Symbols) -> list[Symbols]:

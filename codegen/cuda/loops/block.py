@@ -28,6 +28,8 @@ class GridLaunch(Launch):
     shared_bytes: int
     cluster: int = 1  # so many neighbouring blocks run at once
     is_dependent: bool = False  # it may start early, and itself waits for the launch before it
+    # If set, there are at most so many blocks to a multiprocessor, and they share out the tasks.
+    blocks_per_multiprocessor: int = 0
 
 
 class Block(Code):
@@ -40,7 +42,8 @@ class Block(Code):
         self.threads, self.shared_bytes = threads, 0
         self.thread = tirx.Var("thread", self.index_type)
         self.resident = 0  # if set, the blocks that a multiprocessor must have registers for
-        self.cluster, self.is_dependent = 1, False  # see `GridLaunch`
+        # See `GridLaunch`.
+        self.cluster, self.is_dependent, self.blocks_per_multiprocessor = 1, False, 0
         self._next_shared = 0
 
     @contextmanager
@@ -129,6 +132,7 @@ def launch(routine: Routine, threads: int = THREADS) -> Iterator[Block]:
         shared_bytes=code.shared_bytes,
         cluster=code.cluster,
         is_dependent=code.is_dependent,
+        blocks_per_multiprocessor=code.blocks_per_multiprocessor,
     )
     routine.launches.append(grid)
 

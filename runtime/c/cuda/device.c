@@ -53,13 +53,15 @@ static model_status load_code(lc_device *device) {
 /* Even a synchronous copy from pageable memory may return before its bytes land, so this one has a
  * stream to wait for. */
 static model_status load_weights(lc_device *device) {
-  size_t bytes = lc_model.weights_end - lc_model.weights;
+  size_t bytes = lc_model.weight_bytes;
   if (!bytes) return MODEL_OK;
   cu_handle stream;
   LC_TRY(MemAlloc, &device->weights, bytes);
   LC_TRY(StreamCreate, &stream, CU_STREAM_NON_BLOCKING);
   uintptr_t weights = (uintptr_t)lc_model.weights;
-  model_status status = LC_CALL(MemcpyAsync, device->weights, weights, bytes, stream);
+  model_status status = weights == (uintptr_t)lc_model.weights_end
+                            ? LC_CALL(MemsetD32Async, device->weights, 0, bytes / 4, stream)
+                            : LC_CALL(MemcpyAsync, device->weights, weights, bytes, stream);
   if (status == MODEL_OK) status = LC_CALL(StreamSynchronize, stream);
   cu.StreamDestroy(stream);
   return status;
@@ -70,7 +72,10 @@ static model_status open_device(lc_device *device) {
   LC_TRY(DeviceGet, &device->id, device->ordinal);
   LC_TRY(DeviceGetAttribute, &major, CU_COMPUTE_CAPABILITY_MAJOR, device->id);
   LC_TRY(DeviceGetAttribute, &minor, CU_COMPUTE_CAPABILITY_MINOR, device->id);
-  if (10 * major + minor < lc_model.oldest_capability) return MODEL_UNSUPPORTED_GPU;
+  int capability = 10 * major + minor;
+  if (capability < lc_model.oldest_capability || capability > lc_model.newest_capability)
+    return MODEL_UNSUPPORTED_GPU;
+  LC_TRY(DeviceGetAttribute, &device->multiprocessors, CU_MULTIPROCESSOR_COUNT, device->id);
   LC_TRY(DevicePrimaryCtxRetain, &device->primary, device->id);
 
   model_status status = lc_device_enter(device);
@@ -94,12 +99,14 @@ static void close_device(lc_device *device) {
 }
 
 static model_status add_device(int ordinal, lc_device **result) {
-  model_status status = lc_driver_open(lc_model.toolkit_major);
+  int version;
+  model_status status = lc_driver_open(&version);
   if (status != MODEL_OK) return status;
   size_t handles = lc_model.module_count + lc_model.kernel_count;
   lc_device *device = calloc(1, sizeof *device + handles * sizeof(cu_handle));
   if (!device) return MODEL_OUT_OF_MEMORY;
-  *device = (lc_device){.next = devices, .ordinal = ordinal, .modules = (cu_handle *)(device + 1)};
+  *device = (lc_device){.next = devices, .ordinal = ordinal, .driver_version = version};
+  device->modules = (cu_handle *)(device + 1);
   device->functions = device->modules + lc_model.module_count;
 
   status = open_device(device);

@@ -7,6 +7,7 @@
 typedef struct lc_device {
   struct lc_device *next;
   int ordinal, id, users;
+  int multiprocessors, driver_version;
   cu_handle primary; /* the driver's context, shared with the application's own CUDA */
   cu_pointer weights;
   cu_handle *modules, *functions;

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
+#include "program.h"
+
 enum {
   CU_OUT_OF_MEMORY = 2,
   CU_STUB_LIBRARY = 34,
@@ -44,21 +46,23 @@ model_status lc_status_of(const char *function, int result) {
 static model_status find_functions(void) {
   void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NODELETE);
   if (!library) return MODEL_NO_DRIVER;
-  lc_driver found;
+  lc_driver found = {0};
   int missing = 0;
 #define LC_FIND(name, suffix, ...) missing += !(found.name = dlsym(library, "cu" #name suffix));
   LC_DRIVER_FUNCTIONS(LC_FIND)
+  if (lc_model.needs_hopper) {
+    LC_HOPPER_FUNCTIONS(LC_FIND)
+  }
   dlclose(library);
   if (missing) return MODEL_OLD_DRIVER;
   cu = found;
   return MODEL_OK;
 }
 
-model_status lc_driver_open(int toolkit_major) {
+model_status lc_driver_open(int *version) {
   model_status status = cu.Init ? MODEL_OK : find_functions();
   if (status != MODEL_OK) return status;
-  int version; /* 12040 for 12.4 */
   LC_TRY(Init, 0);
-  LC_TRY(DriverGetVersion, &version);
-  return version / 1000 < toolkit_major ? MODEL_OLD_DRIVER : MODEL_OK;
+  LC_TRY(DriverGetVersion, version);
+  return *version / 1000 < lc_model.toolkit_major ? MODEL_OLD_DRIVER : MODEL_OK;
 }

@@ -10,8 +10,7 @@
 enum { GRAPHS = 64, SIGHTINGS = 256 };
 
 typedef struct {
-  cu_handle graph;
-  lc_steps steps;
+  lc_graph graph;
   uint64_t hash, time; /* of its latest use */
   int64_t *values;     /* of the run that recorded it */
 } cached_graph;
@@ -31,18 +30,23 @@ struct lc_graph_cache {
 lc_graph_cache *lc_graph_cache_create(void) {
   size_t count = lc_library.value_count;
   lc_graph_cache *cache = calloc(1, sizeof *cache + GRAPHS * count * sizeof *cache->values);
-  for (int i = 0; cache && i < GRAPHS; i++) cache->graphs[i].values = cache->values + i * count;
+  for (int i = 0; cache && i < GRAPHS; i++) {
+    cache->graphs[i].values = cache->values + i * count;
+    if (!lc_graph_create(&cache->graphs[i].graph, lc_model.most_steps)) {
+      lc_graph_cache_destroy(cache);
+      return NULL;
+    }
+  }
   return cache;
 }
 
-/* The driver lets a graph that is in flight finish before it frees it. */
-static void evict(cached_graph *place) {
-  if (place->graph) cu.GraphExecDestroy(place->graph);
-  *place = (cached_graph){.values = place->values};
+void lc_graph_cache_clear(lc_graph_cache *cache) {
+  for (int i = 0; i < GRAPHS; i++) lc_graph_clear(&cache->graphs[i].graph);
 }
 
-void lc_graph_cache_clear(lc_graph_cache *cache) {
-  for (int i = 0; i < GRAPHS; i++) evict(&cache->graphs[i]);
+void lc_graph_cache_destroy(lc_graph_cache *cache) {
+  for (int i = 0; cache && i < GRAPHS; i++) lc_graph_destroy(&cache->graphs[i].graph);
+  free(cache);
 }
 
 static uint64_t mixed(uint64_t hash, uint64_t value) {
@@ -53,23 +57,16 @@ static uint64_t mixed(uint64_t hash, uint64_t value) {
 /* Only the values that the steps are launched with count, here and below. */
 static uint64_t hash_of(lc_steps steps, const int64_t *values) {
   uint64_t hash = mixed(mixed(1, steps.first - lc_model.steps), steps.count);
-  for (const lc_step *step = steps.first; step < steps.first + steps.count; step++) {
-    hash = mixed(hash, values[step->blocks.slot]);
-    for (int i = 0; i < step->argument_count; i++)
-      hash = mixed(hash, values[step->arguments[i].value.slot]);
-  }
+  for (const lc_step *step = steps.first; step < steps.first + steps.count; step++)
+    for (const int32_t *slot = step->slots; *slot; slot++) hash = mixed(hash, values[*slot]);
   return hash;
 }
 
 static int holds(const cached_graph *place, lc_steps steps, const int64_t *values) {
-  if (place->steps.first != steps.first || place->steps.count != steps.count) return 0;
-  for (const lc_step *step = steps.first; step < steps.first + steps.count; step++) {
-    if (place->values[step->blocks.slot] != values[step->blocks.slot]) return 0;
-    for (int i = 0; i < step->argument_count; i++) {
-      int32_t slot = step->arguments[i].value.slot;
-      if (place->values[slot] != values[slot]) return 0;
-    }
-  }
+  if (place->graph.steps.first != steps.first || place->graph.steps.count != steps.count) return 0;
+  for (const lc_step *step = steps.first; step < steps.first + steps.count; step++)
+    for (const int32_t *slot = step->slots; *slot; slot++)
+      if (place->values[*slot] != values[*slot]) return 0;
   return 1;
 }
 
@@ -85,17 +82,16 @@ static uint64_t sight(lc_graph_cache *cache, uint64_t hash) {
 
 static model_status record(cached_graph *place, const lc_launcher *launcher, lc_steps steps,
                            uint64_t hash) {
-  cu_handle graph;
-  evict(place);
-  LC_CHECKED(lc_record(launcher, steps, &graph));
-  *place = (cached_graph){graph, steps, hash, .values = place->values};
+  place->hash = hash, place->time = 0;
+  LC_CHECKED(lc_graph_record(&place->graph, launcher, steps));
   memcpy(place->values, launcher->run->values, lc_library.value_count * sizeof *place->values);
   return MODEL_OK;
 }
 
-static model_status replay(lc_graph_cache *cache, cached_graph *place, void *stream) {
+static model_status replay(lc_graph_cache *cache, cached_graph *place, const lc_launcher *launcher,
+                           void *stream) {
   place->time = cache->time;
-  return LC_CALL(GraphLaunch, place->graph, stream);
+  return lc_graph_launch(&place->graph, launcher, stream);
 }
 
 static model_status launch_repeatable(lc_graph_cache *cache, const lc_launcher *launcher,
@@ -105,12 +101,13 @@ static model_status launch_repeatable(lc_graph_cache *cache, const lc_launcher *
   cache->time++;
   cached_graph *oldest = cache->graphs;
   for (cached_graph *place = cache->graphs; place < cache->graphs + GRAPHS; place++) {
-    if (place->hash == hash && holds(place, steps, values)) return replay(cache, place, stream);
+    if (place->hash == hash && holds(place, steps, values))
+      return replay(cache, place, launcher, stream);
     if (place->time < oldest->time) oldest = place;
   }
   if (sight(cache, hash) > oldest->time) {
     model_status status = record(oldest, launcher, steps, hash);
-    if (status == MODEL_OK) return replay(cache, oldest, stream);
+    if (status == MODEL_OK) return replay(cache, oldest, launcher, stream);
     if (status != MODEL_OUT_OF_DEVICE_MEMORY) return status; /* a run can do without a graph */
   }
   return lc_launch(launcher, steps, stream);

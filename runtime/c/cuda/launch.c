@@ -1,38 +1,100 @@
 #include "launch.h"
 
-static uint64_t value_of(const lc_launcher *launcher, lc_argument argument) {
-  int64_t value = lc_value_of(launcher->run, argument.value);
-  if (argument.kind == LC_SCALAR) return value;
-  return (argument.kind == LC_WEIGHTS ? launcher->device->weights : launcher->arena) + value;
+#include <stdlib.h>
+
+#include "tensor_map.h"
+
+enum { PROGRAMMATIC_EDGES_SINCE = 12030 }; /* older drivers cannot capture a dependent launch */
+
+int lc_launcher_create(lc_launcher *launcher, const lc_run *run) {
+  size_t count = lc_model.most_arguments + 1;
+  *launcher = (lc_launcher){
+      .run = run,
+      .ports = calloc(lc_model.most_ports + 1, sizeof *launcher->ports),
+      .parameters = aligned_alloc(_Alignof(lc_parameter), count * sizeof *launcher->parameters),
+      .pointers = calloc(count, sizeof *launcher->pointers),
+  };
+  if (!launcher->ports || !launcher->parameters || !launcher->pointers) return 0;
+  for (size_t i = 0; i < count; i++) launcher->pointers[i] = &launcher->parameters[i];
+  return 1;
 }
 
-static model_status launch_step(const lc_launcher *launcher, const lc_step *step, void *stream) {
+void lc_launcher_destroy(lc_launcher *launcher) {
+  free(launcher->ports);
+  free(launcher->parameters);
+  free(launcher->pointers);
+}
+
+int lc_is_empty(const lc_launcher *launcher, const lc_step *step) {
+  return !lc_value_of(launcher->run, step->blocks);
+}
+
+static uint64_t value_of(const lc_launcher *launcher, const lc_argument *argument) {
+  int64_t value = lc_value_of(launcher->run, argument->value);
+  switch (argument->kind) {
+    case LC_SCALAR: return value;
+    case LC_WEIGHTS: return launcher->device->weights + value;
+    case LC_INPUT:
+    case LC_OUTPUT: return launcher->ports[argument->port] + value;
+    default: return launcher->arena + value;
+  }
+}
+
+static unsigned blocks_of(const lc_launcher *launcher, const lc_step *step) {
+  const lc_kernel *kernel = &lc_model.kernels[step->kernel];
   int64_t blocks = lc_value_of(launcher->run, step->blocks);
-  if (!blocks) return MODEL_OK; /* the driver refuses an empty grid */
-  uint64_t values[step->argument_count];
-  void *arguments[step->argument_count];
+  if (!kernel->blocks_per_multiprocessor) return blocks;
+  int64_t resident = kernel->blocks_per_multiprocessor * launcher->device->multiprocessors;
+  int64_t clusters = LC_MAXIMUM(resident / kernel->cluster, 1);
+  return LC_MINIMUM(blocks, clusters * kernel->cluster);
+}
+
+model_status lc_describe(const lc_launcher *launcher, const lc_step *step, cu_kernel_call *call) {
   for (int i = 0; i < step->argument_count; i++) {
-    values[i] = value_of(launcher, step->arguments[i]);
-    arguments[i] = &values[i];
+    const lc_argument *argument = &step->arguments[i];
+    lc_parameter *parameter = &launcher->parameters[i];
+    uint64_t value = value_of(launcher, argument);
+    if (argument->map) LC_CHECKED(lc_encode(launcher, argument->map, value, &parameter->map));
+    else parameter->word = value;
   }
   const lc_kernel *kernel = &lc_model.kernels[step->kernel];
-  return LC_CALL(LaunchKernel, launcher->device->functions[step->kernel], blocks, 1, 1,
-                 kernel->threads, 1, 1, kernel->shared_bytes, stream, arguments, NULL);
-}
-
-model_status lc_launch(const lc_launcher *launcher, lc_steps steps, void *stream) {
-  for (int i = 0; i < steps.count; i++) LC_CHECKED(launch_step(launcher, &steps.first[i], stream));
+  *call = (cu_kernel_call){
+      .function = launcher->device->functions[step->kernel],
+      .shape = {{blocks_of(launcher, step), 1, 1}, {kernel->threads, 1, 1}, kernel->shared_bytes},
+      .arguments = launcher->pointers,
+  };
   return MODEL_OK;
 }
 
-/* The capture is local to this thread, so the application's other threads may go on with CUDA. */
-model_status lc_record(const lc_launcher *launcher, lc_steps steps, cu_handle *graph) {
-  cu_handle recorded = NULL;
-  LC_TRY(StreamBeginCapture, launcher->stream, CU_CAPTURE_THREAD_LOCAL);
-  model_status status = lc_launch(launcher, steps, launcher->stream);
-  int ended = cu.StreamEndCapture(launcher->stream, &recorded);
-  if (status == MODEL_OK) status = lc_status_of("cuStreamEndCapture", ended);
-  if (status == MODEL_OK) status = LC_CALL(GraphInstantiateWithFlags, graph, recorded, 0);
-  if (recorded) cu.GraphDestroy(recorded);
-  return status;
+/* Each block of a dependent launch waits for the whole kernel before it, so when one has ended all
+ * earlier ones have too, just as after a plain launch. */
+model_status lc_launch_step(const lc_launcher *launcher, const lc_step *step, int follows_one_step,
+                            void *stream) {
+  const lc_kernel *kernel = &lc_model.kernels[step->kernel];
+  cu_kernel_call call;
+  LC_CHECKED(lc_describe(launcher, step, &call));
+
+  cu_launch_attribute attributes[2];
+  unsigned count = 0;
+  if (kernel->cluster > 1)
+    attributes[count++] = (cu_launch_attribute){CU_CLUSTER_DIMENSION, {kernel->cluster, 1, 1}};
+  if (kernel->is_dependent && follows_one_step &&
+      launcher->device->driver_version >= PROGRAMMATIC_EDGES_SINCE)
+    attributes[count++] = (cu_launch_attribute){CU_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+  if (count) {
+    const cu_launch_config config = {call.shape, stream, attributes, count};
+    return LC_CALL(LaunchKernelEx, &config, call.function, call.arguments, NULL);
+  }
+  return LC_CALL(LaunchKernel, call.function, call.shape.grid[0], 1, 1, kernel->threads, 1, 1,
+                 kernel->shared_bytes, stream, call.arguments, NULL);
+}
+
+model_status lc_launch(const lc_launcher *launcher, lc_steps steps, void *stream) {
+  int follows_one_step = 0;
+  for (const lc_step *step = steps.first; step < steps.first + steps.count; step++) {
+    if (lc_is_empty(launcher, step)) continue;
+    LC_CHECKED(lc_launch_step(launcher, step, follows_one_step, stream));
+    follows_one_step = 1;
+  }
+  return MODEL_OK;
 }
