@@ -19,6 +19,7 @@ Stmt = Any
 Buffer = Any
 
 SERIAL, UNROLLED, VECTORIZED = tirx.ForKind.SERIAL, tirx.ForKind.UNROLLED, tirx.ForKind.VECTORIZED
+ROLLED = object()  # serial, and not for nvcc to unroll either
 
 
 def index(value: Expr) -> Expr:
@@ -119,7 +120,8 @@ class Code:
         if kind == VECTORIZED:
             self._vector = None
         bounds = self.index(start), self.index(extent)
-        self._emit_around(lambda body: tirx.For(variable, *bounds, kind, body))
+        kind, notes = (SERIAL, {"disable_unroll": True}) if kind is ROLLED else (kind, None)
+        self._emit_around(lambda body: tirx.For(variable, *bounds, kind, body, annotations=notes))
 
     @contextmanager
     def loops(self, extents: Sequence[int], kind: Any = SERIAL) -> Iterator[list[Expr]]:
