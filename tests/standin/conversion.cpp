@@ -2,7 +2,7 @@
 #include <cfenv>
 
 #include "half.h"
-#include "warp.h"
+#include "lanewise.h"
 
 namespace {
 
@@ -12,12 +12,13 @@ constexpr int NO_ROUNDING = -1;
 long double value_of(uint64_t bits, Type type) {
   int spare = 64 - type.bits;
   if (type.kind == 's') return int64_t(bits << spare) >> spare;
-  if (type.kind != 'f') return bits << spare >> spare;
+  if (!type.is_float()) return bits << spare >> spare;
+  if (type.kind == 'B') return from_bfloat(bits);
   return type.bits == 16 ? from_half(bits) : type.bits == 32 ? bits_as<float>(bits) : bits_as<double>(bits);
 }
 
 uint64_t float_bits(long double value, Type type) {
-  if (type.bits == 16) return to_half(value);
+  if (type.bits == 16) return (type.kind == 'B' ? to_bfloat : to_half)(rounded_to_odd(value));
   return type.bits == 32 ? bits_as<uint32_t>(float(value)) : bits_as<uint64_t>(double(value));
 }
 
@@ -38,11 +39,12 @@ long double to_whole(long double value, int rounding) {
   }
 }
 
+template <bool SATURATES>
 void convert_float(Warp &warp, const Instruction &in, Mask mask) {
   for_lanes(mask, [&](int lane) {
     long double value = to_whole(value_of(warp.get(in.operands[1], lane), in.source_type), in.mode);
-    if (in.saturates) value = value > 0 ? std::min(value, 1.0L) : 0;
-    warp.set(in.operands[0], lane, (in.type.kind == 'f' ? float_bits : integer_bits)(value, in.type));
+    if (SATURATES) value = value > 0 ? std::min(value, 1.0L) : 0;
+    warp.set(in.operands[0], lane, (in.type.is_float() ? float_bits : integer_bits)(value, in.type));
   });
 }
 
@@ -58,14 +60,32 @@ void convert_integer(Warp &warp, const Instruction &in, Mask mask) {
   });
 }
 
-// To the nearest, and ties away from zero.
-void round_to_tf32(Warp &warp, const Instruction &in, Mask mask) {
-  uint32_t *to = warp.row<uint32_t>(in.operands[0]), *from = warp.row<uint32_t>(in.operands[1]);
-  for (int lane = 0; lane < LANES; lane++) {
-    bool is_finite = (from[lane] & 0x7f800000) != 0x7f800000;
-    uint32_t rounded = is_finite ? (from[lane] + 0x1000) & 0xffffe000 : from[lane];
-    to[lane] = mask >> lane & 1 ? rounded : to[lane];
-  }
+// `half_way` is 0x1000 to take ties away from zero, 1 less plus the last kept bit for even, or 0 to truncate.
+uint32_t to_tf32(uint32_t bits, uint32_t half_way) {
+  bool is_finite = (bits & 0x7f800000) != 0x7f800000;
+  return is_finite ? (bits + half_way) & 0xffffe000 : bits;
+}
+
+// Those that kernels spend time in, or that have no general form, by their whole opcode.
+Handler common_conversion(const std::string &text) {
+  using U = uint32_t;
+  static const Handlers HANDLERS = {
+      {"cvt.s64.s32", LANEWISE((U a), int64_t(int32_t(a)))},
+      {"cvt.u64.u32", LANEWISE((U a), uint64_t(a))},
+      {"cvt.u32.u64", LANEWISE((uint64_t a), U(a))},
+      {"cvt.f32.f16", LANEWISE((uint16_t a), from_half(a))},
+      {"cvt.f32.bf16", LANEWISE((uint16_t a), from_bfloat(a))},
+      {"cvt.rn.f16.f32", LANEWISE((float a), to_half(a))},
+      {"cvt.rn.bf16.f32", LANEWISE((float a), to_bfloat(a))},
+      {"cvt.rn.f16x2.f32", LANEWISE((float a, float b), U(to_half(a)) << 16 | to_half(b))},
+      {"cvt.rn.bf16x2.f32", LANEWISE((float a, float b), U(to_bfloat(a)) << 16 | to_bfloat(b))},
+      {"cvt.rna.tf32.f32", LANEWISE((U a), to_tf32(a, 0x1000))},
+      {"cvt.rn.tf32.f32", LANEWISE((U a), to_tf32(a, 0xfff + (a >> 13 & 1)))},
+      {"cvt.rz.tf32.f32", LANEWISE((U a), to_tf32(a, 0))},
+  };
+  for (auto [known, handler] : HANDLERS)
+    if (known == text) return handler;
+  return nullptr;
 }
 
 // The lowest part comes first.
@@ -88,26 +108,22 @@ void split(Warp &warp, const Instruction &in, Mask mask) {
   });
 }
 
-}  // namespace
-
-int take_rounding(Opcode &opcode, const std::string &suffix, int otherwise) {
-  const std::pair<const char *, int> MODES[] = {
-      {"rn", FE_TONEAREST}, {"rz", FE_TOWARDZERO}, {"rm", FE_DOWNWARD}, {"rp", FE_UPWARD}};
-  for (auto [name, mode] : MODES)
-    if (opcode.take(name + suffix)) return mode;
-  return otherwise;
-}
-
-void decode_conversion(Opcode &opcode, Instruction &in) {
-  if (opcode.name == "mov" && in.operands.size() > 2) in.handler = in.starts_with_vector ? split : join;
-  if (opcode.name != "cvt" || in.operands.size() != 2) return;
-  if (opcode.take("rna") && opcode.take("tf32")) {
-    in.handler = round_to_tf32;
-  } else if (in.type.kind == 'f' || in.source_type.kind == 'f') {
-    opcode.take("rn");
-    in.mode = take_rounding(opcode, "i", NO_ROUNDING), in.saturates = opcode.take("sat");
-    in.handler = convert_float;
+void decode(Opcode &opcode, Instruction &in) {
+  if (opcode.name == "mov" && in.operands.size() > 2) in.handler = in.widths[0] > 1 ? split : join;
+  if (opcode.name != "cvt") return;
+  // A register may be wider than its type.
+  bool fits = in.operands[0].is_wide == (in.type.bits == 64) && in.operands[1].is_wide == (in.source_type.bits == 64);
+  if (fits && (in.handler = common_conversion(in.text))) return opcode.modifiers.clear();
+  if (in.operands.size() != 2 || in.type.kind == 't') return;
+  if (in.type.is_float() || in.source_type.is_float()) {
+    opcode.take("rn"), opcode.take("ftz");
+    in.mode = opcode.take_rounding("i", NO_ROUNDING);
+    in.handler = opcode.take("sat") && in.type.is_float() ? convert_float<true> : convert_float<false>;
   } else {
     in.handler = convert_integer;
   }
 }
+
+const Decoder DECODER(decode);
+
+}  // namespace

@@ -11,10 +11,8 @@ int distinct(uint64_t *values, int count) {
   return std::unique(values, values + count) - values;
 }
 
-}  // namespace
-
 // A sector that several lanes read is moved once, and no access counts for more than it moves.
-void count_global(Counters &counters, const uint64_t *addresses, Mask mask, int size) {
+void count_global(Counters &counters, const Addresses &addresses, Mask mask, int size) {
   uint64_t sectors[LANES];
   int lanes = 0;
   for_lanes(mask, [&](int lane) { sectors[lanes++] = addresses[lane] / SECTOR; });
@@ -24,7 +22,7 @@ void count_global(Counters &counters, const uint64_t *addresses, Mask mask, int 
 }
 
 // Lanes go in groups that ask for 128 bytes. A bank gives one word in each pass.
-void count_shared(Counters &counters, const uint64_t *addresses, Mask mask, int size) {
+void count_shared(Counters &counters, const Addresses &addresses, Mask mask, int size) {
   int words = std::max(size / 4, 1), group = LANES / words;
   for (int first = 0; first < LANES; first += group) {
     uint64_t wanted[LANES];
@@ -36,4 +34,11 @@ void count_shared(Counters &counters, const uint64_t *addresses, Mask mask, int 
     counters.shared_passes += passes;
     counters.ideal_shared_passes += count > 0;
   }
+}
+
+}  // namespace
+
+void count_access(Warp &warp, Space space, const Addresses &addresses, Mask mask, int size) {
+  if (warp.counters && space == Space::GLOBAL) count_global(*warp.counters, addresses, mask, size);
+  if (warp.counters && space == Space::SHARED) count_shared(*warp.counters, addresses, mask, size);
 }

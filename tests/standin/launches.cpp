@@ -4,7 +4,8 @@
 namespace {
 
 struct Shape {
-  unsigned grid[3], block[3], shared_bytes;
+  Dim3 grid, block;
+  unsigned shared_bytes;
 };
 
 struct LaunchAttribute {
@@ -26,27 +27,15 @@ struct KernelNodeParameters {
 };
 
 // A warp's instruction takes a nanosecond.
-uint64_t run_counted(const Launch &launch, const Operation &) {
+uint64_t run_counted(const Launch &launch, const Operation &operation) {
   Counters counters;
-  launch.run(state.memory, state.settings.counts ? &counters : nullptr);
+  uint64_t instructions = launch.run(state.memory, state.settings.counts ? &counters : nullptr, operation);
   std::ostringstream line;
   line << launch.kernel->name << ' ' << launch.device << ' ' << counters.global_bytes << ' '
        << counters.sector_bytes << ' ' << counters.ideal_shared_passes << ' '
        << counters.shared_passes << '\n';
   if (state.settings.counts) state.launches += line.str();
-  return uint64_t(launch.blocks) * launch.threads;
-}
-
-Launch launch_of(const Function &function, const Shape &shape, void **arguments, unsigned cluster) {
-  const Kernel &kernel = *function.kernel;
-  unsigned blocks = shape.grid[0], threads = shape.block[0];
-  if (shape.grid[1] * shape.grid[2] * shape.block[1] * shape.block[2] * cluster != 1)
-    fail(INVALID_VALUE, "the stand-in knows only one dimension");
-  if (blocks < 1 || blocks >= 1u << 31 || threads < 1 || int(threads) > kernel.max_threads)
-    fail(INVALID_VALUE, kernel.name, " cannot have ", blocks, " blocks of ", threads, " threads");
-  Launch launch{function.kernel, function.device, blocks, threads, shape.shared_bytes, {}};
-  for (int at = 0; at < kernel.parameters; at++) launch.arguments.push_back(*(uint64_t *)arguments[at]);
-  return launch;
+  return instructions;
 }
 
 Task task_of(const Function &function, const Shape &shape, void **arguments, unsigned cluster = 1,
@@ -57,9 +46,8 @@ Task task_of(const Function &function, const Shape &shape, void **arguments, uns
     fail(INVALID_VALUE, name, " was not granted ", shape.shared_bytes, " bytes of shared memory");
   if ((cluster != 1 || is_dependent) && state.settings.capability < 90)
     fail(INVALID_VALUE, "clusters and dependent launches need capability 9.0");
-  auto run = [launch = launch_of(function, shape, arguments, cluster)](const Operation &operation) {
-    return run_counted(launch, operation);
-  };
+  Launch launch(function.kernel, function.device, shape.grid, shape.block, shape.shared_bytes, arguments, {cluster});
+  auto run = [launch](const Operation &operation) { return run_counted(launch, operation); };
   return {run, name, cluster, is_dependent};
 }
 

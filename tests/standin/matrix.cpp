@@ -1,64 +1,126 @@
-// The tensor cores' instructions, with fragments as the PTX manual lays them out.
+// The tensor cores' instructions up to sm_89, with fragments as the PTX manual lays them out.
+//
+// One register of a warp holds a matrix of 8 rows of 16 bytes, of which lane l has word l % 4 of row l / 4.
 #include "half.h"
 #include "warp.h"
 
 namespace {
 
-// Lanes 8m to 8m + 7 name the rows of matrix m. Each lane gets one word of each matrix.
-void load_matrices(Warp &warp, const Instruction &in, Mask) {
-  uint64_t rows[LANES];
-  for (int lane = 0; lane < LANES; lane++)
-    rows[lane] = uint32_t(warp.get(in.operands[4], lane) + in.offsets[0]);
-  if (warp.counters) count_shared(*warp.counters, rows, ~Mask(), 16);
-  for (int lane = 0; lane < LANES; lane++) {
-    if (rows[lane] % 16) fail(ILLEGAL_ADDRESS, "a matrix row is misaligned");
-    memcpy(warp.row<uint32_t>(in.operands[lane / 8]) + lane % 8 * 4,
-           warp.shared.read(rows[lane], 16, SharedMemory::SEVERAL), 16);
+enum { PLAIN, TRANSPOSED };
+
+struct Matrix {
+  uint16_t rows[8][8];
+
+  Matrix transposed() const {
+    Matrix result;
+    for (int row = 0; row < 8; row++)
+      for (int column = 0; column < 8; column++) result.rows[row][column] = rows[column][row];
+    return result;
+  }
+};
+
+void require_all(Mask mask) {
+  if (mask != ALL_LANES) fail(LAUNCH_FAILED, "some lanes of the warp have exited");
+}
+
+// Lanes 8m to 8m + 7 name the rows of matrix m.
+Addresses rows_of(Warp &warp, const Instruction &in, Operand base, int matrices) {
+  Mask naming = ALL_LANES >> (LANES - 8 * matrices);
+  Addresses rows = addresses_of(warp, base, in.offsets[0], naming, 16);
+  if (in.space == Space::GENERIC)
+    for (uint64_t &row : rows) row -= SHARED_WINDOW;
+  count_access(warp, Space::SHARED, rows, naming, 16);
+  return rows;
+}
+
+void load_matrices(Warp &warp, const Instruction &in, Mask mask) {
+  require_all(mask);
+  Addresses rows = rows_of(warp, in, in.operands.back(), in.widths[0]);
+  Accessor by = warp.accessor(Accessor::WHOLE_WARP);
+  for (int at = 0; at < in.widths[0]; at++) {
+    Matrix &matrix = *warp.row<Matrix>(in.operands[at]);
+    for (int row = 0; row < 8; row++) memcpy(matrix.rows[row], warp.shared.read(rows[8 * at + row], 16, by), 16);
+    if (in.mode == TRANSPOSED) matrix = matrix.transposed();
   }
 }
 
-// A word holds one TF32 factor, whose low 13 bits do not count, or two of float16.
-template <int PER_WORD>
-float factor(uint32_t word, int at) {
-  return PER_WORD == 1 ? bits_as<float>(word & 0xffffe000) : from_half(word >> 16 * at);
+void store_matrices(Warp &warp, const Instruction &in, Mask mask) {
+  require_all(mask);
+  Addresses rows = rows_of(warp, in, in.operands[0], in.widths[1]);
+  Accessor by = warp.accessor(Accessor::WHOLE_WARP);
+  for (int at = 0; at < in.widths[1]; at++) {
+    Matrix matrix = *warp.row<Matrix>(in.operands[1 + at]);
+    if (in.mode == TRANSPOSED) matrix = matrix.transposed();
+    for (int row = 0; row < 8; row++) memcpy(warp.shared.write(rows[8 * at + row], 16, by), matrix.rows[row], 16);
+  }
 }
 
-// The operands are D (4 words), A (4), B (2) and C (4). A lane's group is lane / 4.
-template <int PER_WORD>
-void multiply(Warp &warp, const Instruction &in, Mask) {
-  constexpr int DEPTH = 8 * PER_WORD;
-  float a[16][DEPTH], b[DEPTH][8], sums[16][8];
-  for (int word = 0; word < 4; word++) {
-    const uint32_t *left = warp.row<uint32_t>(in.operands[4 + word]);
-    const uint32_t *right = warp.row<uint32_t>(in.operands[8 + word % 2]);
-    const float *start = warp.row<float>(in.operands[10 + word]);
-    for (int lane = 0; lane < LANES; lane++) {
-      int group = lane / 4, member = lane % 4;
-      sums[group + word / 2 * 8][2 * member + word % 2] = start[lane];
-      for (int at = 0; at < PER_WORD; at++) {
-        a[group + word % 2 * 8][(member + word / 2 * 4) * PER_WORD + at] = factor<PER_WORD>(left[lane], at);
-        if (word < 2) b[(member + word * 4) * PER_WORD + at][group] = factor<PER_WORD>(right[lane], at);
-      }
+void transpose_matrix(Warp &warp, const Instruction &in, Mask mask) {
+  require_all(mask);
+  *warp.row<Matrix>(in.operands[0]) = warp.row<Matrix>(in.operands[1])->transposed();
+}
+
+// The low 13 bits of a TF32 factor do not count.
+float from_tf32(uint32_t word) { return bits_as<float>(word & 0xffffe000); }
+
+// D (16 x 8) = A B + C. A's registers go down and then along k, and B's along k, with a column to a row.
+// Registers 0 and 1 of C and D hold the even and the odd columns of the upper half, and 2 and 3 of the lower.
+template <class Factor, float (*WIDEN)(Factor)>
+void multiply(Warp &warp, const Instruction &in, Mask mask) {
+  using Row = float __attribute__((vector_size(32)));  // the even columns, and then the odd ones
+  constexpr int DEPTH = 16 / sizeof(Factor);
+  require_all(mask);
+  const Operand *d = &in.operands[0], *a = d + 4, *b = a + in.widths[1], *c = b + in.widths[2];
+  auto widen = [&](Operand from, float *to) {
+    const Factor *factors = warp.row<Factor>(from);
+    for (int at = 0; at < 8 * DEPTH; at++) to[at] = WIDEN(factors[at]);
+  };
+  float sums[16][8];
+  for (int word = 0; word < 4; word++)
+    for (int row = 0; row < 8; row++)
+      memcpy(&sums[word / 2 * 8 + row][word % 2 * 4], warp.row<float>(c[word]) + 4 * row, 16);
+  for (int step = 0; step < in.widths[2]; step++) {
+    float left[16 * DEPTH], columns[8 * DEPTH];
+    widen(a[2 * step], left), widen(a[2 * step + 1], left + 8 * DEPTH), widen(b[step], columns);
+    Row right[DEPTH];
+    for (int k = 0; k < DEPTH; k++) {
+      auto at = [&](int column) { return columns[column * DEPTH + k]; };
+      right[k] = Row{at(0), at(2), at(4), at(6), at(1), at(3), at(5), at(7)};
+    }
+    for (int row = 0; row < 16; row++) {
+      Row sum;
+      memcpy(&sum, sums[row], sizeof sum);
+      for (int k = 0; k < DEPTH; k++) sum += left[row * DEPTH + k] * right[k];
+      memcpy(sums[row], &sum, sizeof sum);
     }
   }
-  for (int k = 0; k < DEPTH; k++)
-    for (int row = 0; row < 16; row++)
-      for (int column = 0; column < 8; column++) sums[row][column] += a[row][k] * b[k][column];
   for (int word = 0; word < 4; word++)
-    for (int lane = 0; lane < LANES; lane++)
-      warp.row<float>(in.operands[word])[lane] = sums[lane / 4 + word / 2 * 8][lane % 4 * 2 + word % 2];
+    for (int row = 0; row < 8; row++)
+      memcpy(warp.row<float>(d[word]) + 4 * row, &sums[word / 2 * 8 + row][word % 2 * 4], 16);
 }
+
+Handler multiplier(Opcode &opcode) {
+  auto is_float32 = [](Type type) { return type.kind == 'f' && type.bits == 32; };
+  if (opcode.types.size() != 4 || !is_float32(opcode.types[0]) || !is_float32(opcode.types[3])) return nullptr;
+  if (!opcode.take("row") || !opcode.take("col")) return nullptr;
+  char kind = opcode.types[1].kind;
+  if (kind == 't') return opcode.take_any({"m16n8k4", "m16n8k8"}) ? multiply<uint32_t, from_tf32> : nullptr;
+  if (!opcode.take_any({"m16n8k8", "m16n8k16"})) return nullptr;
+  return kind == 'B' ? multiply<uint16_t, from_bfloat> : multiply<uint16_t, from_half>;
+}
+
+void decode(Opcode &opcode, Instruction &in) {
+  if (!opcode.take("sync") || !opcode.take("aligned")) return;
+  in.flow = Flow::WHOLE_WARP;
+  if (opcode.name == "mma") in.handler = multiplier(opcode);
+  if (!opcode.take("m8n8") || in.type.bits != 16) return;
+  in.mode = opcode.take("trans") ? TRANSPOSED : PLAIN, in.space = opcode.take_space();
+  opcode.take_any({"x1", "x2", "x4"});
+  if (opcode.name == "ldmatrix") in.handler = load_matrices;
+  if (opcode.name == "stmatrix") in.handler = store_matrices;
+  if (opcode.name == "movmatrix") in.handler = transpose_matrix;
+}
+
+const Decoder DECODER(decode);
 
 }  // namespace
-
-void decode_matrix(Opcode &opcode, Instruction &in) {
-  static const std::map<std::string, Handler> HANDLERS = {
-      {"ldmatrix.sync.aligned.m8n8.x4.shared.b16", load_matrices},
-      {"mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32", multiply<1>},
-      {"mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", multiply<2>},
-  };
-  if (auto found = HANDLERS.find(in.text); found != HANDLERS.end()) {
-    in.handler = found->second, in.flow = Flow::WHOLE_WARP;
-    opcode.modifiers.clear();
-  }
-}

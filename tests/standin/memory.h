@@ -1,12 +1,16 @@
-// Device memory, which remembers what has been written.
+// Device memory, which remembers what has been written, and which steps have touched it.
 #pragma once
 
 #include <cstdlib>
 #include <map>
+#include <memory>
 #include <new>
 #include <vector>
 
 #include "error.h"
+#include "shadow.h"
+
+struct Operation;
 
 // Gives zeros without touching them, so that an arena for the largest size costs only what is used.
 template <class T>
@@ -23,10 +27,45 @@ struct Untouched {
 
 using Bytes = std::vector<uint8_t, Untouched<uint8_t>>;
 
+constexpr unsigned PAGE_BYTES = 4096;
+
+// A set of the bytes of a page.
+struct ByteSet {
+  std::array<uint64_t, PAGE_BYTES / 64> words = {};
+
+  void add(unsigned offset, unsigned size);
+  void remove(const ByteSet &other);
+  bool meets(unsigned offset, unsigned size) const;
+  bool is_empty() const { return words == ByteSet().words; }
+};
+
+// What a launch or a copy did to a page, less what later ones have covered.
+struct Footprint {
+  uint32_t operation;
+  std::shared_ptr<const std::string> name;
+  ByteSet read, written;
+};
+
+struct Page {
+  std::vector<Footprint> history;
+  Shadow shadow;              // empty unless the launch that is running has touched the page
+  bool is_contested = false;  // by an earlier step that may run at the same time as that launch
+
+  // Objects if the access races with an earlier step. See `Operation` for the wait.
+  void check(const Operation &operation, bool has_waited, unsigned offset, unsigned size, bool is_write) const;
+  void record(const Operation &operation, const Footprint &footprint);
+};
+
 struct Allocation {
   uint64_t start;
   int device;  // -1 for a module's tables, which all devices may read
   Bytes bytes, written;
+  std::vector<std::unique_ptr<Page>> pages;  // made on first use
+
+  Page &page_at(uint64_t offset) {
+    auto &page = pages[offset / PAGE_BYTES];
+    return *(page ? page : page = std::make_unique<Page>());
+  }
 
   bool holds(uint64_t address, uint64_t size) const {
     return address >= start && address + size <= start + bytes.size();
@@ -38,26 +77,13 @@ class Memory {
  public:
   static constexpr uint64_t FIRST = 0x4000'0000'0000'0000;
 
-  Allocation &allocate(int device, uint64_t size) {
-    uint64_t start = next_;
-    next_ += (size / GAP + 2) * GAP;
-    used_[device] += size;
-    return allocations_[start] = {start, device, Bytes(size), Bytes(size)};
-  }
+  Allocation &allocate(int device, uint64_t size);
+  void free(uint64_t start);
+  Allocation &find(uint64_t address, uint64_t size);
 
-  void free(uint64_t start) {
-    auto found = allocations_.find(start);
-    if (found == allocations_.end()) fail(INVALID_VALUE, "no allocation starts at ", start);
-    used_[found->second.device] -= found->second.bytes.size();
-    allocations_.erase(found);
-  }
-
-  Allocation &find(uint64_t address, uint64_t size) {
-    auto found = allocations_.upper_bound(address);
-    if (found == allocations_.begin() || !(--found)->second.holds(address, size))
-      fail(ILLEGAL_ADDRESS, "an access of ", size, " bytes is out of bounds in global memory");
-    return found->second;
-  }
+  // For copies, which are held to the same rules as kernels.
+  void read(const Operation &operation, uint64_t address, void *to, uint64_t size);
+  void write(const Operation &operation, uint64_t address, const void *from, uint64_t size);
 
   uint64_t used(int device) { return used_[device]; }
 

@@ -1,203 +1,261 @@
-// From PTX text to kernels. Whatever is not known is refused.
-#include <cstring>
+// From PTX text to kernels. Whatever is not known is refused. A call is replaced by the function's body.
+#include <deque>
+#include <optional>
+#include <utility>
 
-#include "program.h"
+#include "memory.h"
+#include "shared_memory.h"
+#include "tokens.h"
 
 namespace {
 
-using Symbols = std::map<std::string, uint64_t>;
-
-class Tokens {
- public:
-  explicit Tokens(const std::string &text) {
-    auto is_word = [](char c) { return isalnum(c) || strchr("_.%$:-", c); };
-    for (size_t at = 0, end; at < text.size(); at = end) {
-      end = at + 1;
-      if (text.compare(at, 2, "//") == 0) {
-        end = std::min(text.find('\n', at), text.size());
-      } else if (!isspace(text[at])) {
-        while (is_word(text[at]) && end < text.size() && is_word(text[end])) end++;
-        words_.push_back(text.substr(at, end - at));
-      }
-    }
-  }
-
-  bool done() const { return at_ == words_.size(); }
-
-  const std::string &peek() const {
-    if (done()) fail(INVALID_PTX, "the PTX ends early");
-    return words_[at_];
-  }
-
-  std::string next() {
-    std::string word = peek();
-    at_++;
-    return word;
-  }
-
-  bool accept(const char *word) { return peek() == word && ++at_; }
-
-  std::vector<std::string> until(const char *last) {
-    std::vector<std::string> words;
-    while (!accept(last)) words.push_back(next());
-    return words;
-  }
-
- private:
-  std::vector<std::string> words_;
-  size_t at_ = 0;
+struct Symbol {
+  Space space;
+  uint64_t address;
 };
 
-Type type_named(const std::string &name) {
-  if (name == "pred") return {'p', 32};
-  bool is_type = strchr("busf", name[0]) && name.size() > 1 &&
-                 name.find_first_not_of("0123456789", 1) == std::string::npos;
-  return is_type ? Type{name[0], std::stoi(name.substr(1))} : Type{};
-}
+// What a module declares outside its kernels.
+struct Globals {
+  std::map<std::string, Symbol> tables;
+  std::map<std::string, Variable> shared;   // of size 0 if it is the dynamic memory
+  std::map<std::string, size_t> functions;  // where each one's list of results starts
+};
+
+// What a pair of braces declares.
+struct Scope {
+  std::map<std::string, Operand> registers;
+  std::map<std::string, Type> families;  // such as %rd<9>, whose members get a row on first use
+  std::map<std::string, Symbol> symbols;
+  std::map<std::string, int> labels;
+  std::vector<std::pair<int, std::string>> branches;  // whose labels are yet to be found
+};
+
+const std::string END_OF_FUNCTION = "(return)";
 
 Opcode opcode_of(const std::string &word) {
   Opcode opcode;
-  std::istringstream parts(word);
-  std::getline(parts, opcode.name, '.');
-  for (std::string part; std::getline(parts, part, '.');) {
-    if (Type type = type_named(part); type.kind) opcode.types.push_back(type);
+  for (size_t at = 0, end; at < word.size(); at = end + 1) {
+    std::string part = word.substr(at, (end = std::min(word.find('.', at), word.size())) - at);
+    if (!at) opcode.name = part;
+    else if (Type type = type_named(part); type.kind) opcode.types.push_back(type);
     else opcode.modifiers.push_back(part);
   }
   return opcode;
 }
 
-uint64_t number_of(const std::string &word) {
-  if (word.size() > 2 && word[0] == '0' && strchr("fFdD", word[1]))
-    return std::stoull(word.substr(2), nullptr, 16);
-  return std::stoull(word, nullptr, 0);  // a minus sign wraps around
+// A list in parentheses, if there is one.
+std::vector<Variable> parameter_list(Tokens &tokens) {
+  std::vector<Variable> parameters;
+  if (!tokens.accept("(")) return parameters;
+  for (; !tokens.accept(")"); tokens.accept(",")) parameters.emplace_back(tokens);
+  return parameters;
 }
-
-// What follows a state space, as in `.align 4 .b8 name[24] = {1, 2};`.
-struct Variable {
-  std::string name;
-  std::vector<uint8_t> bytes;
-
-  explicit Variable(Tokens &tokens) {
-    if (tokens.accept(".align")) tokens.next();
-    size_t size = type_named(tokens.next().substr(1)).bytes(), count = 1;
-    name = tokens.next();
-    if (tokens.accept("[")) count = tokens.peek() == "]" ? 0 : number_of(tokens.next());
-    for (const std::string &word : tokens.until(";")) {
-      if (strchr("]={,}", word[0])) continue;
-      uint64_t value = number_of(word);
-      bytes.insert(bytes.end(), (uint8_t *)&value, (uint8_t *)&value + size);
-    }
-    bytes.resize(size * count);
-  }
-};
 
 class KernelParser {
  public:
-  KernelParser(Tokens &tokens, Symbols symbols) : tokens_(tokens), symbols_(std::move(symbols)) {}
+  KernelParser(Tokens &tokens, const Globals &globals) : tokens_(tokens), globals_(globals) {}
 
   Kernel parse() {
     kernel_.name = tokens_.next();
-    for (const std::string &word : tokens_.until(")"))
-      if (word.find("_param_") != std::string::npos) symbols_[word] = 8 * kernel_.parameters++;
-    if (tokens_.accept(".maxntid")) kernel_.max_threads = number_of(tokens_.next());
-    tokens_.until("{");
-    scopes_ = {{{"%tid.x", kernel_.thread_index = new_row(false)},
-                {"%ctaid.x", kernel_.block_index = new_row(false)}}};
-    while (!scopes_.empty()) statement();
-    for (auto &[at, label] : branches_) kernel_.instructions[at].target = labels_.at(label);
+    kernel_.file.resize(2 * Kernel::SCRATCH * LANES);
+    scopes_.emplace_back().symbols = globals_.tables;
+    unsigned used = 0;
+    for (const Variable &parameter : parameter_list(tokens_)) {
+      kernel_.parameters.push_back({parameter.place(used), parameter.size});
+      scopes_[0].symbols[parameter.name] = {Space::PARAMETER, kernel_.parameters.back().offset};
+    }
+    while (tokens_.peek() != "{") attribute();
+    body();
+    kernel_.instructions.emplace_back().flow = Flow::RETURN;
+    unsigned &before = kernel_.static_shared_bytes;
+    before = (before + dynamic_alignment_ - 1) / dynamic_alignment_ * dynamic_alignment_;
+    for (auto [operand, offset] : dynamic_addresses_) fill(operand, SharedMemory::FIRST + before + offset);
     return std::move(kernel_);
   }
 
  private:
+  void attribute() {
+    std::string name = tokens_.next();
+    Dim3 size;
+    for (unsigned *extent = &size.x; is_number(tokens_.peek()); tokens_.accept(","))
+      *extent++ = number_of(tokens_.next());
+    if (name == ".maxntid" || name == ".reqntid") kernel_.max_threads = size.count();
+    if (name == ".reqnctapercluster") kernel_.cluster = size;
+    if (name == ".maxnreg") kernel_.max_registers = size.x;
+    if (name == ".minnctapersm") kernel_.min_blocks = size.x;
+  }
+
+  void body() {
+    size_t depth = scopes_.size();
+    do statement();
+    while (scopes_.size() > depth);
+  }
+
   void statement() {
+    if (tokens_.accept(";")) return;
     if (tokens_.accept("{")) scopes_.emplace_back();
-    else if (tokens_.accept("}")) scopes_.pop_back();
-    else if (tokens_.accept(".reg")) registers();
-    else if (tokens_.accept(".local")) local();
+    else if (tokens_.accept("}")) close_scope();
+    else if (tokens_.peek().starts_with(".reg")) registers();
+    else if (tokens_.accept(".local") || tokens_.accept(".param")) declare_local(Variable(tokens_));
+    else if (tokens_.accept(".shared")) declare_shared(Variable(tokens_), scopes_.back());
     else if (tokens_.accept(".pragma")) tokens_.until(";");
-    else if (tokens_.peek().back() == ':') labels_[tokens_.next()] = kernel_.instructions.size();
+    else if (tokens_.peek(1) == ":") scopes_.back().labels[tokens_.until(":")[0]] = kernel_.instructions.size();
     else instruction();
   }
 
+  void close_scope() {
+    Scope scope = std::move(scopes_.back());
+    scopes_.pop_back();
+    for (auto &[at, label] : scope.branches) {
+      if (scope.labels.contains(label)) kernel_.instructions[at].target = scope.labels[label];
+      else if (scopes_.size() > 1) scopes_.back().branches.emplace_back(at, label);
+      else fail(INVALID_PTX, "there is no label ", label);
+    }
+  }
+
   void registers() {
-    bool is_wide = type_named(tokens_.next().substr(1)).bits == 64;
+    std::string word = tokens_.next();
+    if (word == ".reg") word = tokens_.next();
+    Type type = type_named(word.substr(word.rfind('.') + 1));
     do {
       std::string name = tokens_.next();
-      if (!tokens_.accept("<")) scopes_.back()[name] = new_row(is_wide);
-      else families_[name] = is_wide, tokens_.until(">");
+      if (!tokens_.accept("<")) scopes_.back().registers[name] = new_register(type);
+      else scopes_.back().families[name] = type, tokens_.until(">");
     } while (tokens_.next() == ",");
   }
 
-  void local() {
-    Variable variable(tokens_);
-    symbols_[variable.name] = kernel_.local_bytes;
-    kernel_.local_bytes += (variable.bytes.size() + 63) / 64 * 64;
+  // The arguments of calls live in local memory too.
+  void declare_local(const Variable &variable) {
+    scopes_.back().symbols[variable.name] = {Space::LOCAL, variable.place(kernel_.local_bytes)};
+  }
+
+  void declare_shared(const Variable &variable, Scope &scope) {
+    scope.symbols[variable.name] = {Space::SHARED, SharedMemory::FIRST + variable.place(kernel_.static_shared_bytes)};
   }
 
   void instruction() {
     Instruction in;
-    if (tokens_.accept("@")) {
-      in.is_guarded = true, in.is_negated = tokens_.accept("!");
-      in.guard = operand(tokens_.next(), false);
-    }
+    if ((in.is_guarded = tokens_.accept("@"))) in.guard = operand(false);
     Opcode opcode = opcode_of(in.text = tokens_.next());
     if (!opcode.types.empty()) in.type = opcode.types[0], in.source_type = opcode.types.back();
-    if (opcode.name == "bra") {
-      in.flow = Flow::BRANCH, opcode.take("uni");
-      branches_[kernel_.instructions.size()] = tokens_.until(";").at(0) + ":";
+    if (opcode.name == "call" && !in.is_guarded) return call();
+    if (opcode.name == "bra" || (opcode.name == "ret" && calls_)) {
+      std::vector<std::string> words = tokens_.until(";");
+      scopes_.back().branches.emplace_back(kernel_.instructions.size(), words.empty() ? END_OF_FUNCTION : words[0]);
+      in.flow = Flow::BRANCH;
+    } else if (opcode.name == "ret" || opcode.name == "exit") {
+      in.flow = Flow::RETURN;
     } else {
       operands(opcode, in);
-      if (opcode.name == "ret") in.flow = Flow::RETURN;
-      if (opcode.name == "bar" && opcode.take("sync")) in.flow = Flow::BARRIER;
-      for (auto decode : {decode_arithmetic, decode_conversion, decode_access, decode_matrix})
-        if (!in.handler) decode(opcode, in);
+      decode_instruction(opcode, in);
     }
-    if (!opcode.modifiers.empty() || (in.flow == Flow::NEXT && !in.handler))
-      fail(INVALID_PTX, "the stand-in does not know the instruction ", in.text);
     kernel_.instructions.push_back(std::move(in));
   }
 
-  void operands(const Opcode &opcode, Instruction &in) {
-    in.starts_with_vector = tokens_.peek() == "{";
-    for (int addresses = 0; !tokens_.accept(";");) {
-      std::string word = tokens_.next();
-      if (word == "[") {
-        in.operands.push_back(operand(tokens_.next(), true));
-        in.offsets[addresses++] = tokens_.accept("+") ? number_of(tokens_.next()) : 0;
-      } else if (!strchr(",{}]", word[0])) {
-        in.operands.push_back(operand(word, is_wide_at(opcode, in)));
+  void call() {
+    std::vector<Symbol> arguments;  // with the results first
+    std::string name;
+    for (const std::string &word : tokens_.until(";")) {
+      if (const Symbol *symbol = find_symbol(word)) arguments.push_back(*symbol);
+      else if (!strchr("(,)", word[0])) name = word;
+    }
+    if (!globals_.functions.contains(name) || ++calls_ > 16) fail(INVALID_PTX, "the stand-in cannot call ", name);
+    size_t after = std::exchange(tokens_.position, globals_.functions.at(name)), bound = 0;
+    Scope &scope = scopes_.emplace_back();
+    for (const Variable &result : parameter_list(tokens_)) scope.symbols[result.name] = arguments.at(bound++);
+    tokens_.next();
+    for (const Variable &parameter : parameter_list(tokens_)) scope.symbols[parameter.name] = arguments.at(bound++);
+    while (tokens_.peek() != "{") tokens_.next();
+    body();
+    scope.labels[END_OF_FUNCTION] = kernel_.instructions.size();
+    close_scope();
+    tokens_.position = after, calls_--;
+  }
+
+  void operands(Opcode &opcode, Instruction &in) {
+    for (int depth = 0, addresses = 0; !tokens_.accept(";");) {
+      if (in.widths.empty()) in.widths.push_back(0);
+      if (tokens_.accept(",")) {
+        if (!depth) in.widths.push_back(0);
+      } else if (tokens_.accept("[")) {
+        const Symbol *symbol = find_symbol(tokens_.peek());
+        if (symbol && symbol->space == Space::LOCAL && opcode.take_any({"param", "param::func"}))
+          opcode.modifiers.push_back("local");
+        in.operands.push_back(operand(true)), in.widths.back()++, depth++;
+        if (addresses == std::ssize(in.offsets)) fail(INVALID_PTX, in.text, " has too many addresses");
+        in.offsets[addresses++] = offset();
+      } else if (strchr("{}]|", tokens_.peek()[0])) {
+        char mark = tokens_.next()[0];
+        depth += mark == '{' ? 1 : mark == '|' ? 0 : -1;
+      } else {
+        in.operands.push_back(operand(is_wide_at(opcode, in), true)), in.widths.back()++;
       }
     }
   }
 
+  int64_t offset() { return tokens_.accept("+") ? number_of(tokens_.next()) : 0; }
+
   // The width of a literal that is the instruction's next operand.
   static bool is_wide_at(const Opcode &opcode, const Instruction &in) {
     size_t at = in.operands.size();
-    if (in.text.find("mad.wide") == 0 && at == 3) return in.type.bits == 32;
+    if (in.text.starts_with("mad.wide") && at == 3) return in.type.bits == 32;
     bool is_count = opcode.name == "shl" || opcode.name == "shr" || opcode.name == "bfe";
-    if ((is_count && at >= 2) || (opcode.name == "bfi" && at >= 3)) return false;
+    if ((is_count && at >= 2) || ((opcode.name == "bfi" || opcode.name == "selp") && at >= 3)) return false;
     return in.source_type.bits == 64;
   }
 
-  Operand operand(const std::string &word, bool is_wide) {
+  Operand operand(bool is_wide, bool takes_offset = false) {
+    bool is_negated = tokens_.accept("!");
+    const std::string &word = tokens_.next();
     if (word == "_") return new_row(true);
-    if (isdigit(word[0]) || word[0] == '-') return literal(number_of(word), is_wide);
-    if (auto symbol = symbols_.find(word); symbol != symbols_.end())
-      return literal(symbol->second, is_wide);
+    if (is_number(word)) {
+      int64_t value = number_of(word);
+      return literal(value, is_wide || value > UINT32_MAX || value < INT32_MIN);
+    }
+    if (std::optional<Operand> found = find_register(word)) return found->is_negated = is_negated, *found;
+    int64_t added = takes_offset ? offset() : 0;
+    if (const Symbol *symbol = find_symbol(word)) return literal(symbol->address + added, is_wide);
+    if (!globals_.shared.contains(word)) fail(INVALID_PTX, "the stand-in does not know ", word);
+    const Variable &variable = globals_.shared.at(word);
+    if (variable.size) return declare_shared(variable, scopes_[0]), literal(find_symbol(word)->address + added, is_wide);
+    dynamic_alignment_ = std::max(dynamic_alignment_, variable.alignment);
+    return dynamic_addresses_.emplace_back(new_row(is_wide), added).first;
+  }
+
+  std::optional<Operand> find_register(const std::string &name) {
+    std::string stem = name.substr(0, name.find_last_not_of("0123456789") + 1);
+    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); scope++) {
+      if (auto found = scope->registers.find(name); found != scope->registers.end()) return found->second;
+      if (auto family = scope->families.find(stem); family != scope->families.end() && stem != name)
+        return scope->registers[name] = new_register(family->second);
+    }
+    Special special = special_named(name);
+    if (!special) return std::nullopt;
+    return scopes_[0].registers[name] = kernel_.specials.emplace_back(new_row(false), special).first;
+  }
+
+  const Symbol *find_symbol(const std::string &name) const {
     for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); scope++)
-      if (auto found = scope->find(word); found != scope->end()) return found->second;
-    auto family = families_.find(word.substr(0, word.find_last_not_of("0123456789") + 1));
-    if (family == families_.end()) fail(INVALID_PTX, "the stand-in does not know ", word);
-    return scopes_[0][word] = new_row(family->second);
+      if (auto found = scope->symbols.find(name); found != scope->symbols.end()) return &found->second;
+    return nullptr;
   }
 
   Operand literal(uint64_t value, bool is_wide) {
     auto [place, is_new] = literals_.try_emplace({value, is_wide});
-    if (!is_new) return place->second;
-    place->second = new_row(is_wide);
-    for (int lane = 0, words = 1 + is_wide; lane < LANES; lane++)
-      memcpy(&kernel_.file[place->second.row * LANES + lane * words], &value, 4 * words);
+    if (is_new) fill(place->second = new_row(is_wide), value);
     return place->second;
+  }
+
+  void fill(Operand operand, uint64_t value) {
+    for (int lane = 0, words = 1 + operand.is_wide; lane < LANES; lane++)
+      memcpy(&kernel_.file[operand.row * LANES + lane * words], &value, 4 * words);
+  }
+
+  Operand new_register(Type type) {
+    if (!type.kind || type.bytes() > 8) fail(INVALID_PTX, "the stand-in does not know the type of a register");
+    Operand operand = new_row(type.bits == 64);
+    operand.is_predicate = type.kind == 'p';
+    return operand;
   }
 
   Operand new_row(bool is_wide) {
@@ -207,39 +265,57 @@ class KernelParser {
   }
 
   Tokens &tokens_;
-  Symbols symbols_;
+  const Globals &globals_;
   Kernel kernel_;
-  std::vector<std::map<std::string, Operand>> scopes_;
-  std::map<std::string, bool> families_;  // such as %rd<9>, and whether each is wide
+  std::deque<Scope> scopes_;
   std::map<std::pair<uint64_t, bool>, Operand> literals_;
-  std::map<std::string, int> labels_;
-  std::map<int, std::string> branches_;
+  int calls_ = 0;  // that are being replaced
+
+  // Dynamic shared memory follows the static, so its address is known only at the end.
+  std::vector<std::pair<Operand, int64_t>> dynamic_addresses_;
+  unsigned dynamic_alignment_ = 1;
 };
 
 }  // namespace
 
 Kernels parse_ptx(const std::string &text, Memory &memory, std::vector<uint64_t> &tables) {
   Tokens tokens(text);
-  Symbols symbols;
-  Kernels kernels;
+  Globals globals;
+  std::vector<size_t> entries;
+  auto skip_definition = [&] {
+    while (tokens.peek() != "{" && tokens.peek() != ";") tokens.next();
+    return tokens.peek() == "{" && (tokens.skip_braces(), true);
+  };
   while (!tokens.done()) {
     std::string word = tokens.next();
-    if (word == ".version" || word == ".target" || word == ".address_size") {
+    if (word == ".version" || word == ".target" || word == ".address_size" || word == ",") {
       tokens.next();
-    } else if (word == ".extern" && tokens.accept(".shared")) {
-      symbols[Variable(tokens).name] = 0;
-    } else if (word == ".global") {
+    } else if (word == ".shared") {
       Variable variable(tokens);
-      Allocation &table = memory.allocate(-1, variable.bytes.size());
-      table.bytes.assign(variable.bytes.begin(), variable.bytes.end());
-      table.written.assign(table.bytes.size(), 1);
-      tables.push_back(symbols[variable.name] = table.start);
-    } else if (word == ".visible" && tokens.accept(".entry")) {
-      auto kernel = std::make_shared<Kernel>(KernelParser(tokens, symbols).parse());
-      kernels[kernel->name] = kernel;
-    } else {
+      globals.shared.emplace(variable.name, variable);
+    } else if (word == ".global" || word == ".const") {
+      Variable variable(tokens);
+      Allocation &table = memory.allocate(-1, variable.size);
+      variable.initial.resize(variable.size);
+      table.bytes.assign(variable.initial.begin(), variable.initial.end());
+      table.written.assign(variable.size, 1);
+      tables.push_back(table.start), globals.tables[variable.name] = {Space::GLOBAL, table.start};
+    } else if (word == ".func") {
+      size_t start = tokens.position;
+      parameter_list(tokens);
+      if (std::string name = tokens.next(); skip_definition()) globals.functions[name] = start;
+    } else if (word == ".entry" || word == ".section") {
+      size_t start = tokens.position;
+      if (skip_definition() && word == ".entry") entries.push_back(start);
+    } else if (word != ".visible" && word != ".extern" && word != ".weak" && word != ";") {
       fail(INVALID_PTX, "the stand-in does not know the directive ", word);
     }
+  }
+  Kernels kernels;
+  for (size_t start : entries) {
+    tokens.position = start;
+    auto kernel = std::make_shared<Kernel>(KernelParser(tokens, globals).parse());
+    kernels[kernel->name] = kernel;
   }
   return kernels;
 }

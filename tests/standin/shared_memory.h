@@ -1,77 +1,59 @@
-// A block's shared memory, which notices races.
-//
-// Barriers cut time into epochs. Two threads race if they touch one byte within an epoch, and one
-// of them writes. An asynchronous copy writes from its start until its thread waits for it.
+// A block's shared memory, which notices races and reads of what the block has not written.
 #pragma once
 
-#include <cstring>
-#include <vector>
-
 #include "error.h"
+#include "shadow.h"
 
 class SharedMemory {
  public:
-  explicit SharedMemory(size_t size) : bytes_(size), units_(size) {}
+  static constexpr unsigned FIRST = 1024;  // the address of its first byte, as on the GPU
 
-  // `granule` is the smallest access that the kernel makes.
-  void set_granule(int granule) { shift_ = __builtin_ctz(granule); }
-  void begin_block() { first_epoch_ = ++epoch_; }
-  void barrier() { epoch_++; }
+  SharedMemory(const Timeline &timeline, unsigned size)
+      : bytes_(size), pages_((size + PAGE - 1) / PAGE), detector_(timeline, "shared") {}
 
-  const uint8_t *read(uint64_t address, int size, int thread) {
-    for (Unit &unit : units(address, size)) {
-      if (unit.written < first_epoch_) fail(LAUNCH_FAILED, "it reads uninitialised shared memory");
-      if (unit.written >= epoch_ && (unit.writer != thread || unit.written == IN_FLIGHT))
-        race("reads what another writes", address);
-      unit.reader = unit.read == epoch_ && unit.reader != thread ? SEVERAL : thread;
-      unit.read = epoch_;
-    }
-    return &bytes_[address];
+  void begin_block() {
+    for (Shadow &page : pages_) page.reset(PAGE);
+    detector_.forget_lists();
   }
 
-  uint8_t *write(uint64_t address, int size, int thread, bool is_async = false) {
-    for (Unit &unit : units(address, size)) {
-      if (unit.written >= epoch_ && (unit.writer != thread || unit.written == IN_FLIGHT))
-        race("writes what another writes", address);
-      if (unit.read == epoch_ && unit.reader != thread) race("writes what another reads", address);
-      unit.written = is_async ? IN_FLIGHT : epoch_, unit.writer = thread;
-    }
-    return &bytes_[address];
+  // Checks only the bounds.
+  uint8_t *at(uint64_t address, unsigned size = 1) {
+    if (address - FIRST >= bytes_.size() || address - FIRST + size > bytes_.size())
+      fail(ILLEGAL_ADDRESS, "an access at ", address, " is out of bounds in shared memory");
+    return &bytes_[address - FIRST];
   }
 
-  void land(uint64_t address, int size) {
-    for (Unit &unit : units(address, size)) unit.written = epoch_;
+  const uint8_t *read(uint64_t address, unsigned size, const Accessor &by) {
+    return visit(address, size, [&](Cell &cell) {
+      if (!cell.write) fail(LAUNCH_FAILED, "it reads uninitialised shared memory at ", address);
+      detector_.read(cell, by);
+    });
   }
 
-  static constexpr int SEVERAL = -1;  // also stands for a whole warp that reads as one
+  uint8_t *write(uint64_t address, unsigned size, const Accessor &by) {
+    return visit(address, size, [&](Cell &cell) { detector_.write(cell, by); });
+  }
+
+  // 0 if the byte has not been written.
+  Tick last_write(uint64_t address) const {
+    const Shadow &page = pages_.at((address - FIRST) / PAGE);
+    return page.cells()[(address - FIRST) % PAGE / page.cell_bytes()].write.tick();
+  }
 
  private:
-  static constexpr uint32_t IN_FLIGHT = ~0u;
+  static constexpr unsigned PAGE = 1024;
 
-  struct Unit {
-    uint32_t written = 0, read = 0;  // epochs
-    int16_t writer = 0, reader = 0;
-  };
-
-  struct Units {
-    Unit *first, *last;
-    Unit *begin() const { return first; }
-    Unit *end() const { return last; }
-  };
-
-  Units units(uint64_t address, int size) {
-    if (address >= bytes_.size() || address + size > bytes_.size())
-      fail(ILLEGAL_ADDRESS, "an access at ", address, " is out of bounds in shared memory");
-    Unit *first = &units_[address >> shift_];
-    return {first, first + (size >> shift_)};
-  }
-
-  [[noreturn]] static void race(const char *what, uint64_t address) {
-    fail(LAUNCH_FAILED, "a race in shared memory: a thread ", what, ", at ", address);
+  template <class Body>
+  uint8_t *visit(uint64_t address, unsigned size, Body body) {
+    uint8_t *bytes = at(address, size);
+    for (unsigned offset = address - FIRST, part; size; offset += part, size -= part) {
+      part = std::min(size, PAGE - offset % PAGE);
+      for (Cell &cell : pages_[offset / PAGE].cells(offset % PAGE, part)) body(cell);
+    }
+    return bytes;
   }
 
   std::vector<uint8_t> bytes_;
-  std::vector<Unit> units_;
-  uint32_t epoch_ = 0, first_epoch_ = 0;
-  int shift_ = 0;
+  std::vector<Shadow> pages_;
+  RaceDetector detector_;
 };

@@ -1,12 +1,13 @@
 // The driver's objects, and the rules that every call is held to.
 #pragma once
 
+#include <cstring>
 #include <mutex>
 #include <optional>
 #include <utility>
 
+#include "launch.h"
 #include "streams.h"
-#include "warp.h"
 
 struct Object {
   int device = -1;

@@ -7,21 +7,12 @@ namespace {
 
 constexpr uint64_t TASK_NANOSECONDS = 2000, BYTES_PER_NANOSECOND = 64;
 
-uint64_t copy(const Operation &, uint64_t to, uint64_t from, size_t size) {
-  const uint8_t *source = (const uint8_t *)from;
-  if (from >= Memory::FIRST) {
-    Allocation &block = state.memory.find(from, size);
-    if (memchr(&block.written[from - block.start], 0, size))
-      fail(LAUNCH_FAILED, "a copy reads uninitialised device memory");
-    source = &block.bytes[from - block.start];
-  }
-  if (to < Memory::FIRST) {
-    memcpy((void *)to, source, size);
-  } else {
-    Allocation &block = state.memory.find(to, size);
-    memcpy(&block.bytes[to - block.start], source, size);
-    memset(&block.written[to - block.start], 1, size);
-  }
+uint64_t copy(const Operation &operation, uint64_t to, uint64_t from, size_t size) {
+  Bytes staged(from >= Memory::FIRST ? size : 0);
+  const void *source = from >= Memory::FIRST ? staged.data() : (const void *)from;
+  if (from >= Memory::FIRST) state.memory.read(operation, from, staged.data(), size);
+  if (to >= Memory::FIRST) state.memory.write(operation, to, source, size);
+  else memcpy((void *)to, source, size);
   return size / BYTES_PER_NANOSECOND;
 }
 

@@ -1,90 +1,155 @@
-// Scheduling: blocks run in turn, and a block's warps run in turn from barrier to barrier.
+// How a warp runs: its lanes fork at branches, and the hindmost go first so that they meet again.
 #include "warp.h"
 
-Warp::Warp(const Launch &launch, Memory &memory, SharedMemory &shared, Counters *counters, int number)
-    : launch(launch), memory(memory), shared(shared), counters(counters),
-      local(LANES * launch.kernel->local_bytes), number_(number), file_(launch.kernel->file) {
-  for (int lane = 0; lane < LANES; lane++) set(launch.kernel->thread_index, lane, thread(lane));
+Warp::Warp(Block &block, int number)
+    : block(block), cluster(block.cluster), launch(cluster.launch), timeline(cluster.timeline),
+      shared(block.shared), counters(cluster.counters), number(number), file_(launch.kernel->file),
+      local_(LANES * launch.kernel->local_bytes) {}
+
+void Warp::begin_block() {
+  for (auto [operand, special] : launch.kernel->specials)
+    for (int lane = 0; lane < LANES; lane++) set(operand, lane, special(*this, lane));
+  live_ = ALL_LANES >> std::max<int>(thread(LANES) - launch.block.count(), 0);
+  waiting_.assign(1, {0, live_});
+  agent = timeline.new_agent(), tick = timeline.new_tick(agent);
+  clock = {}, watcher = nullptr;
+  block.running_warps++;
 }
 
-void Warp::begin_block(unsigned block) {
-  for (int lane = 0; lane < LANES; lane++) set(launch.kernel->block_index, lane, block);
-  paths_ = {{0, ~Mask() >> std::max<int>(thread(LANES) - launch.threads, 0)}};
-  copies.assign(1, {});
-}
-
-Mask Warp::enabled(const Instruction &in, Mask mask) {
+Mask Warp::where(Operand predicate) {
   Mask set = 0;
-  const uint32_t *guard = row<uint32_t>(in.guard);
-  for (int lane = 0; lane < LANES; lane++) set |= (guard[lane] & 1) << lane;
-  return mask & (in.is_negated ? ~set : set);
+  const uint32_t *bits = row<uint32_t>(predicate);
+  for (int lane = 0; lane < LANES; lane++) set |= (bits[lane] & 1) << lane;
+  return predicate.is_negated ? ~set : set;
+}
+
+void Warp::release(Clock &to) {
+  to.merge(clock), timeline.include(to, tick);
+  tick = timeline.new_tick(agent);
+}
+
+void Warp::converge() {
+  timeline.include(clock, tick);
+  tick = timeline.new_tick(agent);
+}
+
+void Warp::add(std::vector<Path> &paths, Path path) {
+  auto place = std::ranges::find_if(paths, [&](Path other) { return other.at <= path.at; });
+  if (place != paths.end() && place->at == path.at) place->lanes |= path.lanes;
+  else if (path.lanes) paths.insert(place, path);
 }
 
 // Stops where the path forks or waits, or where it meets the next one.
-void Warp::run_path(int at, Mask mask) {
-  const std::vector<Instruction> &code = launch.kernel->instructions;
-  for (int meeting = paths_.empty() ? -1 : paths_.begin()->first; at != meeting; at++) {
-    const Instruction &in = code.at(at);
-    Mask active = in.is_guarded ? enabled(in, mask) : mask;
-    if (in.flow == Flow::NEXT || (in.flow == Flow::WHOLE_WARP && active == ~Mask())) {
-      try {
-        in.handler(*this, in, active);
-      } catch (const Error &error) {
-        fail(error.result, launch.kernel->name, ", ", in.text, ": ", error.what());
+bool Warp::run_path(Path path) {
+  auto [at, lanes] = path;
+  const Instruction *code = launch.kernel->instructions.data();
+  uint64_t count = 0;
+  try {
+    for (int meeting = paths_.empty() ? INT32_MAX : paths_.back().at; lanes && at < meeting; count++) {
+      const Instruction &in = code[at];
+      Mask active = in.is_guarded ? lanes & where(in.guard) : lanes;
+      if (!active) {
+        at++;
+      } else if (in.flow == Flow::BRANCH) {
+        if (active == lanes) at = in.target;
+        else add(paths_, {in.target, active}), lanes &= ~active, at++, meeting = 0;
+      } else if (in.flow == Flow::RETURN) {
+        live_ &= ~active, lanes &= ~active, at++;
+        block.running_warps -= !live_;
+      } else {
+        if (in.flow == Flow::NEXT || gathers(ALL_LANES, active)) {
+          if (watcher) watcher(*this, in, active);
+          in.has_run = true, in.handler(*this, in, active);
+        }
+        if (request_ == Request::NONE) {
+          at++;
+          continue;
+        }
+        bool goes_on = std::exchange(request_, Request::NONE) == Request::YIELD;
+        add(waiting_, {at + goes_on, std::exchange(lanes, 0)}), count += goes_on;
+        break;
       }
-    } else if (active) {
-      if (in.flow == Flow::BRANCH) paths_[in.target] |= active;
-      else if (in.flow != Flow::RETURN) waiting_[at] |= active;
-      mask &= ~active, at++;
-      break;
     }
+  } catch (const Error &error) {
+    fail(error.result, code[at].text, ": ", error.what());
   }
-  if (mask) paths_[at] |= mask;
+  add(paths_, {at, lanes});
+  cluster.instructions += count;
+  return count;
 }
 
-int Warp::run() {
-  while (true) {
-    // The hindmost lanes go first, which lets paths that forked meet again.
-    while (!paths_.empty()) {
-      auto [at, mask] = *paths_.begin();
-      paths_.erase(paths_.begin());
-      run_path(at, mask);
-    }
-    if (waiting_.empty()) return -1;
-    auto [at, mask] = *waiting_.begin();
-    bool is_barrier = launch.kernel->instructions[at].flow == Flow::BARRIER;
-    if (waiting_.size() > 1 || (!is_barrier && mask != ~Mask()))
-      fail(LAUNCH_FAILED, launch.kernel->name, ": a warp is divided at a barrier or a matrix op");
-    waiting_.clear();
-    paths_[at + is_barrier] = mask;
-    if (is_barrier) return at;
+bool Warp::run() {
+  bool has_advanced = false;
+  for (paths_.swap(waiting_); !paths_.empty();) {
+    Path path = paths_.back();
+    paths_.pop_back();
+    has_advanced |= run_path(path);
+  }
+  return has_advanced;
+}
+
+std::string Warp::describe_wait() const {
+  if (!live_) return "has exited";
+  std::string text = waiting_.size() > 1 ? "is divided, at" : "waits at";
+  for (Path path : waiting_)
+    text += " " + launch.kernel->instructions[path.at].text + " (instruction " + std::to_string(path.at) + ")";
+  return text;
+}
+
+Space resolve(Space space, uint64_t &address) {
+  if (space != Space::GENERIC) return space;
+  uint64_t window = address >> 56 << 56;
+  space = window == SHARED_WINDOW      ? Space::SHARED
+          : window == LOCAL_WINDOW     ? Space::LOCAL
+          : window == PARAMETER_WINDOW ? Space::PARAMETER
+                                       : Space::GLOBAL;
+  if (space != Space::GLOBAL) address -= window;
+  return space;
+}
+
+Block &Warp::block_at(uint64_t &address) {
+  uint64_t rank = (address >> RANK_SHIFT) - 1;
+  if (rank >= cluster.blocks.size()) return block;
+  if (!cluster.blocks[rank].running_warps)
+    fail(ILLEGAL_ADDRESS, "it touches the shared memory of a block that has exited");
+  address &= (1 << RANK_SHIFT) - 1;
+  return cluster.blocks[rank];
+}
+
+uint8_t *Warp::place(Space space, uint64_t address, int size, const Accessor &by, bool is_write) {
+  auto access = [&](auto &memory) {
+    return is_write ? memory.write(address, size, by) : const_cast<uint8_t *>(memory.read(address, size, by));
+  };
+  switch (resolve(space, address)) {
+    case Space::SHARED: return access(block_at(address).shared);
+    case Space::PARAMETER:
+      if (uint64_t all = launch.parameters.size(); !is_write && address < all && address + size <= all)
+        return const_cast<uint8_t *>(&launch.parameters[address]);
+      fail(ILLEGAL_ADDRESS, "an access writes the parameters, or is out of their bounds");
+    case Space::LOCAL:
+      if (uint64_t own = launch.kernel->local_bytes; address < own && address + size <= own)
+        return &local_.at(by.lane * own + address);
+      fail(ILLEGAL_ADDRESS, "an access is out of bounds in local memory");
+    default: return access(cluster.global);
   }
 }
 
-void Launch::run(Memory &memory, Counters *counters) const {
-  SharedMemory shared(shared_bytes);
-  int granule = 4;
-  for (const Instruction &in : kernel->instructions)
-    if (in.type.bits && (in.space == Space::SHARED) && in.flow == Flow::NEXT)
-      granule = std::min(granule, in.type.bytes());
-  shared.set_granule(granule);
+const uint8_t *Warp::read(Space space, uint64_t address, int size, const Accessor &by) {
+  return place(space, address, size, by, false);
+}
 
-  std::deque<Warp> warps;
-  for (unsigned first = 0; first < threads; first += LANES)
-    warps.emplace_back(*this, memory, shared, counters, first / LANES);
+uint8_t *Warp::write(Space space, uint64_t address, int size, const Accessor &by) {
+  return place(space, address, size, by, true);
+}
 
-  // Last to first: no kernel may count on an order, and a stray write tends to go forward.
-  for (unsigned block = blocks; block-- > 0;) {
-    shared.begin_block();
-    for (Warp &warp : warps) warp.begin_block(block);
-    for (int barrier = 0; barrier >= 0; shared.barrier()) {
-      barrier = warps[0].run();
-      for (size_t other = 1; other < warps.size(); other++)
-        if (warps[other].run() != barrier)
-          fail(LAUNCH_FAILED, kernel->name, ": the warps of a block do not meet at one barrier");
-    }
-    for (Warp &warp : warps)
-      for (const auto &group : warp.copies)
-        if (!group.empty()) fail(LAUNCH_FAILED, kernel->name, ": a block ends with copies in flight");
-  }
+Addresses addresses_of(Warp &warp, Operand base, int64_t offset, Mask mask, int alignment) {
+  Addresses addresses;
+  if (base.is_wide)
+    for (int lane = 0; lane < LANES; lane++) addresses[lane] = warp.row<uint64_t>(base)[lane] + offset;
+  else
+    for (int lane = 0; lane < LANES; lane++) addresses[lane] = uint32_t(warp.row<uint32_t>(base)[lane] + offset);
+  uint64_t all = 0;
+  for (int lane = 0; lane < LANES; lane++) all |= addresses[lane] & -uint64_t(mask >> lane & 1);
+  if (all & (alignment - 1)) fail(ILLEGAL_ADDRESS, "an access of ", alignment, " bytes is misaligned");
+  return addresses;
 }
