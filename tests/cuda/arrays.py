@@ -2,8 +2,12 @@
 
 import ctypes
 from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
+
+from layoutc.runtime import dlpack
+from tests import standin
 
 _HANDLE, _SIZE = ctypes.c_void_p, ctypes.c_size_t
 _DLPACK_CUDA = 2
@@ -56,6 +60,28 @@ def application(driver, device=0):
         app.call("cuDevicePrimaryCtxRelease_v2", device)
 
 
+def run_in_place(model, inputs):
+    """`model.run` on device arrays with not a byte to spare. The inputs must come out unchanged."""
+    launch = model._launch
+
+    def on_device(batch, read, written, stream):
+        with application(standin.driver()) as app:
+            for output in written:
+                output.reshape(-1).view(np.uint8)[:] = 0xFF  # NaN, where nothing is written
+            tensors = [*read, *written]
+            copies = {at: app.array(x) for at, x in enumerate(tensors) if x.size}
+            operands = [copies[at].operand if x.size else x for at, x in enumerate(tensors)]
+            launch(batch, operands[: len(read)], operands[len(read) :], app.stream.value)
+            for at, copy in copies.items():
+                if at < len(read):
+                    assert copy.numpy().tobytes() == copy.values.tobytes(), "an input was written"
+                else:
+                    copy.values[...] = copy.numpy()
+
+    with mock.patch.object(model, "_launch", on_device):
+        return model.run(inputs)
+
+
 class DeviceArray:
     is_copied = False
 
@@ -63,6 +89,11 @@ class DeviceArray:
         self.app, self.values, self.address, self.streams = app, values, _HANDLE(), []
         app.call("cuMemAlloc_v2", ctypes.byref(self.address), _SIZE(values.nbytes))
         self._copy(self.address, _HANDLE(values.ctypes.data))
+
+    @property
+    def operand(self):
+        shape, dtype = self.values.shape, self.values.dtype
+        return dlpack.DeviceArray(self.address.value, shape, dtype, self.app.device, None, None)
 
     def numpy(self):
         result = np.empty_like(self.values)

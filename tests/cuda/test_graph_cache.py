@@ -114,13 +114,15 @@ def test_whichever_call_fails_the_context_goes_on(library, driver, reference, ru
     assert [LAUNCH, RECORD, REPLAY][runs_before] in failed
 
 
-def test_arrays_on_the_device_take_any_size(library, driver, reference):
+def test_arrays_on_the_device_are_used_in_place_at_any_size(library, driver, reference):
     model = layoutc.load(library)
     with application(driver) as app:
-        for seed, width in enumerate((7, 30, 7, 7)):
+        for seed, width in enumerate((7, 30, 7, 7, 7)):
             values = normal(3, width, seed=seed)
             x, y = app.array(values), app.array(np.zeros_like(values))
-            model.run({"x": x}, outputs={"y": y}, stream=app.stream.value)
+            with driver.counting(RECORD, "cuMemcpyAsync") as calls:
+                model.run({"x": x}, outputs={"y": y}, stream=app.stream.value)
+            assert calls == {RECORD: seed == 2, "cuMemcpyAsync": 0}
             assert_matches({"y": y.numpy()}, reference.run({"x": values}))
 
 
