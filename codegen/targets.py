@@ -12,13 +12,16 @@ from layoutc.errors import UsageError
 __all__ = ["Precision", "target_named"]
 
 
-def target_named(name: str, precision: Precision = "fp32") -> Target:
-    """A missing compiler is an error now, and not once all the work is done."""
+def target_named(name: str, precision: Precision = "fp32", device: int = 0) -> Target:
+    """A missing compiler is an error now, and not once all the work is done.
+
+    `device` is the GPU that tuning would measure on.
+    """
     if name.partition(":")[0] == "cuda":
         gpu = gpu_named(name, precision)
         find_compiler()
         find_nvcc().require(gpu)
-        return cuda_target(gpu)
+        return cuda_target(gpu, device)
     known = ["cpu", *(machine.name for machine in MACHINES)]
     if name not in known:
         raise UsageError(

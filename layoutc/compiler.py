@@ -126,6 +126,7 @@ def compile(
     pipeline: Pipeline = STANDARD,
     dump: str | os.PathLike[str] | None = None,
     keep_cache: bool = False,
+    device: int = 0,
 ) -> Model:
     """Compile a model and load the result.
 
@@ -133,7 +134,7 @@ def compile(
     is the prefix of the C symbols, by default the file's own. Each size in `batch` gets a plan of
     its own. With `tune`, kernels are chosen by measuring them on this machine. `dump` is a folder
     for the IR after each pass. With `keep_cache`, a decoder's cache stays in the loaded model, and
-    is neither an input nor an output.
+    is neither an input nor an output. `device` is the GPU to tune on and to load the model on.
     """
     for option, value, allowed in (
         ("precision", precision, get_args(Precision)),
@@ -147,15 +148,14 @@ def compile(
         shared = Path(folder, "model.so")
         destination = Destination.checked(Path(output or shared), name, source)
         choices, dumps = Choices(layout, winograd == "auto"), Path(dump) if dump else None
-        compiler = Compiler(
-            target_named(target, precision), choices, pipeline, tune, dumps, keep_cache=keep_cache
-        )
+        chosen = target_named(target, precision, device)
+        compiler = Compiler(chosen, choices, pipeline, tune, dumps, keep_cache=keep_cache)
         graph = model if isinstance(model, Graph) else read(model)
         bundle = compiler.build(graph, destination, [batch] if isinstance(batch, int) else batch)
         if destination.is_archive:  # which cannot be loaded
             destination = Destination(shared, "model")
             write_library(bundle, compiler.target.emitter, destination)
-        return load(destination.library)
+        return load(destination.library, device=device)
 
 
 def _write_text(path: Path, text: str) -> None:

@@ -5,16 +5,18 @@ import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
 from layoutc.codegen.cpu.emit.emitter import CpuEmitter
 from layoutc.codegen.cpu.machine import Machine, host_model
-from layoutc.codegen.emit.library import Destination, write_library
+from layoutc.codegen.emit.library import Destination, Progress, write_library
 from layoutc.codegen.kernel.library import KernelLibrary
 from layoutc.codegen.plan.bundle import Bundle
 from layoutc.codegen.plan.planner import plan_program
 from layoutc.ir import Array, Graph, Node
+from layoutc.passes.selection import LayoutChoice
 from layoutc.runtime.profiler import Profiler
 
 _PAGE = 4096
@@ -39,11 +41,14 @@ class CpuBenchmarker:
     kernels: KernelLibrary[Machine]
     emitter: CpuEmitter
 
+    layouts: ClassVar[Sequence[LayoutChoice]] = "auto", "blocked", "nhwc"
+    doubt: ClassVar[float] = 1
+
     @property
     def conditions(self) -> object:
         return host_model(), thread_counts(), self.kernels.machine.name
 
-    def build(self, graphs: Iterable[Graph]) -> list[CpuTrial]:
+    def build(self, graphs: Iterable[Graph], progress: Progress) -> list[CpuTrial]:
         programs, weight_bytes = {}, 0
         with tempfile.TemporaryDirectory() as folder:
             for number, graph in enumerate(graphs):

@@ -1,5 +1,6 @@
 """The CUDA target. A new kernel is listed here."""
 
+from layoutc.codegen.cuda.benchmarker import CudaBenchmarker
 from layoutc.codegen.cuda.conv.depthwise import CudaDepthwise
 from layoutc.codegen.cuda.conv.fused_winograd import CudaFusedWinograd
 from layoutc.codegen.cuda.conv.implicit_gemm import CudaImplicitGemm
@@ -81,8 +82,9 @@ class CudaKernelLibrary(KernelLibrary[Gpu]):
         return routine
 
 
-def cuda_target(gpu: Gpu) -> Target:
+def cuda_target(gpu: Gpu, device: int = 0) -> Target:
     passes: list[Pass] = [ExpandGradients()]
     if half := _HALVES.get(gpu.precision):
         passes += [StoreHalves(half), FoldConstants()]
-    return Target(CudaKernelLibrary(gpu, KERNELS, CudaShuffle), CudaEmitter(gpu), passes=passes)
+    kernels = CudaKernelLibrary(gpu, KERNELS, CudaShuffle)
+    return Target(kernels, CudaEmitter(gpu), CudaBenchmarker(kernels, device), passes)

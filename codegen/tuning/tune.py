@@ -28,9 +28,8 @@ _BREADTH = 6  # schedules of each algorithm
 _TRIALS = 12  # for each node, in each layout
 _HOPELESS = 1.6  # times the best analytic cost
 _SAMPLES = 7
-_LAYOUTS: tuple[LayoutChoice, ...] = ("auto", "blocked", "nhwc")
 
-Samples = dict[str, list[float]]  # milliseconds of a core, by key
+Samples = dict[str, list[float]]  # milliseconds, by key
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,8 @@ class Tune(Select):
         return replace(analytic, offers=offers)
 
     def _times(self, graph: Graph) -> dict[tuple[Node, Candidate], float]:
-        layouts = _LAYOUTS if self.choices.layout == "auto" else (self.choices.layout,)
+        asked = self.choices.layout
+        layouts = self.benchmarker.layouts if asked == "auto" else (asked,)
         plans = [plan for layout in layouts for plan in self._trials(graph, layout)]
         keys = {(node, c): self._key(node, c) for plan in plans for node, c in plan.items()}
         cache = Cache("times")
@@ -67,7 +67,8 @@ class Tune(Select):
             if not seen.issuperset(trial.values()):
                 due.append((plan, trial))
                 seen.update(trial.values())
-        self._measure(graph, due, samples, cache)
+        if due:
+            self._measure(graph, due, samples, cache)
 
         # Other programs only ever slow a run down, so the faster samples are the truer.
         return {pick: float(np.quantile(samples[key], 0.3)) for pick, key in keys.items()}
@@ -77,10 +78,10 @@ class Tune(Select):
         choices = replace(self.choices, layout=layout)
         base, _ = Select(self.kernels, choices).problem(graph).solve()
         offers = Select(self.kernels, replace(choices, breadth=_BREADTH)).offers(graph)
-        shortlists = {}
+        shortlists, hopeless = {}, _HOPELESS * self.benchmarker.doubt
         for node, chosen in base.items():
             alike = [c for c in offers[node] if boundary(node, c) == boundary(node, chosen)]
-            hopeful = [c for c in alike if c.cost <= _HOPELESS * chosen.cost]
+            hopeful = [c for c in alike if c.cost <= hopeless * chosen.cost]
             shortlists[node] = _varied(hopeful)[:_TRIALS]
         for turn in range(max(map(len, shortlists.values()))):
             yield {node: own[turn % len(own)] for node, own in shortlists.items()}
@@ -105,7 +106,7 @@ class Tune(Select):
         cache: Cache,
     ) -> None:
         """Trials take turns, so that the machine's changing speed touches all alike."""
-        built = self.benchmarker.build(self._labelled(graph, trials))
+        built = self.benchmarker.build(self._labelled(graph, trials), self.progress)
         keys = [key for _, own in trials for key in own.values()]
         fewest = min((len(samples.get(key, [])) for key in keys), default=_SAMPLES)
         for done in range(fewest, _SAMPLES):

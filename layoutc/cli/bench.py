@@ -2,7 +2,7 @@ import json
 import os
 import statistics
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,6 +17,9 @@ from layoutc.cli.options import (
     sizes_by_name,
 )
 from layoutc.errors import UsageError
+
+if TYPE_CHECKING:
+    from layoutc.cli.workload import Workload
 
 
 def bench(
@@ -43,9 +46,7 @@ def bench(
 ) -> None:
     """Time a compiled library on seeded inputs, or on those given."""
     from layoutc.cli.workload import Workload
-    from layoutc.runtime import load
     from layoutc.runtime.manifest import read_manifest
-    from layoutc.runtime.timing import time_runs
 
     threads = threads or len(os.sched_getaffinity(0))
     if scaling or plot:
@@ -61,17 +62,52 @@ def bench(
     files = by_name("--input", input or (), list(manifest.entries[0].inputs))
     workload = Workload.of(manifest, batch, sizes_by_name("--at", at), files)
     if profile:
-        from layoutc.cli.profile import show_profile
+        from layoutc.cli.profile import cpu_profile, gpu_profile, show_profile
 
-        show_profile(library, threads, workload, seconds, as_json)
+        if manifest.is_cuda:
+            measured = gpu_profile(library, device, workload, seconds)
+        else:
+            measured = cpu_profile(library, threads, workload, seconds)
+        show_profile(measured, workload, as_json)
         return
-    model = load(library, threads=threads, device=device)
-    times = time_runs(lambda: model.run(workload.inputs), seconds)
-    median, fastest = statistics.median(times), min(times)
-    if as_json:
-        result = {"threads": threads, "runs": len(times), "median_ms": median, "min_ms": fastest}
-        print(json.dumps(result | workload.record()))
+    if manifest.is_cuda:
+        record, figures = _on_gpu(library, device, workload, seconds)
     else:
-        runs = f"{len(times)} runs on {threads} thread{'s' * (threads > 1)}"
-        figures = f"median {median:.3f} ms, fastest {fastest:.3f} ms ({runs})"
+        record, figures = _on_cpu(library, threads, workload, seconds)
+    if as_json:
+        print(json.dumps({"threads": threads} | record | workload.record()))
+    else:
         print(*workload.described(), figures, sep="\n")
+
+
+def _on_cpu(
+    library: Path, threads: int, workload: "Workload", seconds: float
+) -> tuple[dict[str, object], str]:
+    from layoutc.runtime import load
+    from layoutc.runtime.timing import time_runs
+
+    model = load(library, threads=threads)
+    times = time_runs(lambda: model.run(workload.inputs), seconds)
+    return _summary(times, f"runs on {threads} thread{'s' * (threads > 1)}")
+
+
+def _on_gpu(
+    library: Path, device: int, workload: "Workload", seconds: float
+) -> tuple[dict[str, object], str]:
+    """By the GPU's own clock, and then as a caller sees it whose arrays are on the host."""
+    from layoutc.runtime.gpu import CudaDevice
+    from layoutc.runtime.gpu_timing import TimedModel
+    from layoutc.runtime.timing import time_runs
+
+    model = TimedModel(library, device)
+    times, name = model.times(workload.inputs, 0.75 * seconds), CudaDevice(device).name
+    record, figures = _summary(times, f"bursts of runs on {name}")
+    from_host = statistics.median(time_runs(lambda: model.run(workload.inputs), 0.25 * seconds))
+    figures += f"\nwith copies from and to the host, median {from_host:.3f} ms"
+    return record | {"gpu": name, "with_copies_ms": from_host}, figures
+
+
+def _summary(times: list[float], counted: str) -> tuple[dict[str, object], str]:
+    median, fastest = statistics.median(times), min(times)
+    figures = f"median {median:.3f} ms, fastest {fastest:.3f} ms ({len(times)} {counted})"
+    return {"runs": len(times), "median_ms": median, "min_ms": fastest}, figures

@@ -5,8 +5,8 @@ import json
 import re
 import shutil
 import time
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,11 @@ import numpy as np
 
 from layoutc.cli.workload import Workload
 from layoutc.codegen.cpu.roofline import Roofline, measure_roofline
-from layoutc.ir import Layout
-from layoutc.runtime.profiler import Profiler
+from layoutc.codegen.cuda.gpu import gpu_named
+from layoutc.ir import Array, Layout
+from layoutc.runtime.gpu import CudaDevice, GpuAttribute
+from layoutc.runtime.manifest import KernelRecord
+from layoutc.runtime.profiler import GpuProfiler, Profiler
 
 Row = dict[str, Any]  # a kernel's record, with its time and rates
 
@@ -24,23 +27,44 @@ _HEADINGS, _ALIGNMENTS = ("ms", "Share", "GFLOP/s", "GB/s", "Kernel", "Layouts")
 _ROOM_FOR_LAYERS, _LEAST_ROOM = 30, 8
 
 
-def show_profile(
-    library: Path, threads: int, workload: Workload, seconds: float, as_json: bool
-) -> None:
+@dataclass(frozen=True)
+class Profile:
+    """The time of each of a plan's kernels, and the limits of what they ran on."""
+
+    kernels: Sequence[KernelRecord]
+    milliseconds: Sequence[float]
+    limits: Roofline
+    record: dict[str, object]  # what they ran on, for JSON
+    where: str
+    beyond_limits: str
+
+
+def cpu_profile(library: Path, threads: int, workload: Workload, seconds: float) -> Profile:
     profiler = Profiler(
         library, threads, batch=workload.batch, inputs=workload.inputs, entry=workload.entry
     )
-    deadline = time.perf_counter() + seconds
-    runs = [profiler.milliseconds()]
-    while time.perf_counter() < deadline or len(runs) < _FEWEST_RUNS:
-        runs.append(profiler.milliseconds())
-    times, limits = np.maximum(np.median(runs, axis=0), 1e-6).tolist(), measure_roofline(threads)
+    times, limits = _medians(profiler.milliseconds, seconds), measure_roofline(threads)
+    where = f"{threads} thread{'s' * (threads > 1)}"
+    return Profile(profiler.kernels, times, limits, {"threads": threads}, where, "caches give more")
+
+
+def gpu_profile(library: Path, device: int, workload: Workload, seconds: float) -> Profile:
+    profiler = GpuProfiler(library, device)
+    entry = profiler.entry_for(workload.batch, workload.entry)
+    times = _medians(lambda: profiler.milliseconds(entry, workload.inputs), seconds)
+    gpu, kernels = CudaDevice(device), profiler.entries[entry].kernels
+    beyond = "tensor cores and caches give more"
+    return Profile(kernels, times, _rated_limits(gpu), {"gpu": gpu.name}, gpu.name, beyond)
+
+
+def show_profile(profile: Profile, workload: Workload, as_json: bool) -> None:
+    times, limits = profile.milliseconds, profile.limits
     rows = [
         asdict(x) | {"ms": ms, "gflops": x.flops / ms / 1e6, "gigabytes": x.nbytes / ms / 1e6}
-        for x, ms in zip(map(workload.resized, profiler.kernels), times, strict=True)
+        for x, ms in zip(map(workload.resized, profile.kernels), times, strict=True)
     ]
     if as_json:
-        result = {"threads": threads, "limits": asdict(limits), "kernels": rows}
+        result = profile.record | {"limits": asdict(limits), "kernels": rows}
         print(json.dumps(result | workload.record()))
         return
 
@@ -48,9 +72,28 @@ def show_profile(
     table = _table(slowest, sum(times), limits, shutil.get_terminal_size().columns)
     print(*workload.described(), table, sep="\n")
     print(
-        f"{len(rows)} kernels take {sum(times):.3f} ms on {threads} thread{'s' * (threads > 1)}.\n"
+        f"{len(rows)} kernels take {sum(times):.3f} ms on {profile.where}.\n"
         f"The peaks are {limits.gflops:.0f} GFLOP/s, and {limits.gigabytes:.1f} GB/s from memory; "
-        "caches give more."
+        f"{profile.beyond_limits}."
+    )
+
+
+def _medians(measure: Callable[[], Array], seconds: float) -> list[float]:
+    deadline = time.perf_counter() + seconds
+    runs = [measure()]
+    while time.perf_counter() < deadline or len(runs) < _FEWEST_RUNS:
+        runs.append(measure())
+    return [max(float(median), 1e-6) for median in np.median(runs, axis=0)]
+
+
+def _rated_limits(gpu: CudaDevice) -> Roofline:
+    """From its clocks. An FMA is two operations, and memory moves data twice in a cycle."""
+    fmas = gpu.attribute(GpuAttribute.MULTIPROCESSORS)
+    fmas *= gpu_named(f"cuda:sm_{gpu.capability}").fma_rate
+    nbytes = gpu.attribute(GpuAttribute.MEMORY_BUS_BITS) / 8
+    return Roofline(
+        gflops=2 * fmas * gpu.attribute(GpuAttribute.CLOCK_KHZ) / 1e6,
+        gigabytes=2 * nbytes * gpu.attribute(GpuAttribute.MEMORY_CLOCK_KHZ) / 1e6,
     )
 
 

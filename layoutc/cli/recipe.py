@@ -89,6 +89,7 @@ class Recipe:
     tune: Annotated[
         bool, typer.Option("--tune", help="Choose kernels by measuring them on this machine.")
     ] = False
+    device: Annotated[int, typer.Option(min=0, help="The GPU to tune on, or to verify on.")] = 0
     keep_cache: Annotated[
         bool,
         typer.Option(
@@ -114,7 +115,7 @@ class Recipe:
         from layoutc.passes.selection import Choices
 
         target, pipeline = (
-            target_named(self.target, self.precision),
+            target_named(self.target, self.precision, self.device),
             pipeline_with(self.passes or ()),
         )
         choices = Choices(self.layout, self.winograd == "auto")

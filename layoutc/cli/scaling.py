@@ -10,10 +10,11 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from layoutc.data.devices import CPU, Libraries, gpu_count
+from layoutc.data.devices import CPU, Libraries
 from layoutc.data.scaling import Scaling
 from layoutc.data.split import Split
 from layoutc.errors import UsageError
+from layoutc.runtime.gpu import gpu_count
 
 _FEWEST_ROUNDS, _TURN_SECONDS, _BAR = 3, 0.1, 30
 _PAUSE = 0.005  # until the last team of threads stops spinning

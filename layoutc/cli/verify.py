@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from layoutc.cli.options import AsJson, Device, Inputs, Sizes, by_name, sizes_by_name
+from layoutc.cli.options import AsJson, Inputs, Sizes, by_name, sizes_by_name
 from layoutc.cli.recipe import Recipe, takes_recipe
 
 if TYPE_CHECKING:
@@ -17,7 +17,6 @@ def verify(
     recipe: Recipe,
     input: Inputs = None,
     at: Sizes = None,
-    device: Device = 0,
     as_json: AsJson = False,
 ) -> None:
     """Compare a compiled model with the reference, on seeded inputs or on those given."""
@@ -32,7 +31,7 @@ def verify(
         given = {name: mapped(Path(path)) for name, path in files.items()}
         compiler = recipe.compiler(progress)
         verdict = verify_model(
-            graph, compiler, given, recipe.model, recipe.precision, device, sizes
+            graph, compiler, given, recipe.model, recipe.precision, recipe.device, sizes
         )
 
     if as_json:

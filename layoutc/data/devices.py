@@ -1,6 +1,5 @@
 """Which devices run a batch, with which library, and how much of it each takes."""
 
-import ctypes
 import math
 import re
 import warnings
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from layoutc.errors import UsageError
+from layoutc.runtime.gpu import gpu_count
 from layoutc.runtime.manifest import Manifest, read_manifest
 from layoutc.runtime.tensors import resized
 
@@ -79,14 +79,6 @@ class Libraries:
                 stacklevel=2,
             )
         return {device: share for device, share in asked.items() if device in present}
-
-
-def gpu_count() -> int:
-    try:
-        driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
-    except OSError:
-        return 0
-    return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value
 
 
 def _parsed(text: str) -> Shares:

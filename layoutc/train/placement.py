@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from layoutc.codegen import Progress, target_named
 from layoutc.compiler import Compiler
-from layoutc.data.devices import gpu_count
 from layoutc.errors import BuildError
 from layoutc.protos import enum_name
+from layoutc.runtime.gpu import gpu_count
 from layoutc.train.communicator import Communicator
 from layoutc.train.solver_file import SolverFile
 

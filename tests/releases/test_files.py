@@ -63,6 +63,14 @@ def test_a_cuda_library_runs_and_fails_as_it_did(release, driver, tmp_path):
     driver.take_errors()
 
 
+def test_a_cuda_library_is_timed_but_not_profiled(release, driver, cli, tmp_path):
+    if platform.machine() != "x86_64":
+        pytest.skip("its host code is for x86-64")
+    command = "bench", unpacked(release, "cuda", tmp_path), "--seconds", 0
+    assert "bursts of runs" in cli(*command).stdout
+    assert "too old to time its kernels" in cli(*command, "--profile").stderr
+
+
 @pytest.mark.parametrize(("header", "library"), [("old", "old"), ("old", "new"), ("new", "new")])
 def test_the_c_example_runs(release, tmp_path, header, library):
     """A program that was built with the old header may be given a new library."""

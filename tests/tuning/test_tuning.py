@@ -8,6 +8,7 @@ import layoutc
 from bench.peers import OnnxRuntime
 from bench.writer import OnnxWriter
 from layoutc.codegen.cpu import benchmarker
+from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.cpu.roofline import Roofline
 from layoutc.codegen.tuning import tune
 from layoutc.extend import STANDARD
@@ -76,9 +77,10 @@ def test_an_interrupted_tuning_keeps_what_it_measured(monkeypatch):
     assert len(runs) == 1 + tune._SAMPLES * 3 * len(benchmarker.thread_counts())
 
 
-def test_what_this_cpu_cannot_run_is_not_tuned():
+def test_what_this_cpu_cannot_run_is_not_tuned(monkeypatch):
+    monkeypatch.setattr(Machine, "can_run", lambda self, other: False)
     with pytest.raises(layoutc.LayoutcError, match="tuning measures on this machine's CPU"):
-        layoutc.compile(network(), target="cuda", tune=True)
+        layoutc.compile(network(), target="cpu", tune=True)
 
 
 def test_the_profile_names_layers_and_limits(tmp_path):
