@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 NVCC := $(VENV)/.nvcc
 
-.PHONY: demo test sweep lint bench clean
+.PHONY: demo test sweep lint bench bench-gpu clean
 
 demo: $(READY)
 	$(BIN)/python -m bench.demo build/demo
@@ -29,6 +29,11 @@ bench: $(READY)
 	$(BIN)/python -m bench.compare
 	$(BIN)/python -m bench.data_sets
 	$(BIN)/python -m bench.training
+
+# STANDIN=1 runs it through with no GPU, at small sizes. OPTIONS=--help lists the rest.
+bench-gpu: $(NVCC)
+	$(BIN)/pip install --quiet --editable ".[exports]"
+	$(BIN)/python -m bench.gpu $(if $(STANDIN),--standin --minutes 30) $(OPTIONS)
 
 clean:
 	rm -rf build

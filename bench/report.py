@@ -29,10 +29,10 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (titles, ["---"] * len(titles), *rows))
 
 
-def replace_section(name: str, text: str) -> None:
+def replace_section(name: str, text: str, page: Path = PAGE) -> None:
     start, end = f"<!-- {name} -->\n", "<!-- end -->"
     pattern = re.compile(f"{start}.*?{end}", re.DOTALL)
-    PAGE.write_text(pattern.sub(lambda _: start + text + end, PAGE.read_text(), count=1))
+    page.write_text(pattern.sub(lambda _: start + text + end, page.read_text(), count=1))
 
 
 def write(results: Results) -> None:

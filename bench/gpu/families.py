@@ -1,55 +1,188 @@
-"""One op for each family of kernels, with sizes that divide nothing."""
+"""Small problems for each family of kernels, with sizes that divide nothing."""
 
-from collections.abc import Iterator, Sequence
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from bench.candidates import Fixed
 from layoutc import ops
-from layoutc.codegen import Precision
-from layoutc.ir import Arg, Array, Op, call
+from layoutc.codegen import Target
+from layoutc.ir import Arg, Array, Builder, DType, Graph, Node, Op, Value, call
+from layoutc.passes import FoldConstants, Select
+from layoutc.passes.selection import Candidate, Choices
 
-Family = tuple[str, Op, Sequence[Array | Fixed]]
+_HALVES = {"fp16": (DType.f16, True), "bf16": (DType.bf16, "bf16")}  # and `mixed` for each
+_PADS, _ONES = ((1, 1),) * 2, (1, 1)
+_RELU = call("max", Arg(0) + Arg(1), 0)
 
 
-def families(precision: Precision) -> Iterator[Family]:
-    """Only products depend on the precision, so the rest come with fp32 alone."""
-    random, mixed = np.random.default_rng(0), precision == "fp16"
+@dataclass(frozen=True)
+class Problem:
+    """The first `factors` of its operands are stored in the precision's own dtype."""
 
-    def normal(*shape: int, is_factor: bool = False) -> Array:
-        return random.standard_normal(shape).astype("f2" if mixed and is_factor else "f4")
+    name: str
+    op: Op
+    operands: Sequence[Array | Fixed]
+    factors: int = 0
+    accepts: Callable[[str], bool] = lambda algorithm: True
 
-    def conv(name: str, inputs: int, groups: int = 1, statistics: bool = False) -> Family:
-        relu = call("max", Arg(0) + Arg(1), 0)
-        op = ops.Conv((1, 1), ((1, 1),) * 2, (1, 1), groups, statistics, epilogue=relu, mixed=mixed)
-        weights = Fixed(normal(40, inputs // groups, 3, 3, is_factor=True))
-        return (
-            name,
-            op,
-            (normal(2, inputs, 11, 13, is_factor=True), weights, Fixed(normal(1, 40, 1, 1))),
-        )
 
-    yield from (conv("conv", 48), conv("stem", 3), conv("statistics", 16, statistics=True))
-    yield conv("depthwise", 40, groups=40)
-    yield "matmul", ops.MatMul(mixed=mixed), (normal(2, 50, 264), normal(2, 264, 70))
-    if precision != "fp32":
-        return
-    image, places = normal(3, 20, 10, 21), random.integers(10, size=(17, 4))
+def _normal(*shape: int) -> Array:
+    return np.random.default_rng([*shape]).standard_normal(shape, np.float32)
+
+
+def _is_winograd(algorithm: str) -> bool:
+    return "winograd" in algorithm
+
+
+def _is_direct(algorithm: str) -> bool:
+    return not _is_winograd(algorithm)
+
+
+def _convs(mixed: Any) -> Iterator[Problem]:
+    def conv(name: str, channels: int, side: int = 11, stride: int = 1, **options: Any) -> Problem:
+        op = ops.Conv((stride,) * 2, _PADS, _ONES, epilogue=_RELU, mixed=mixed, **options)
+        weights = Fixed(_normal(72, channels // op.groups, 3, 3))
+        operands = _normal(2, channels, side, side + 2), weights, Fixed(_normal(1, 72, 1, 1))
+        return Problem(name, op, operands, factors=2, accepts=_is_direct)
+
+    yield conv("conv", 64)
+    yield conv("stem", 3, stride=2)
+    yield conv("statistics", 16, statistics=True)
+    yield conv("depthwise", 72, groups=72)
+    yield conv("split-K", 512, side=3)
+
+
+def _winograd(mixed: Any) -> Iterator[Problem]:
+    op = ops.Conv(_ONES, _PADS, _ONES, epilogue=_RELU, mixed=mixed)
+    data, weights, bias = _normal(2, 48, 11, 13), _normal(40, 48, 3, 3), Fixed(_normal(1, 40, 1, 1))
+    yield Problem("conv", op, (data, Fixed(weights), bias), 2, _is_winograd)
+    yield Problem("computed weights", op, (data, weights, bias), 2, "winograd".__eq__)
+
+
+def _gradients(mixed: Any) -> Iterator[Problem]:
+    op = ops.FilterGradient((3, 3), _ONES, _PADS, _ONES, mixed=mixed)
+    yield Problem("filters", op, (_normal(3, 24, 11, 13), _normal(3, 40, 11, 13)), factors=2)
+
+
+def _matmuls(mixed: Any) -> Iterator[Problem]:
+    op = ops.MatMul(mixed=mixed)
+    yield Problem("batched", op, (_normal(2, 50, 264), _normal(2, 264, 72)), factors=2)
+    yield Problem("split-K", op, (_normal(21, 4104), Fixed(_normal(4104, 40))), factors=2)
+    yield Problem("one row", op, (_normal(1, 264), Fixed(_normal(264, 70))), factors=2)
+
+
+def _attention(mixed: Any) -> Iterator[Problem]:
+    operands = _normal(1, 2, 77, 64), _normal(1, 2, 64, 149), _normal(1, 2, 149, 64)
+    yield Problem("attention", ops.Attention(Arg(0) * 0.125), operands)
+
+
+def _reductions(mixed: Any) -> Iterator[Problem]:
     for op in (
         ops.Accumulate(1, "sum"),
-        ops.Elementwise(call("tanh", Arg(0))),
         ops.LRN((1, 5, 1, 1), 0.1, 2.0, 0.75),
         ops.Moments((0, 2, 3)),
-        ops.Pad(((0, 0), (4, 0), (0, 1), (2, 3))),
         ops.Pool.spatial("max", [ops.Window(3, 2, pads=(1, 1))] * 2),
         ops.Reduce((2, 3), "mean"),
         ops.Softmax((1,)),
         ops.TopK(3, 5, True),
     ):
-        yield op.mnemonic, op, [image]
-    yield "concat", ops.Concat(1), (image, normal(3, 7, 10, 21))
-    yield "check_index", ops.CheckIndex(10), [places - 5]
-    yield "gather", ops.Gather((2,)), (image, places.reshape(1, 1, -1, 1))
-    yield "resample", ops.Resample(2), (image, Fixed(places), Fixed(normal(17, 4)))
+        yield Problem(op.mnemonic, op, [_normal(3, 20, 10, 21)])
     step = ops.Recurrence(9, (0,), (0,), (call("tanh", Arg(1) + Arg(2)),))
-    yield "recurrence", step, (Fixed(normal(1, 37, 37) / 6), normal(1, 3, 37), normal(9, 3, 37))
+    operands = Fixed(_normal(1, 37, 37) / 6), _normal(1, 3, 37), _normal(9, 3, 37)
+    yield Problem("recurrence", step, operands)
+
+
+def _movement(mixed: Any) -> Iterator[Problem]:
+    image, places = _normal(3, 20, 10, 21), np.random.default_rng(0).integers(10, size=(17, 4))
+    rows, window = places.reshape(1, 1, -1, 1), (1, 1, 2, 2)
+    unpool = ops.Unpool(window, window, (1,) * 4, ((0, 0),) * 4, (3, 20, 21, 42))
+    problems: list[tuple[Any, ...]] = [
+        (ops.Elementwise(call("tanh", Arg(0))), image),
+        (ops.Dimshuffle((0, 3, 1, 2)), image),
+        (ops.Pad(((0, 0), (4, 0), (0, 1), (2, 3))), image),
+        (ops.Concat(1), image, _normal(3, 7, 10, 21)),
+        (ops.CheckIndex(10), places - 5),
+        (ops.Gather((2,)), image, rows),
+        (ops.Resample(2), image, Fixed(places), Fixed(_normal(17, 4))),
+        (ops.Scatter((2,), "add"), image, _normal(3, 20, rows.size, 21), rows),
+        (unpool, image),
+    ]
+    for op, *operands in problems:
+        yield Problem(op.mnemonic, op, operands)
+
+
+def _detection(mixed: Any) -> Iterator[Problem]:
+    corners = np.round(8 * _normal(2, 1, 270, 2))
+    boxes = np.concatenate([corners, corners + np.round(5 + _normal(270, 2))], -1)
+    operands = boxes, _normal(2, 3, 270), np.array(0.25, np.float32)
+    yield Problem("nms", ops.NonMaxSuppression(70), operands)
+    regions = _normal(2, 20, 7, 9), 3 * abs(_normal(11, 4)), np.arange(11) % 2
+    yield Problem("roi_align", ops.RoiAlign("mean", (3, 2), 0), regions)
+    yield Problem("partition", ops.Partition(), [_normal(3, 11_003) > 0.3])
+
+
+# Only these depend on the precision and on the architecture.
+PRODUCTS = {
+    "conv": _convs,
+    "matmul": _matmuls,
+    "winograd": _winograd,
+    "attention": _attention,
+    "gradient": _gradients,
+}
+FAMILIES = PRODUCTS | {"reduction": _reductions, "movement": _movement, "detection": _detection}
+
+
+def family_graph(
+    name: str, target: Target, precision: str, each: int
+) -> tuple[Graph, dict[str, Array]]:
+    """A selected graph that solves each problem `each` times by every algorithm, and its inputs.
+
+    An output is named after its problem and its candidate.
+    """
+    dtype, mixed = _HALVES.get(precision, (DType.f32, False))
+    builder, inputs = Builder(), {}
+    plan: dict[Node, Candidate] = {}
+    outputs: dict[str, Value] = {}
+
+    def operand(label: str, given: Array | Fixed, is_factor: bool) -> Value:
+        if isinstance(given, Fixed):
+            return builder.constant(given.array, dtype if is_factor else None)
+        inputs[label] = given
+        value = builder.input(label, given.shape, DType.of(given.dtype))
+        if not (is_factor and dtype.is_half):
+            return value
+        cast = builder.node(ops.Elementwise(call(str(dtype), Arg(0))), [value])
+        plan[cast] = target.kernels.candidates(cast, Choices("nchw"))[0]
+        return cast.output
+
+    for problem in FAMILIES[name](mixed):
+        values = [
+            operand(f"{problem.name} {at}", x, at < problem.factors)
+            for at, x in enumerate(problem.operands)
+        ]
+        offered = target.kernels.candidates(builder.node(problem.op, values), Choices(breadth=each))
+        accepted = [x for x in offered if problem.accepts(x.algorithm.name)]
+        for candidate in _sample(accepted, each):
+            plan[node := builder.node(problem.op, values)] = candidate
+            layouts = " ".join(map(str, (*candidate.inputs, *candidate.outputs)))
+            for value in node.outputs:
+                label = f"{problem.name} by {candidate.algorithm} in {layouts}"
+                outputs[f"{label}, output {len(outputs)}"] = value
+    graph = builder.finish(outputs).pruned()
+    selected = FoldConstants()(Select(target.kernels).apply(graph, plan))
+    return selected, {label: inputs[label] for label in selected.inputs}
+
+
+def _sample(candidates: Sequence[Candidate], each: int) -> Iterator[Candidate]:
+    """Of each algorithm and Winograd tile, the cheapest and some at random."""
+    kinds = defaultdict(list)
+    for candidate in sorted(candidates, key=lambda x: x.cost):
+        kinds[candidate.algorithm.name, candidate.op].append(candidate)
+    for cheapest, *others in kinds.values():
+        yield cheapest
+        yield from random.Random(0).sample(others, min(each - 1, len(others)))

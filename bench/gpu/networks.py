@@ -1,69 +1,83 @@
-"""Classic networks with seeded weights, made with NumPy alone. Batchnorm is already folded."""
+"""The networks of `architectures` as ONNX models, in the ops that PyTorch exports them in."""
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
+import onnx
 
-from layoutc.ir import Arg, Builder, Graph, Value, call
-from layoutc.ops import Conv, Elementwise, MatMul, Pool, Reduce, Reshape, Window
-
-
-class _Network(Builder):
-    def __init__(self) -> None:
-        super().__init__()
-        self._random = np.random.default_rng(0)
-
-    def _seeded(self, shape: tuple[int, ...], deviation: float) -> Value:
-        values = self._random.random(shape, np.float32) - np.float32(0.5)
-        return self.constant(values * np.float32(deviation * math.sqrt(12)))
-
-    def conv(self, x: Value, filters: int, size: int, stride: int = 1, gain: float = 2) -> Value:
-        shape = filters, x.shape[1], size, size
-        weights = self._seeded(shape, math.sqrt(gain / math.prod(shape[1:])))
-        op = Conv((stride,) * 2, ((size // 2,) * 2,) * 2, (1, 1), epilogue=Arg(0) + Arg(1))
-        return self.add(op, x, weights, self._seeded((1, filters, 1, 1), 0.03))
-
-    def dense(self, x: Value, outputs: int) -> Value:
-        inputs = math.prod(x.shape[1:])
-        weights = self._seeded((inputs, outputs), math.sqrt(2 / inputs))
-        flat, bias = self.add(Reshape((x.shape[0], inputs)), x), self._seeded((1, outputs), 0.03)
-        return self.add(MatMul(epilogue=Arg(0) + Arg(1)), flat, weights, bias)
-
-    def relu(self, x: Value) -> Value:
-        return self.add(Elementwise(call("max", Arg(0), 0)), x)
-
-    def pool(self, x: Value, size: int) -> Value:
-        return self.add(Pool.spatial("max", [Window(size, 2, pads=(size % 2,) * 2)] * 2), x)
+import layoutc
+from bench.gpu.architectures import ARCHITECTURES, Layer, Network
+from bench.writer import OnnxWriter
+from layoutc.ir import Graph
 
 
-def _resnet(batch: int, depths: tuple[int, ...], expansion: int) -> Graph:
-    net = _Network()
-    x = net.pool(net.relu(net.conv(net.input("x", (batch, 3, 224, 224)), 64, 7, 2)), 3)
-    for stage, depth in enumerate(depths):
-        for block in range(depth):
-            width, stride = 64 << stage, 2 if stage and not block else 1
-            y = net.relu(net.conv(x, width, 1)) if expansion > 1 else x
-            y = net.relu(net.conv(y, width, 3, stride))
-            y = net.conv(y, width * expansion, 1 if expansion > 1 else 3, gain=0.25)
-            x = x if x.shape == y.shape else net.conv(x, y.shape[1], 1, stride)
-            x = net.relu(net.add(Elementwise(Arg(0) + Arg(1)), y, x))
-    return net.finish({"logits": net.dense(net.add(Reduce((2, 3), "mean"), x), 1000)})
+def as_onnx(network: Network, batch: int, dtype: Any = np.float32) -> onnx.ModelProto:
+    """From float32 "x" to float32 "logits", whatever the `dtype` of all between."""
+    net, (image, *layers) = OnnxWriter(), network.layers
+
+    def cast(x: str, to: Any) -> str:
+        element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(to))
+        return x if np.dtype(dtype) == np.float32 else net.Cast(x, to=element)
+
+    names = {image: cast(net.input("x", [batch, 3, network.side, network.side]), dtype)}
+    for layer in layers:
+        result = _written(net, layer, [names[x] for x in layer.inputs], batch, dtype)
+        if layer.kind in ("conv", "dense") and len(layer.inputs) > 1:
+            result = net.Add(result, names[layer.inputs[1]])
+        names[layer] = _activated(net, layer, result, dtype)
+    return net.model({"logits": cast(names[network.last], np.float32)})
 
 
-def _vgg19(batch: int) -> Graph:
-    net = _Network()
-    x = net.input("x", (batch, 3, 224, 224))
-    for width, depth in ((64, 2), (128, 2), (256, 4), (512, 4), (512, 4)):
-        for _ in range(depth):
-            x = net.relu(net.conv(x, width, 3))
-        x = net.pool(x, 2)
-    x = net.relu(net.dense(net.relu(net.dense(x, 4096)), 4096))
-    return net.finish({"logits": net.dense(x, 1000)})
+def _written(net: OnnxWriter, layer: Layer, inputs: list[str], batch: int, dtype: Any) -> Any:
+    x, weights = inputs[0], [array.astype(dtype, copy=False) for array in layer.weights]
+    window = {"kernel_shape": [layer.size] * 2, "strides": [layer.stride] * 2}
+    window["pads"] = [layer.padding] * 4
+    match layer.kind:
+        case "conv":
+            return net.Conv(x, *weights, group=layer.groups, **window)
+        case "dense":
+            return net.Add(net.MatMul(x, weights[0]), weights[1])
+        case "max_pool":
+            return net.MaxPool(x, **window)
+        case "mean":
+            return net.Flatten(net.GlobalAveragePool(x))
+        case "flatten":
+            return net.Flatten(x)
+        case "tokens":
+            pixels = net.Transpose(net.Reshape(x, np.array([0, 0, -1])), perm=[0, 2, 1])
+            return net.Add(net.Concat(weights[0].repeat(batch, 0), pixels, axis=1), weights[1])
+        case "layer_norm":
+            return net.LayerNormalization(x, *weights)
+        case "attention":
+            heads = (net.Reshape(part, np.array([0, 0, layer.groups, -1])) for part in inputs)
+            orders = [0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]
+            q, k, v = (net.Transpose(x, perm=order) for x, order in zip(heads, orders, strict=True))
+            scale = np.array(math.sqrt(layer.groups / layer.channels), dtype)
+            mixed = net.MatMul(net.Softmax(net.Mul(net.MatMul(q, k), scale)), v)
+            return net.Reshape(net.Transpose(mixed, perm=[0, 2, 1, 3]), np.array([0, 0, -1]))
+        case "first_token":
+            return net.Gather(x, np.array(0), axis=1)
+    raise ValueError(layer.kind)
 
 
-NETWORKS: dict[str, Callable[[int], Graph]] = {
-    "resnet18": lambda batch: _resnet(batch, (2, 2, 2, 2), expansion=1),
-    "resnet50": lambda batch: _resnet(batch, (3, 4, 6, 3), expansion=4),
-    "vgg19": _vgg19,
-}
+def _activated(net: OnnxWriter, layer: Layer, x: str, dtype: Any) -> Any:
+    number = partial(np.array, dtype=dtype)
+    match layer.activation:
+        case "relu":
+            return net.Relu(x)
+        case "relu6":
+            return net.Clip(x, number(0), number(6))
+        case "gelu":
+            gate = net.Add(net.Erf(net.Div(x, number(math.sqrt(2)))), number(1))
+            return net.Mul(net.Mul(x, gate), number(0.5))
+    return x
+
+
+def _graph(name: str, batch: int) -> Graph:
+    return layoutc.read(as_onnx(ARCHITECTURES[name](), batch))
+
+
+NETWORKS: dict[str, Callable[[int], Graph]] = {x: partial(_graph, x) for x in ARCHITECTURES}

@@ -1,81 +1,74 @@
-"""Compile all that `run` needs into one archive: `python -m bench.gpu.pack gpu.tar.gz`."""
+"""Compile all that `run` needs, with no GPU: `python -m bench.gpu.pack gpu.tar.xz`."""
 
 import argparse
-import itertools
+import json
 import shutil
+import sys
 import tarfile
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 import layoutc
-from bench.candidates import Trial, sampled
-from bench.gpu.families import families
-from bench.gpu.networks import NETWORKS
-from bench.gpu.weightless import strip_weights
-from bench.tolerance import TOLERANCES
-from layoutc import passes
-from layoutc.codegen import (
-    Target,
-    target_named,
-)
-from layoutc.compiler import Compiler
-from layoutc.ir import Graph
+from bench.gpu import agenda
+from bench.gpu.build import build
+from bench.gpu.cases import Case, Skipped
+from bench.gpu.isolation import Failed, isolated
+from bench.gpu.run import CASES
+from bench.gpu.session import worker_count
+from layoutc.errors import LayoutcError
 
 _BENCH, _PACKAGE = Path(__file__).parents[1], Path(layoutc.__file__).parent
-_RUNNER = "__init__ tolerance gpu/__init__ gpu/networks gpu/run gpu/torch_peer gpu/weightless"
-_RUNTIME = "__init__.py errors.py ir ops runtime"
+_RUNNER = "__init__.py", "tolerance.py", "writer.py", "gpu"
+_RUNTIME = "__init__.py", "errors.py", "ir", "ops", "runtime"
+_MODES: dict[str, Any] = {".gz": "w:gz", ".xz": "w:xz"}
+_LIMIT = 3600  # seconds for one case
 
 
-def write_network(graph: Graph, target: Target, library: Path) -> None:
-    """The plan is made for folded weights, and applied to unfolded ones for the runner to fold."""
-    own = [step for step in target.passes if step != passes.FoldConstants()]
-    *_, (_, graph) = Compiler(target).stages(graph, passes.STANDARD.then(*own))
-    folded = passes.FoldConstants()(graph)
-    select = passes.Select(target.kernels)
-    plan, _ = select.problem(folded).solve()
-    running = [node for node in graph.nodes if any(x.constant is None for x in node.inputs)]
-    selected = select.apply(graph, dict(zip(running, plan.values(), strict=True)))
-    target.write_trial(passes.FoldConstants()(selected), library)
-    strip_weights(library, selected)
+def fill(folder: Path, cases: list[Case]) -> None:
+    for source, names in ((_BENCH, _RUNNER), (_PACKAGE, _RUNTIME)):
+        (folder / source.name).mkdir()
+        for name in names:
+            copy = shutil.copytree if (source / name).is_dir() else shutil.copy
+            copy(source / name, folder / source.name / name)
+    (files := (folder / CASES).parent).mkdir()
+    builders = agenda.builders()
 
+    def packed(case: Case) -> dict[str, object]:
+        skipped = None
+        try:
+            with isolated(builders, partial(build, case, files, is_weightless=True)) as advance:
+                advance(_LIMIT)
+        except Skipped as reason:
+            skipped = str(reason)
+        except Failed as failure:
+            raise Failed(f"{case}: {failure}") from None
+        print(f"{case}: {skipped or 'built'}\n", end="", flush=True)
+        return {"case": asdict(case), "skipped": skipped}
 
-def fill(folder: Path, options: argparse.Namespace) -> None:
-    for name in ("kernels", "networks", "bench/gpu", "layoutc"):
-        (folder / name).mkdir(parents=True)
-    for name in _RUNNER.split():
-        shutil.copy(_BENCH / f"{name}.py", folder / "bench" / f"{name}.py")
-    for name in _RUNTIME.split():
-        copy = shutil.copytree if (_PACKAGE / name).is_dir() else shutil.copy
-        copy(_PACKAGE / name, folder / "layoutc" / name)
-
-    for precision in options.precisions:
-        target = target_named(options.target, precision)
-        for name, op, operands in families(precision):
-            trial, path = Trial.of(target, op, operands, sampled(2)), folder / "kernels"
-            trial.write(target, path / f"{name}-{precision}.so")
-            arrays = trial.inputs | {key: x.astype("f4") for key, x in trial.expected.items()}
-            np.savez_compressed(path / f"{name}-{precision}.npz", allow_pickle=False, **arrays)
-        for name, batch in itertools.product(options.networks, options.batches):
-            print(f"{name} at batch {batch} in {precision}", flush=True)
-            library = folder / "networks" / f"{name}-{batch}-{precision}.so"
-            write_network(NETWORKS[name](batch), target, library)
+    with ThreadPoolExecutor(worker_count()) as pool:
+        (folder / CASES).write_text(json.dumps(list(pool.map(packed, cases))))
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("archive", type=Path)
+    parser.add_argument("archive", type=Path, help="a .tar.xz, or a larger .tar.gz")
     parser.add_argument("--target", default="cuda", help="cuda:sm_90 has the costs of an H100")
-    parser.add_argument("--networks", nargs="*", choices=NETWORKS, default=list(NETWORKS))
-    parser.add_argument("--precisions", nargs="+", choices=TOLERANCES, default=list(TOLERANCES))
-    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
-    options = parser.parse_args(arguments)
+    agenda.add_options(parser, ["fp32", "tf32", "fp16"])  # NumPy alone cannot make bfloat16 weights
+    options = parser.parse_intermixed_args(arguments)
+    if options.archive.suffix not in _MODES:
+        parser.error(f"{options.archive} must end in {' or '.join(_MODES)}")
     with tempfile.TemporaryDirectory() as folder:
-        fill(Path(folder), options)
-        with tarfile.open(options.archive, "w:gz", compresslevel=6) as archive:
+        try:
+            fill(Path(folder), agenda.agenda(options.target, options))
+        except (Failed, LayoutcError) as error:
+            sys.exit(f"error: {error}")
+        with tarfile.open(options.archive, _MODES[options.archive.suffix]) as archive:
             archive.add(folder, "layoutc-gpu", filter=lambda x: None if "pycache" in x.name else x)
-    print(f"Wrote {options.archive} ({options.archive.stat().st_size / 1e6:.1f} MB)")
+    print(f"Wrote {options.archive} ({options.archive.stat().st_size / 2**20:.1f} MiB)")
 
 
 if __name__ == "__main__":

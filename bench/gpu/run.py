@@ -1,98 +1,59 @@
 """In the unpacked archive, on a machine with a GPU: `python -m bench.gpu.run`.
 
-It needs NumPy and cffi, and PyTorch unless it is given --check-only.
+It needs NumPy and cffi, and PyTorch for the times of cuDNN.
 """
 
 import argparse
-import statistics
+import ctypes
+import json
 import sys
-import tempfile
-from collections.abc import Callable
+import time
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+from bench.gpu.cases import Case, matching
+from bench.gpu.measure import Machine
+from bench.gpu.results import Results
+from bench.gpu.session import Session
+from layoutc.errors import LayoutcError
+from layoutc.runtime.gpu import CudaDevice
 
-import layoutc
-from bench.gpu.networks import NETWORKS
-from bench.gpu.weightless import with_weights
-from bench.tolerance import TOLERANCES, relative_error
-from layoutc.ir import Array, Graph, interpret
-from layoutc.runtime.timing import time_runs
-
-_ROOT = Path(__file__).parents[2]
-_ROUNDS = 7
+CASES = Path("cases", "cases.json")  # within the archive
 
 
-def kernels_are_right(library: Path) -> bool:
-    model, arrays = layoutc.load(library), np.load(library.with_suffix(".npz"))
-    results = model.run({name: arrays[name] for name in model.inputs})
-    errors = {name: relative_error(result, arrays[name]) for name, result in results.items()}
-    tolerance = TOLERANCES[library.stem.partition("-")[2]]
-    wrong = [name for name, error in errors.items() if not error <= tolerance]
-    print(
-        f"{library.stem}: {max(errors.values()):.1e}", f"WRONG: {wrong}" * bool(wrong), flush=True
-    )
-    return not wrong
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", type=int, default=0, help="the GPU")
+    parser.add_argument("--minutes", type=float, default=7.5, help="then nothing more is run")
+    parser.add_argument("--output", type=Path, default=Path("build/gpu"), help="for the results")
 
 
-def network_is_right(library: Path, is_timed: bool) -> bool:
-    """The first and the last sample are held against the float64 interpreter."""
-    name, batch, precision = library.stem.split("-")
-    graph = NETWORKS[name](int(batch))
-    x = np.random.default_rng(1).standard_normal(graph.inputs["x"].shape, np.float32)
-    with tempfile.TemporaryDirectory() as folder:
-        model = layoutc.load(with_weights(library, graph, Path(folder, "model.so")))
-    logits, single = model.run({"x": x})["logits"], NETWORKS[name](1)
-    error = max(
-        relative_error(logits[at], interpret(single, {"x": x[at : at + 1]})["logits"][0])
-        for at in {0, len(x) - 1}
-    )
-    is_right = error <= TOLERANCES[precision]
-    times = timed(model, graph, x, logits, precision) if is_timed and is_right else ""
-    print(f"{library.stem}: {error:.1e}", times if is_right else "WRONG", flush=True)
-    return is_right
-
-
-def timed(model: layoutc.Model, graph: Graph, x: Array, logits: Array, precision: str) -> str:
-    """Both start from an array on the GPU, replay a CUDA graph, and wait for each run."""
-    import torch
-
-    from bench.gpu.torch_peer import as_function
-
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision != "fp32"
-    given, result = torch.from_numpy(x).cuda(), torch.from_numpy(logits).cuda()
-
-    def captured(function: Callable[[Any], Any]) -> Callable[[], object]:
-        for _ in range(3):  # cuDNN tries its algorithms in the first
-            error = relative_error(function(given).cpu().numpy(), logits)
-        assert error <= 2 * TOLERANCES[precision], "PyTorch computes something else"
-        with torch.cuda.graph(recording := torch.cuda.CUDAGraph()):
-            function(given)
-        return lambda: (function, recording.replay(), torch.cuda.synchronize())  # keeps weights
-
-    peers = (as_function(graph, "cuda", precision == "fp16", last) for last in (False, True))
-    engines = [lambda: model.run({"x": given}, outputs={"logits": result}), *map(captured, peers)]
-    rounds = [[statistics.median(time_runs(run, 0.1)) for run in engines] for _ in range(_ROUNDS)]
-    ours, *theirs = map(statistics.median, zip(*rounds, strict=True))
-    return f"layoutc {ours:.3f} ms, PyTorch {min(theirs):.3f} ms: {min(theirs) / ours:.2f}×"
+def machine_at(device: int) -> Machine:
+    """The stand-in is known by its own functions, however it was loaded."""
+    CudaDevice(device)
+    return Machine(device, is_standin=hasattr(ctypes.CDLL("libcuda.so.1"), "standin_settings"))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="*", help="such as 'resnet*-fp16'")
-    parser.add_argument("--check-only", action="store_true")
-    options = parser.parse_args()
-    kernels, networks = (
-        sorted(_ROOT.glob(f"{x}/{options.pattern}.so")) for x in ("kernels", "networks")
-    )
-    if not kernels and not networks:
-        sys.exit(f"no library in {_ROOT} matches. Run this in the archive of bench.gpu.pack.")
-    right = [*map(kernels_are_right, kernels)]
-    right += [network_is_right(library, not options.check_only) for library in networks]
-    print(f"{sum(right)} of {len(right)} are right")
-    sys.exit(not all(right))
+    parser.add_argument("patterns", nargs="*", help="of cases, such as 'kernels-*' or '*resnet50*'")
+    parser.add_argument("--check-only", action="store_true", help="leave the peers out")
+    add_options(parser)
+    options, listing = parser.parse_args(), Path(__file__).parents[2] / CASES
+    deadline = time.monotonic() + 60 * options.minutes
+    if not listing.exists():
+        sys.exit("Run this in the archive of bench.gpu.pack, or else run `make bench-gpu`.")
+    packed = {Case(**x["case"]): x for x in json.loads(listing.read_text())}
+    try:
+        cases = [x for x in packed if not (options.check_only and x.is_peer)]
+        cases, machine = matching(cases, options.patterns), machine_at(options.device)
+    except LayoutcError as error:
+        sys.exit(f"error: {error}")
+    results = Results(cases, machine, options.output)
+    for case in (x for x in cases if packed[x]["skipped"]):
+        results.finish(case, "skipped", packed[case]["skipped"])
+    session = Session(listing.parent, machine, results, deadline)
+    session.run([x for x in cases if not packed[x]["skipped"]])
+    print(results.summary())
+    sys.exit(results.has_faults)
 
 
 if __name__ == "__main__":
