@@ -1,4 +1,6 @@
 // Scheduling: clusters run one after another, and a cluster's warps take turns until each must wait.
+#include <set>
+
 #include "warp.h"
 
 namespace {
@@ -6,7 +8,8 @@ namespace {
 // Turns after which a cluster is taken to spin for ever. A warp's turn ends only if it waits or polls.
 constexpr int MAX_TURNS = 1 << 20;
 
-bool blocks_run_in_order = false;
+bool runs_references = false;
+std::set<std::string> opcodes_of_references;
 
 template <class Body>
 void for_owners(Cluster &cluster, Body body) {
@@ -33,9 +36,17 @@ void for_extensions(Cluster &cluster, Body body) {
 
 }  // namespace
 
-// For other people's kernels, which may wait for the blocks before their own.
-extern "C" __attribute__((visibility("default"))) void standin_run_blocks_in_order(int is_in_order) {
-  blocks_run_in_order = is_in_order;
+// Other people's kernels may wait for the blocks before their own, so those run first.
+extern "C" __attribute__((visibility("default"))) void standin_expect_references(int expects) {
+  runs_references = expects;
+}
+
+// The opcodes that reference kernels have run, one to a line.
+extern "C" __attribute__((visibility("default"))) const char *standin_opcodes_of_references() {
+  static std::string lines;
+  lines.clear();
+  for (const std::string &opcode : opcodes_of_references) lines += opcode + "\n";
+  return lines.c_str();
 }
 
 Block::Block(Cluster &cluster, unsigned rank)
@@ -92,10 +103,13 @@ uint64_t Launch::run(Memory &memory, Counters *counters, const Operation &operat
   try {
     // Last to first: no kernel may count on an order, and a stray write tends to go forward.
     for (uint64_t at = 0, count = clusters.count(); at < count; at++)
-      running.run(clusters.position(blocks_run_in_order ? at : count - 1 - at));
+      running.run(clusters.position(runs_references ? at : count - 1 - at));
   } catch (const Error &error) {
     fail(error.result, kernel->name, ", ", error.what());
   }
   running.global.record(kernel->name);
+  if (runs_references)
+    for (const Instruction &in : kernel->instructions)
+      if (in.has_run) opcodes_of_references.insert(in.text);
   return running.instructions;
 }

@@ -34,6 +34,8 @@ class SharedMemory {
     return visit(address, size, [&](Cell &cell) { detector_.write(cell, by); });
   }
 
+  unsigned cell_bytes(uint64_t address) const { return pages_.at((address - FIRST) / PAGE).cell_bytes(); }
+
   // 0 if the byte has not been written.
   Tick last_write(uint64_t address) const {
     const Shadow &page = pages_.at((address - FIRST) / PAGE);
