@@ -15,6 +15,7 @@ from layoutc.codegen.cuda.gpu import MAX_ELEMENTS, Gpu
 from layoutc.codegen.cuda.kernels.copy import CudaCopy, CudaOverwrite
 from layoutc.codegen.cuda.kernels.elementwise import CudaElementwise
 from layoutc.codegen.cuda.kernels.indexing import CudaCheckIndex, CudaGather, CudaResample
+from layoutc.codegen.cuda.kernels.normalisation import CudaNormalisation
 from layoutc.codegen.cuda.kernels.pooling import CudaPooling
 from layoutc.codegen.cuda.kernels.reduction import CudaReduction
 from layoutc.codegen.cuda.kernels.rnn import CudaRnn
@@ -60,6 +61,7 @@ KERNELS = (
     CudaPartition,
     CudaNms,
     CudaRoiAlign,
+    CudaNormalisation,
 )
 
 _HALVES = {"fp16": DType.f16, "bf16": DType.bf16}

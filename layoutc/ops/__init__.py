@@ -12,6 +12,7 @@ from layoutc.ops.indexing import CheckIndex, Gather, Resample
 from layoutc.ops.lines import Accumulate, TopK
 from layoutc.ops.matmul import MatMul
 from layoutc.ops.movement import Concat, Dimshuffle, Pad, Reshape, Slice
+from layoutc.ops.normalisation import Normalisation
 from layoutc.ops.partition import Partition
 from layoutc.ops.pool import LRN, Pool
 from layoutc.ops.recurrence import Recurrence
@@ -40,6 +41,7 @@ __all__ = [
     "MatMul",
     "Moments",
     "NonMaxSuppression",
+    "Normalisation",
     "Overwrite",
     "Pad",
     "Partition",

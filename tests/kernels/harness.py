@@ -7,6 +7,7 @@ import numpy as np
 from bench.candidates import Trial, sampled
 from bench.tolerance import TOLERANCE, relative_error
 from layoutc.codegen.cpu import cpu_target, machine_named
+from tests.cuda.arrays import run_in_place
 
 # Any CPU runs the tilings of any other: LLVM splits vectors that are too wide for it.
 CPUS = [
@@ -23,10 +24,15 @@ def check_candidates(target, op, *operands, each=4, choose=None, tolerance=TOLER
     if target.emitter.runtime == "cpu":
         # A first run leaves NaN all over the arena, to show up any read of what was not written.
         model.run({k: x * np.nan if x.dtype.kind == "f" else x for k, x in trial.inputs.items()})
-    for name, actual in model.run(trial.inputs).items():
+    for name, actual in run(target, model, trial.inputs).items():
         candidate = trial.candidates[int(name.split()[0])]
         assert_close(actual, trial.expected[name], tolerance, candidate)
     return {candidate.algorithm for candidate in trial.candidates}
+
+
+def run(target, model, inputs):
+    """On CUDA in the caller's own arrays, where the stand-in sees any access past their ends."""
+    return run_in_place(model, inputs) if target.emitter.runtime == "cuda" else model.run(inputs)
 
 
 def assert_close(actual, expected, tolerance, label):

@@ -16,6 +16,7 @@ from layoutc.passes import FoldConstants, Select
 from layoutc.passes.selection import Choices
 from layoutc.passes.selection.problem import members
 from layoutc.runtime.profiler import Profiler
+from tests.cuda.arrays import run_in_place
 from tests.kernels.harness import CPUS, assert_close
 from tests.support import assert_matches, random_inputs
 from tests.trust.random_graphs import NonFiniteGraph, RandomGraph, TensorCoreGraph
@@ -76,7 +77,7 @@ def test_on_cuda(arch, seed, cuda, tmp_path):
     model = kind(seed).model()
     inputs = random_inputs(graph := layoutc.read(model))
     target, path = cuda(precision, arch), tmp_path / "model.so"
-    actual = under_a_random_plan(graph, target, random.Random(seed), path).run(inputs)
+    actual = run_in_place(under_a_random_plan(graph, target, random.Random(seed), path), inputs)
     if precision == "fp32":
         assert_matches(actual, OnnxRuntime(model, optimise=False).run(inputs))
     else:

@@ -13,6 +13,7 @@ from bench.peers import OnnxRuntime
 from layoutc.codegen import target_named
 from layoutc.compiler import Compiler
 from layoutc.ir import interpret
+from tests.cuda.arrays import run_in_place
 from tests.kernels.harness import CPUS
 from tests.support import assert_matches
 from tests.trust import test_random_plans
@@ -66,4 +67,4 @@ def test_on_cuda(seed, cuda, tmp_path):
     graph = random_graph.read(random_graph.model())
     model = under_a_random_plan(graph, target, random.Random(seed), path)
     for inputs in random_graph.feeds:
-        assert_within_rounding(model.run(inputs), graph, inputs, precision)
+        assert_within_rounding(run_in_place(model, inputs), graph, inputs, precision)

@@ -1,11 +1,10 @@
 """Reductions along axes, moments and softmax.
 
-A group of threads reduces each line, in registers and then by a tree in shared memory. If there are
+A group of threads reduces each line, in registers and then from thread to thread. If there are
 too few lines to fill the GPU, each is cut into parts, and a second launch combines those.
 Softmax reads its line three times: for the maximum, the sum, and the result.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -14,41 +13,24 @@ from layoutc.codegen.common.conv.statistics import mean_and_variance
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.kernel import CudaKernel, CudaLayoutOptions
 from layoutc.codegen.cuda.loops.block import Block, launch
-from layoutc.codegen.cuda.loops.reduction_groups import Finish, ReductionGrid, combine_parts
+from layoutc.codegen.cuda.loops.reduction_groups import (
+    Finish,
+    ReducedLines,
+    ReductionGrid,
+    combine_parts,
+)
 from layoutc.codegen.cuda.loops.vectors import Accumulators
 from layoutc.codegen.kernel.layout_options import broadcast_layout
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Expr, ceil_div, unflatten
 from layoutc.codegen.tir.formulas import constant, converted, dtype_of, lower_formula
-from layoutc.codegen.tir.strides import major_to_minor, minor_axis
-from layoutc.ir import Arg, Axes, DType, Node, TensorType, call
+from layoutc.ir import Arg, DType, Node, TensorType, call
 from layoutc.ops import Moments, Reduce, Softmax
 from layoutc.passes.selection import Candidate
 
 AxisOp = Reduce | Moments | Softmax
 
 _LONGEST_SHARE = 32  # beyond this, a line is cut into parts if the chip has room for them
-
-
-@dataclass(frozen=True)
-class _ReducedLines:
-    """A tensor as lines along the reduced axes, both counted in the order of its memory."""
-
-    type: TensorType
-    axes: Axes
-
-    @property
-    def grid(self) -> ReductionGrid:
-        length = math.prod(self.type.shape[axis] for axis in self.axes)
-        lines = math.prod(x for axis, x in enumerate(self.type.shape) if axis not in self.axes)
-        return ReductionGrid(lines, length, minor_axis(self.type) in self.axes)
-
-    def index(self, line: Expr, at: Expr = 0) -> list[Expr]:
-        index: dict[int, Expr] = {}
-        for flat, is_reduced in ((line, False), (at, True)):
-            own = [axis for axis in major_to_minor(self.type) if (axis in self.axes) == is_reduced]
-            index |= zip(own, unflatten(flat, [self.type.shape[a] for a in own]), strict=True)
-        return [index.get(axis, 0) for axis in range(self.type.rank)]
 
 
 @dataclass(frozen=True)
@@ -64,7 +46,7 @@ class CudaReduction(CudaKernel):
     def candidates(cls, op: AxisOp, node: Node, options: CudaLayoutOptions) -> Iterator[Candidate]:
         gpu = options.machine
         for data in options.arriving(node.inputs[0].type):
-            grid, passes = _ReducedLines(data, op.axes).grid, 3 if isinstance(op, Softmax) else 1
+            grid, passes = ReducedLines(data, op.axes).grid, 3 if isinstance(op, Softmax) else 1
             room = 1 if isinstance(op, Softmax) else ceil_div(4 * gpu.multiprocessors, grid.blocks)
             parts = min(ceil_div(grid.share, _LONGEST_SHARE), room)
             loads = passes * ceil_div(grid.share, 4 * parts)
@@ -75,7 +57,7 @@ class CudaReduction(CudaKernel):
 
     def lower(self, op: AxisOp, routine: Routine) -> None:
         (data,) = routine.inputs
-        lines = _ReducedLines(data.type, op.axes)
+        lines = ReducedLines(data.type, op.axes)
         length, dtype = lines.grid.length, data.type.dtype
 
         def finish(code: Block, line: Expr, totals: Sequence[Expr]) -> None:
@@ -100,7 +82,7 @@ class CudaReduction(CudaKernel):
     def _combine(
         self,
         routine: Routine,
-        lines: _ReducedLines,
+        lines: ReducedLines,
         dtype: DType,
         moments: int,
         combiner: Combiner,
@@ -131,7 +113,7 @@ class CudaReduction(CudaKernel):
             combine_parts(routine, parts, combiner, finish)
 
 
-def _softmax(routine: Routine, lines: _ReducedLines) -> None:
+def _softmax(routine: Routine, lines: ReducedLines) -> None:
     (data,), (result,), dtype = routine.inputs, routine.outputs, lines.type.dtype
     with launch(routine) as code, lines.grid.groups(code) as group:
         maxima = Accumulators(code, dtype, 1, MAX)

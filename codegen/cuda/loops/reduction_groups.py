@@ -1,9 +1,10 @@
 """Groups of threads, each of which reduces one line of values in a fixed order.
 
-Each member accumulates every so many values in registers. A tree in shared memory then joins the
-members' totals, with a barrier after each level.
+Each member accumulates every so many values in registers. Shuffles then join the totals of the
+members within a warp, and shared memory those of the warps.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,8 +16,10 @@ from layoutc.codegen.cuda.gpu import WARP
 from layoutc.codegen.cuda.loops.block import THREADS, Block, launch
 from layoutc.codegen.cuda.loops.vectors import Accumulators
 from layoutc.codegen.kernel.routine import Routine
-from layoutc.codegen.tir.builder import Expr, ceil_div
+from layoutc.codegen.tir.builder import Expr, ceil_div, unflatten
+from layoutc.codegen.tir.strides import major_to_minor, minor_axis
 from layoutc.codegen.tir.view import View
+from layoutc.ir import Axes, TensorType
 from layoutc.ir.sizes import usual
 
 Finish = Callable[[Block, Expr, Sequence[Expr]], None]  # stores a line's totals
@@ -76,10 +79,15 @@ class ReductionGroup:
     @contextmanager
     def positions(self) -> Iterator[Expr]:
         """Loop over this member's share of the line."""
-        with self.code.loop(self.grid.share) as turn:
-            at = turn * self.grid.members + self.member
-            with self.code.when(self.line < self.grid.lines, at < self.grid.length):
-                yield at
+        with self.code.loop(self.grid.share) as turn, self.position(turn) as at:
+            yield at
+
+    @contextmanager
+    def position(self, turn: Expr) -> Iterator[Expr]:
+        """Code for one value of this member's share, if the line has it."""
+        at = turn * self.grid.members + self.member
+        with self.code.when(self.line < self.grid.lines, at < self.grid.length):
+            yield at
 
     @contextmanager
     def leader(self) -> Iterator[None]:
@@ -89,21 +97,45 @@ class ReductionGroup:
 
     def all_reduce(self, partial: Accumulators) -> list[Expr]:
         """The totals of all members' accumulators, for every member."""
-        if self.grid.members == 1:
-            return partial.values
-        code, rows = self.code, range(len(partial.values))
-        tree = code.shared(partial.dtype, (len(rows), THREADS))
-        for row in rows:
-            tree.store(code, (row, code.thread), partial.values[row])
-        code.barrier()
-        half = self.grid.members
+        code, combine = self.code, partial.combiner.combine
+        in_warp = min(self.grid.members, max(WARP // self.stride, 1))  # members of one group
+        totals, half = partial.values, in_warp
         while half := half // 2:
-            with code.when(self.member < half):
-                for row in rows:
-                    own, other = tree[row, code.thread], tree[row, code.thread + half * self.stride]
-                    tree.store(code, (row, code.thread), partial.combiner.combine(own, other))
-            code.barrier()
-        return [code.let(tree[row, code.thread - self.member * self.stride]) for row in rows]
+            others = [_from_lane_xor(code, total, half * self.stride) for total in totals]
+            totals = [code.opaque(combine(*pair)) for pair in zip(totals, others, strict=True)]
+        if in_warp == self.grid.members:
+            return totals
+
+        shared = code.shared(partial.dtype, (len(totals), THREADS))
+        for row, total in enumerate(totals):
+            shared.store(code, (row, code.thread), total)
+        code.barrier()
+        first = code.thread - self.member * self.stride
+        joined = Accumulators(code, partial.dtype, len(totals), partial.combiner)
+        for member in range(0, self.grid.members, in_warp):
+            joined.add([shared[row, first + member * self.stride] for row in range(len(totals))])
+        return joined.values
+
+
+@dataclass(frozen=True)
+class ReducedLines:
+    """A tensor as lines along the reduced axes, both counted in the order of its memory."""
+
+    type: TensorType
+    axes: Axes
+
+    @property
+    def grid(self) -> ReductionGrid:
+        length = math.prod(self.type.shape[axis] for axis in self.axes)
+        lines = math.prod(x for axis, x in enumerate(self.type.shape) if axis not in self.axes)
+        return ReductionGrid(lines, length, minor_axis(self.type) in self.axes)
+
+    def index(self, line: Expr, at: Expr = 0) -> list[Expr]:
+        index: dict[int, Expr] = {}
+        for flat, is_reduced in ((line, False), (at, True)):
+            own = [axis for axis in major_to_minor(self.type) if (axis in self.axes) == is_reduced]
+            index |= zip(own, unflatten(flat, [self.type.shape[a] for a in own]), strict=True)
+        return [index.get(axis, 0) for axis in range(self.type.rank)]
 
 
 def combine_parts(routine: Routine, parts: View, combiner: Combiner, finish: Finish) -> None:
@@ -117,6 +149,12 @@ def combine_parts(routine: Routine, parts: View, combiner: Combiner, finish: Fin
         totals = group.all_reduce(own)
         with group.leader():
             finish(code, group.line, totals)
+
+
+def _from_lane_xor(code: Block, value: Expr, mask: int) -> Expr:
+    """The value of the lane whose number differs in these bits. The whole warp must ask."""
+    everyone = tirx.const(2**WARP - 1, "uint32")
+    return code.opaque(tirx.call_extern(value.ty.dtype, "__shfl_xor_sync", everyone, value, mask))
 
 
 def _power_of_two(at_least: int) -> int:
