@@ -41,7 +41,7 @@ TensorMap described(const Tensor &tensor, const Options &options, int least_rank
   require_multiple("global address", tensor.address, 16);
 
   TensorMap map{};
-  map.address = tensor.address, map.seal = TensorMap::SEAL;
+  map.address = tensor.address, map.quirks = 1 << 21, map.seal = TensorMap::SEAL;
   map.rank = within("rank", tensor.rank, least_rank, TensorMap::MAX_RANK);
   map.element_bytes = ELEMENT_BYTES[tensor.type], map.rounds_to_tf32 = tensor.type == TFLOAT32;
   map.span = 16 << within("swizzle", options.swizzle, 0, 3);

@@ -8,7 +8,7 @@ struct TensorMap {
   static constexpr uint32_t SEAL = 0x746d6170;
 
   uint64_t address;
-  uint64_t quirks;  // unused, for callers clear a bit here to work around some drivers
+  uint64_t quirks;  // only bit 21, which some drivers set and callers clear; copies ignore it
 
   // Dimensions go innermost first: C, W, H, N.
   uint64_t extents[MAX_RANK];
