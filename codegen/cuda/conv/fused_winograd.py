@@ -29,6 +29,7 @@ from layoutc.codegen.cuda.conv.winograd_transform import (
     write_tile,
 )
 from layoutc.codegen.cuda.gemm.epilogue import CudaEpilogue
+from layoutc.codegen.cuda.gemm.operand import TileCopy, await_copies, commit_copies
 from layoutc.codegen.cuda.gemm.problem import GemmProblem, MathInstruction
 from layoutc.codegen.cuda.gemm.warp_tile import WarpTile
 from layoutc.codegen.cuda.gpu import WARP
@@ -117,15 +118,17 @@ def _main_loop(
             for position in positions:
                 stage = filters.within(k_block % _STAGES).within(position)
                 b = filters_at(weights, gemm, position)
-                b.fetch(code, stage, (_SIDE, block_k), (left, k_block * block_k), group=WARP)
-        code.call("lc_cp_async_commit")
+                copy = TileCopy(code, b, instruction, (_SIDE, block_k), left, group=WARP)
+                copy.start(stage, k_block * block_k)
+                copy.finish(stage)
+        commit_copies(code, instruction)
         return read_tile(code, problem, data, tile, k_block * block_k + k, width)
 
     def end_fetch(k_block: Expr, seen: TileVectors) -> None:
         for position, values in enumerate(transform_inputs(code, problem, seen, dtype)):
             vector = vector_along((k_block % _STAGES, position, row, k), 3, width)
             store(code, inputs, vector, values)
-        code.call("lc_cp_async_wait", 0)
+        await_copies(code, instruction, pending=0)
 
     end_fetch(0, begin_fetch(0))
     with code.loop(k_blocks) as k_block:

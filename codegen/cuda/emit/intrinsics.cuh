@@ -1,7 +1,7 @@
 // Single instructions that TIR has no words for. This stands before the kernels of every module.
 #define LC_INLINE static __device__ __forceinline__
 
-extern __shared__ __align__(128) unsigned char lc_shared_memory[];
+extern __shared__ __align__(1024) unsigned char lc_shared_memory[];
 
 LC_INLINE void *lc_shared(int offset) { return lc_shared_memory + offset; }
 
@@ -31,6 +31,7 @@ LC_MOVES(16, uint4)
                  "r"(present ? bytes : 0));                                     \
   }
 LC_CP_ASYNC(4, "ca")
+LC_CP_ASYNC(8, "ca")
 LC_CP_ASYNC(16, "cg")
 
 LC_INLINE void lc_cp_async_commit() { asm volatile("cp.async.commit_group;"); }
@@ -38,13 +39,15 @@ LC_INLINE void lc_cp_async_commit() { asm volatile("cp.async.commit_group;"); }
 #define lc_cp_async_wait(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
 
 // Four matrices of 8 rows by 16 bytes. Each lane names one row.
-LC_INLINE void lc_ldmatrix(unsigned *to, const void *row) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-               : "r"(lc_window(row)));
-}
+#define LC_LDMATRIX(name, modifier)                                                           \
+  LC_INLINE void name(unsigned *to, const void *row) {                                        \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                         \
+                 : "r"(lc_window(row)));                                                      \
+  }
+LC_LDMATRIX(lc_ldmatrix, "")
+LC_LDMATRIX(lc_ldmatrix_trans, ".trans")
 
-// Tensor cores would cut off the low bits, and that bias grows with every layer.
 LC_INLINE unsigned lc_round_tf32(unsigned bits) {
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
   return bits;
@@ -60,3 +63,31 @@ LC_INLINE unsigned lc_round_tf32(unsigned bits) {
   }
 LC_MMA(tf32, "m16n8k8", "tf32")
 LC_MMA(fp16, "m16n8k16", "f16")
+LC_MMA(bf16, "m16n8k16", "bf16")
+
+// Over 16 bytes of k, which is all that Turing has.
+LC_INLINE void lc_mma_fp16_k8(float *sums, const unsigned *a, const unsigned *b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(b[0]));
+}
+
+// Gives the count of those that came earlier, and after the `last` starts from zero again. With a
+// barrier on either side, what any block stored before it is visible to the whole of a later one.
+LC_INLINE int lc_count_arrival(void *counter, int last) {
+  int earlier;
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+               : "=r"(earlier)
+               : "l"(__cvta_generic_to_global(counter)), "r"(last)
+               : "memory");
+  return earlier;
+}
+
+// 16 bytes that another block of this launch has stored.
+LC_INLINE void lc_load16_l2(float *to, const void *from) {
+  asm volatile("ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(to[0]), "=f"(to[1]), "=f"(to[2]), "=f"(to[3])
+               : "l"(__cvta_generic_to_global(from))
+               : "memory");
+}

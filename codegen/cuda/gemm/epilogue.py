@@ -81,6 +81,11 @@ class GemmOutput:
     locate: Callable[[Expr, Expr, Expr], Index] = lambda *index: index
     is_row_major: bool = True  # whether columns are neighbours there
 
+    @property
+    def counting(self) -> CudaEpilogue | None:
+        """The epilogue, if it gathers statistics."""
+        return self.sink if isinstance(self.sink, CudaEpilogue) and self.sink.statistics else None
+
     def store(self, code: Block, matrix: Expr, vector: Vector, sums: list[Expr]) -> list[Expr]:
         places = [self.locate(matrix, *index) for index in vector]
         if isinstance(self.sink, CudaEpilogue):

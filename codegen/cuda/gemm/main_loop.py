@@ -1,23 +1,28 @@
 """The multistage GEMM behind dense layers, and implicit and Winograd convolution.
 
     for each split of k, matrix, and tile of C:   a block, with its tile in registers
-        for each k-block:
-            cp.async the tiles of A and B two k-blocks ahead, into a ring in shared memory
-            each warp: C += A × Bᵀ
-        C goes through shared memory, so that its stores coalesce, and into the epilogue
+        each warp: C += A × Bᵀ, in a pipeline over k
+        with split-K, only the last block of a tile goes on, with the sum of all their parts
+        for each slab of rows:
+            C goes through shared memory, so that its stores coalesce, and into the epilogue
 
-With split-K the blocks store partial sums, and a second launch adds them in order. Kernels plug in
-where the operands lie and where C goes.
+Where the parts are too many for one block to add, a second launch does. Kernels plug in where the
+operands lie and where C goes.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
-from layoutc.codegen.cuda.gemm.base import EPILOGUE_PADDING, STAGES, CudaGemm, block_k
+from tvm import tirx
+
+from layoutc.codegen.cuda.gemm.base import CudaGemm
 from layoutc.codegen.cuda.gemm.epilogue import CudaEpilogue, GemmOutput
 from layoutc.codegen.cuda.gemm.operand import GemmOperand
+from layoutc.codegen.cuda.gemm.pipeline import GemmPipeline
 from layoutc.codegen.cuda.gemm.problem import GemmProblem
+from layoutc.codegen.cuda.gemm.split_k import last_split
+from layoutc.codegen.cuda.gemm.swizzle import swizzled_sums
+from layoutc.codegen.cuda.gemm.tiling import GemmTiling, tile_order
 from layoutc.codegen.cuda.gemm.warp_tile import WarpTile
 from layoutc.codegen.cuda.gpu import WARP
 from layoutc.codegen.cuda.loops.block import Block, launch
@@ -34,116 +39,113 @@ Operands = Callable[[Expr], tuple[GemmOperand, GemmOperand]]  # A and B of one m
 def write_gemm(
     gemm: CudaGemm, routine: Routine, problem: GemmProblem, operands: Operands, output: GemmOutput
 ) -> None:
-    splits = gemm.splits(problem)
-    if splits == 1:
-        _launch_tiles(gemm, routine, problem, operands, output)
+    """An epilogue with statistics needs a slot for each slab of rows."""
+    tiling = gemm.tiling(problem)
+    if tiling.splits == 1 or tiling.last_split_adds or output.counting:
+        _launch_tiles(tiling, routine, operands, output, adds=True)
         return
-    dtype = problem.instruction.dtypes.accumulator
-    room = routine.scratch(TensorType.plain(dtype, (gemm.partial_sums(problem),)))
-    type = TensorType.plain(dtype, (splits * problem.batch, problem.m, problem.n))
-    parts = replace(room, type=type, strides=Strides.of(type))
-    _launch_tiles(gemm, routine, problem, operands, GemmOutput(parts))
-    _add_splits(routine, problem, parts, splits, output)
+    dtype, shape = problem.instruction.dtypes.accumulator, (problem.m, problem.n)
+    room = tiling.room_for_parts(problem.batch * problem.m * problem.n)
+    type = TensorType.plain(dtype, (tiling.splits * problem.batch, *shape))
+    parts = routine.scratch(TensorType.plain(dtype, (room,)))
+    parts = replace(parts, type=type, strides=Strides.of(type))
+    _launch_tiles(tiling, routine, operands, GemmOutput(parts), adds=False)
+    _add_splits(routine, problem, parts, tiling.splits, output)
 
 
 def _launch_tiles(
-    gemm: CudaGemm, routine: Routine, problem: GemmProblem, operands: Operands, output: GemmOutput
+    tiling: GemmTiling, routine: Routine, operands: Operands, output: GemmOutput, adds: bool
 ) -> None:
-    with launch(routine, gemm.threads) as code, code.tasks(*gemm.grid(problem)) as task:
-        code.resident = gemm.blocks_per_sm  # or ptxas may spill to fit in more
-        split, matrix, down, across = task
-        tile = _BlockTile(gemm, code, problem, top=down * gemm.tile_m, left=across * gemm.tile_n)
-        sums = tile.main_loop(*operands(matrix), split)
-        tile.store(sums, output, split * problem.batch + matrix)
+    """Unless it `adds` the splits, the output takes a batch of matrices from each."""
+    (batch, down, across), (warp_m, warp_n) = tiling.grid, tiling.warp_shape
+    with (
+        launch(routine, tiling.threads) as code,
+        code.tasks(tiling.splits, batch, down * across) as (split, matrix, number),
+    ):
+        code.resident = tiling.resident  # or ptxas may spill to fit in more
+        row, column = tile_order(number, down, across)
+        corner = code.held([row * tiling.tile_m, column * tiling.tile_n], down * across)
+        warp = code.thread // WARP
+        warp_corner = warp // tiling.warps_n * warp_m, warp % tiling.warps_n * warp_n
+        sums = GemmPipeline(code, tiling, operands(matrix), corner, warp_corner, split).run()
+        with last_split(
+            code,
+            routine,
+            sums.sums,
+            tile=matrix * down * across + number,
+            tiles=tiling.tiles,
+            split=split,
+            splits=tiling.splits if adds else 1,
+            room=tiling.room_for_parts(tiling.tiles * tiling.tile_m * tiling.tile_n),
+        ):
+            place = matrix if adds else split * batch + matrix
+            _TileStore(code, tiling, output, place, *corner).store(sums, warp_corner)
 
 
 @dataclass(frozen=True, eq=False)
-class _BlockTile:
-    """The tile of C that one block computes, from row `top` and column `left`."""
+class _TileStore:
+    """The way out for one block's tile, which starts at row `top` and column `left` of a matrix."""
 
-    gemm: CudaGemm
     code: Block
-    problem: GemmProblem
+    tiling: GemmTiling
+    output: GemmOutput
+    matrix: Expr
     top: Expr
     left: Expr
 
-    def main_loop(self, a: GemmOperand, b: GemmOperand, split: Expr) -> WarpTile:
-        gemm, code, instruction = self.gemm, self.code, self.problem.instruction
-        count, k = gemm.k_blocks(self.problem), block_k(self.problem)
-        dtype, padding = instruction.dtypes.operand, instruction.vector
-        a_ring = code.shared(dtype, (STAGES, gemm.tile_m, k), padding)
-        b_ring = code.shared(dtype, (STAGES, gemm.tile_n, k), padding)
-
-        def fetch(k_block: Expr) -> None:
-            stage, first_k = k_block % STAGES, (split * count + k_block) * k
-            with code.when(code.index(k_block) < count):
-                a.fetch(code, a_ring.within(stage), (gemm.tile_m, k), (self.top, first_k))
-                b.fetch(code, b_ring.within(stage), (gemm.tile_n, k), (self.left, first_k))
-            code.call("lc_cp_async_commit")
-
-        sums = WarpTile.of(code, instruction, *gemm.warp_shape)
-        with code.loop(STAGES - 1) as k_block:
-            fetch(k_block)
-        with code.loop(count) as k_block:
-            code.call("lc_cp_async_wait", STAGES - 2)
-            code.barrier()  # this k-block's stage is whole, and the last one's is free
-            fetch(k_block + STAGES - 1)
-            (row, column), stage = self._warp_corner, k_block % STAGES
-            a_tile, b_tile = a_ring.within(stage), b_ring.within(stage)
-            sums.multiply(a_tile.at((row, 0)), b_tile.at((column, 0)), k)
-        return sums
-
-    def store(self, sums: WarpTile, output: GemmOutput, matrix: Expr) -> None:
-        gemm, code, problem = self.gemm, self.code, self.problem
-        staged, width = self._staged(sums, output.is_row_major), output.vector_width(problem.n)
-        epilogue = output.sink if isinstance(output.sink, CudaEpilogue) else None
-        m, vectors = gemm.tile_m, gemm.tile_n // width
-        with code.thread_loop([m, vectors] if output.is_row_major else [vectors, m]) as place:
-            row, number = place if output.is_row_major else reversed(place)
-            column = number * width
-            with code.when(self.top + row < problem.m, self.left + column < problem.n):
-                own = vector_along((row, column), 1, width)
-                vector = vector_along((self.top + row, self.left + column), 1, width)
-                results = output.store(code, matrix, vector, load(code, staged, own))
-                if epilogue and epilogue.statistics:
-                    store(code, staged, own, results)
-        if epilogue and epilogue.statistics:
-            self._gather_statistics(staged, epilogue, partial(output.locate, matrix, 0))
-
-    def _staged(self, sums: WarpTile, is_row_major: bool) -> View:
-        """The block's sums in shared memory, lying as the result does."""
-        code, m, n, dtype = self.code, self.gemm.tile_m, self.gemm.tile_n, sums.sums.type.dtype
+    def store(self, sums: WarpTile, warp_corner: Index) -> None:
+        code, rows, (row, column) = self.code, self.tiling.slab, warp_corner
         code.recycle_shared()
-        if is_row_major:
-            staged = code.shared(dtype, (m, n), EPILOGUE_PADDING)
-        else:
-            staged = code.shared(dtype, (n, m), padding=4).merged([[1], [0]])
-        sums.store_sums(staged.at(self._warp_corner))
-        code.barrier()
-        return staged
-
-    def _gather_statistics(
-        self, results: View, epilogue: CudaEpilogue, locate: Callable[[Expr], Index]
-    ) -> None:
-        """A thread sums one column, into the slot of this row of tiles."""
-        gemm, code = self.gemm, self.code
-        code.barrier()
-        with (
-            code.thread_loop([gemm.tile_n]) as (column,),
-            code.when(self.left + column < self.problem.n),
-        ):
-            _, channel = locate(self.left + column)
-            with (
-                epilogue.gathering_statistics(code, self.top // gemm.tile_m, [channel]),
-                code.loop(gemm.tile_m) as row,
-                code.when(self.top + row < self.problem.m),
-            ):
-                epilogue.count(code, [results[row, column]])
+        staged, slabs = self._staging(sums), self.tiling.tile_m // rows
+        with code.loop(slabs) as slab:
+            with code.when(tirx.EQ(row // rows, slab)):
+                sums.store_sums(staged.at((row % rows, column)))
+            code.barrier()
+            self._store_slab(staged, self.top + slab * rows)
+            if epilogue := self.output.counting:
+                code.barrier()
+                self._gather_statistics(staged, self.top + slab * rows, epilogue)
+            if slabs > 1:
+                code.barrier()
 
     @property
-    def _warp_corner(self) -> tuple[Expr, Expr]:
-        warp, (m, n) = self.code.thread // WARP, self.gemm.warp_shape
-        return warp // self.gemm.warps_n * m, warp % self.gemm.warps_n * n
+    def _width(self) -> int:
+        return self.output.vector_width(self.tiling.problem.n)
+
+    def _staging(self, sums: WarpTile) -> View:
+        """Shared memory for a slab, lying as the result does."""
+        shape, (down, across) = (self.tiling.slab, self.tiling.tile_n), sums.runs
+        if self.output.is_row_major:
+            return swizzled_sums(self.code, shape, down, self._width)
+        return swizzled_sums(self.code, shape[::-1], across, self._width).merged([[1], [0]])
+
+    def _store_slab(self, staged: View, top: Expr) -> None:
+        code, problem, output, width = self.code, self.tiling.problem, self.output, self._width
+        extents = self.tiling.slab, self.tiling.tile_n // width
+        with code.thread_loop(extents if output.is_row_major else extents[::-1]) as place:
+            row, number = place if output.is_row_major else reversed(place)
+            column = number * width
+            with code.when(top + row < problem.m, self.left + column < problem.n):
+                own = vector_along((row, column), 1, width)
+                vector = vector_along((top + row, self.left + column), 1, width)
+                results = output.store(code, self.matrix, vector, load(code, staged, own))
+                if output.counting:
+                    store(code, staged, own, results)
+
+    def _gather_statistics(self, results: View, top: Expr, epilogue: CudaEpilogue) -> None:
+        """A thread sums one column, into the slot of this slab."""
+        code, tiling, problem = self.code, self.tiling, self.tiling.problem
+        with (
+            code.thread_loop([tiling.tile_n]) as (column,),
+            code.when(top < problem.m, self.left + column < problem.n),
+        ):
+            _, channel = self.output.locate(self.matrix, 0, self.left + column)
+            with (
+                epilogue.gathering_statistics(code, top // tiling.slab, [channel]),
+                code.loop(tiling.slab) as row,
+                code.when(top + row < problem.m),
+            ):
+                epilogue.count(code, [results[row, column]])
 
 
 def _add_splits(

@@ -1,52 +1,66 @@
 """What a GEMM multiplies, and with which instruction."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from layoutc.codegen.cuda.gpu import VECTOR_BYTES, Gpu, Precision
+from layoutc.codegen.tir.builder import ceil_div
 from layoutc.codegen.tir.strides import Strides
 from layoutc.ir import DType, TensorType
 from layoutc.ops import Contraction
 from layoutc.ops.contraction import ProductDTypes
 
+_TENSOR_CORE_NAMES: dict[DType, Precision] = {DType.f16: "fp16", DType.bf16: "bf16"}
+
 
 @dataclass(frozen=True)
 class MathInstruction:
-    """FMAs on CUDA cores, or `mma.sync` on tensor cores, which take float32 operands as TF32."""
+    """FMAs on CUDA cores, or `mma.sync` on tensor cores, which take float32 operands as TF32.
+
+    Turing has no `cp.async`, and its `mma.sync` takes half as much of k.
+    """
 
     dtypes: ProductDTypes
     tensor_cores: bool
+    is_turing: bool = False
 
     @classmethod
     def of(cls, op: Contraction, data: TensorType, gpu: Gpu) -> "MathInstruction":
-        """In a float16 library, a layer that float16 cannot hold falls back on TF32."""
-        dtypes = op.dtypes(data)
-        return cls(dtypes, tensor_cores=dtypes.operand is DType.f16 or gpu.precision != "fp32")
+        """In a library of halves, a layer that they cannot hold uses TF32 if the GPU has it."""
+        dtypes, may_round = op.dtypes(data), gpu.precision != "fp32" and gpu.has_tf32
+        return cls(dtypes, dtypes.operand.is_half or may_round, is_turing=not gpu.has_cp_async)
 
     @property
     def is_supported(self) -> bool:
-        return self.dtypes.accumulator is DType.f32
+        is_missing = self.is_turing and self.dtypes.operand is DType.bf16
+        return self.dtypes.accumulator is DType.f32 and not is_missing
 
     @property
     def name(self) -> Precision:
-        if not self.tensor_cores:
-            return "fp32"
-        return "fp16" if self.dtypes.operand is DType.f16 else "tf32"
+        return _TENSOR_CORE_NAMES.get(self.dtypes.operand, "tf32") if self.tensor_cores else "fp32"
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtypes.operand.numpy.itemsize
 
     @property
     def vector(self) -> int:
         """The operands in one 128-bit access."""
-        return VECTOR_BYTES // self.dtypes.operand.numpy.itemsize
+        return VECTOR_BYTES // self.itemsize
 
 
 class Access(Enum):
-    """How an operand's tile is read: in 128-bit vectors, or by threads that take one element each.
+    """How a thread reads an operand: a vector at a time, half of one, or an element.
 
-    Neighbouring threads then go along k, or along the rows, whichever lies side by side.
+    Neighbouring threads go along k, or along the rows, whichever lies side by side. The tile in
+    shared memory lies the same way.
     """
 
     VECTORS = auto()
+    HALF_VECTORS = auto()
     ALONG_K = auto()
+    ROW_VECTORS = auto()
     ALONG_ROWS = auto()
 
     @classmethod
@@ -57,9 +71,33 @@ class Access(Enum):
             return cls.ALONG_ROWS
         block = type.layout.block(axis)
         contiguous = type.shape[axis] if block == 1 else block
-        is_whole = run % instruction.vector == 0 and contiguous % instruction.vector == 0
+        if type.dtype is instruction.dtypes.operand:
+            for access in (cls.VECTORS, cls.HALF_VECTORS):
+                if run % access.width(instruction) == 0 == contiguous % access.width(instruction):
+                    return access
+        return cls.ALONG_K
+
+    @classmethod
+    def along_rows(
+        cls, type: TensorType, axes: Sequence[int], run: int, instruction: MathInstruction
+    ) -> "Access":
+        """The same for the rows, which follow some axes, if k is not innermost."""
+        (modes,), vector = Strides.of(type).merged([axes]).axes, instruction.vector
+        if not modes or modes[-1].stride != 1:
+            return cls.ALONG_ROWS
+        is_whole = run % vector == 0 and modes[-1].extent % vector == 0
         is_ready = type.dtype is instruction.dtypes.operand
-        return cls.VECTORS if is_whole and is_ready else cls.ALONG_K
+        return cls.ROW_VECTORS if is_whole and is_ready else cls.ALONG_ROWS
+
+    @property
+    def is_transposed(self) -> bool:
+        return self in (Access.ROW_VECTORS, Access.ALONG_ROWS)
+
+    def width(self, instruction: MathInstruction) -> int:
+        """The elements of one access."""
+        if self in (Access.ALONG_K, Access.ALONG_ROWS):
+            return 1
+        return instruction.vector // (2 if self is Access.HALF_VECTORS else 1)
 
 
 @dataclass(frozen=True)
@@ -73,3 +111,10 @@ class GemmProblem:
     instruction: MathInstruction
     a_access: Access = Access.VECTORS
     b_access: Access = Access.VECTORS
+    is_b_rounded: bool = False  # to TF32 already
+
+
+def filled_up(type: TensorType, axis: int, count: int) -> int:
+    """So many along an axis, and the rest of the last block. A constant has zeros there."""
+    block = type.layout.block(axis)
+    return ceil_div(count, block) * block

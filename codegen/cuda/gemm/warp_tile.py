@@ -1,116 +1,184 @@
 """One warp's share of a GEMM, on CUDA cores or on tensor cores.
 
-The sums stay in registers. Both operands lie in shared memory with k innermost, as `a[row, k]` and
-`b[column, k]`, and go through registers one fragment at a time.
+The sums stay in registers. The operands lie in shared memory as `a[row, k]` and `b[column, k]`, and
+go through registers a step of k at a time. There are two slots for those fragments, so that a step
+can be loaded while the one before it is multiplied.
 """
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
-from tvm import tirx
-
+from layoutc.codegen.cuda.gemm.mma import FRAGMENT_ROWS, load_a, load_b, mma, round_tf32
 from layoutc.codegen.cuda.gemm.problem import MathInstruction
 from layoutc.codegen.cuda.gpu import WARP
 from layoutc.codegen.cuda.loops.block import Block, address
 from layoutc.codegen.cuda.loops.vectors import store, vector_along
 from layoutc.codegen.tir.builder import UNROLLED, Expr
 from layoutc.codegen.tir.formulas import constant
+from layoutc.codegen.tir.strides import Strides
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType, TensorType
 
 
 class WarpTile(ABC):
-    """`m` by `n` sums in the registers of a warp."""
+    """`m` by `n` sums in the registers of a warp.
 
-    def __init__(self, code: Block, instruction: MathInstruction, m: int, n: int) -> None:
-        self.code, self.instruction, self.m, self.n = code, instruction, m, n
-        self.lane = code.thread % WARP
-        self.sums = self._registers(instruction.dtypes.accumulator, *self._shape)
-        with code.loops(self._shape, UNROLLED) as index:
+    `transposed` says of A's tile and of B's whether its rows lie side by side, and not its k.
+    """
+
+    step: int  # of k
+    runs: tuple[int, int]  # how many neighbouring rows a lane has, and neighbouring columns
+    by_row: View  # a lane's sums, by its own rows and columns
+    row_lanes: tuple[int, ...]  # the bits of a lane's number that do not change its rows
+
+    def __init__(self, code: Block, instruction: MathInstruction, shape: tuple[int, ...]) -> None:
+        self.code, self.instruction, self.lane = code, instruction, code.thread % WARP
+        self.sums = self._registers(instruction.dtypes.accumulator, *shape)
+        with code.loops(shape, UNROLLED) as index:
             self.sums.store(code, index, constant(0, self.sums.type.dtype))
 
     @staticmethod
-    def of(code: Block, instruction: MathInstruction, m: int, n: int) -> "WarpTile":
-        kind = _TensorCoreTile if instruction.tensor_cores else _SimtTile
-        return kind(code, instruction, m, n)
+    def of(
+        code: Block,
+        instruction: MathInstruction,
+        m: int,
+        n: int,
+        transposed: tuple[bool, bool] = (False, False),
+        is_b_rounded: bool = False,
+    ) -> "WarpTile":
+        if instruction.tensor_cores:
+            return _TensorCoreTile(code, instruction, m, n, transposed, is_b_rounded)
+        return _SimtTile(code, instruction, m, n, transposed)
 
-    @property
-    @abstractmethod
-    def _shape(self) -> tuple[int, ...]: ...
+    def multiply(self, a_tile: View, b_tile: View, block_k: int) -> None:
+        """All the steps of a k-block, each loaded when it is due."""
+        with self.code.loop(block_k // self.step, kind=UNROLLED) as step:
+            self.load(0, a_tile, b_tile, step * self.step)
+            self.multiply_loaded(0)
 
     @abstractmethod
-    def multiply(self, a_tile: View, b_tile: View, block_k: int) -> None: ...
+    def load(self, slot: int, a_tile: View, b_tile: View, k: Expr) -> None:
+        """The fragments of the step from k on."""
 
     @abstractmethod
+    def multiply_loaded(self, slot: int) -> None: ...
+
+    @abstractmethod
+    def row(self, own: Expr) -> Expr:
+        """Where one of this lane's rows lies in the warp's tile."""
+
+    @abstractmethod
+    def column(self, own: Expr) -> Expr: ...
+
     def store_sums(self, tile: View) -> None:
         """Store the sums by row and column."""
+        (rows, columns), run = self.by_row.type.shape, self.runs[1]
+        with self.code.loops([rows, columns // run], UNROLLED) as (i, j):
+            vector = vector_along((self.row(i), self.column(j * run)), 1, run)
+            store(self.code, tile, vector, [self.by_row[i, j * run + at] for at in range(run)])
 
     def _registers(self, dtype: DType, *shape: int) -> View:
         return View.local(self.code, TensorType.plain(dtype, shape))
 
 
 class _SimtTile(WarpTile):
-    """Lanes stand 4 down and 8 across, and their elements interleave, so no banks conflict."""
+    """Lanes stand 4 down and 8 across, and take turns at runs of rows and of columns.
 
-    _DOWN, _ACROSS, _VECTOR = 4, 8, 4
+    Each four lanes are a square, since a wide load serves lanes that are one or two apart at once.
+    """
 
-    @property
-    def _shape(self) -> tuple[int, ...]:
-        return self.m // self._DOWN, self.n // self._ACROSS
+    _LANES = 4, 8
+    row_lanes = 1, 4, 8
 
-    def _row(self, own: Expr) -> Expr:
-        return own * self._DOWN + self.lane // self._ACROSS
+    def __init__(
+        self,
+        code: Block,
+        instruction: MathInstruction,
+        m: int,
+        n: int,
+        transposed: tuple[bool, bool],
+    ) -> None:
+        shape = rows, columns = m // self._LANES[0], n // self._LANES[1]
+        super().__init__(code, instruction, shape)
+        self.by_row, self._transposed, lane = self.sums, transposed, self.lane
+        self._place = lane // 2 % 2 * 2 + lane // 16, lane // 4 % 4 * 2 + lane % 2
+        self.step = 4 if rows * columns <= 32 else 2  # as the registers allow
+        # A run is one load if it lies side by side. If not, a turn is eight rows, like the swizzle.
+        self.runs = (min(rows, 4) if transposed[0] else 2, min(columns, 4) if transposed[1] else 1)
+        self._slots = [
+            [self._registers(DType.f32, count * self.step) for count in shape] for _ in range(2)
+        ]
 
-    def _column(self, own: Expr) -> Expr:
-        return own * self._ACROSS + self.lane % self._ACROSS
+    def load(self, slot: int, a_tile: View, b_tile: View, k: Expr) -> None:
+        code = self.code
+        for side, tile in enumerate((a_tile, b_tile)):
+            count = self.sums.type.shape[side]
+            rows, ks = (self.runs[side], 1) if self._transposed[side] else (1, self.step)
+            with code.loops([self.step // ks, count // rows], UNROLLED) as (j, i):
+                held = address(self._slots[slot][side], [self._register(side, i * rows, j)])
+                source = address(tile, (self._line(side, i * rows), k + j))
+                code.call(f"lc_load{4 * rows * ks}", held, source)
 
-    def multiply(self, a_tile: View, b_tile: View, block_k: int) -> None:
-        code, (rows, columns) = self.code, self._shape
-        a, b = (self._registers(DType.f32, count, self._VECTOR) for count in (rows, columns))
-        with code.loop(block_k // self._VECTOR, kind=UNROLLED) as vector:
-            for held, tile, place in ((a, a_tile, self._row), (b, b_tile, self._column)):
-                with code.loop(held.type.shape[0], kind=UNROLLED) as own:
-                    source = address(tile, (place(own), vector * self._VECTOR))
-                    code.call("lc_load16", address(held, (own, 0)), source)
-            with code.loops([self._VECTOR, rows, columns], UNROLLED) as (k, i, j):
-                self.sums.store(code, (i, j), self.sums[i, j] + a[i, k] * b[j, k])
+    def multiply_loaded(self, slot: int) -> None:
+        a, b = self._slots[slot]
+        with self.code.loops([self.step, *self.sums.type.shape], UNROLLED) as (k, i, j):
+            product = a[self._register(0, i, k),] * b[self._register(1, j, k),]
+            self.sums.store(self.code, (i, j), self.sums[i, j] + product)
 
-    def store_sums(self, tile: View) -> None:
-        with self.code.loops(self._shape, UNROLLED) as (i, j):
-            tile.store(self.code, (self._row(i), self._column(j)), self.sums[i, j])
+    def row(self, own: Expr) -> Expr:
+        return self._line(0, own)
+
+    def column(self, own: Expr) -> Expr:
+        return self._line(1, own)
+
+    def _line(self, side: int, own: Expr) -> Expr:
+        run = self.runs[side]
+        return (own // run * self._LANES[side] + self._place[side]) * run + own % run
+
+    def _register(self, side: int, own: Expr, k: Expr) -> Expr:
+        count = self.sums.type.shape[side]
+        return k * count + own if self._transposed[side] else own * self.step + k
 
 
 class _TensorCoreTile(WarpTile):
-    """`mma.sync` on 16 by 8 sums, over two vectors of k. In bytes, TF32 and float16 lie alike."""
+    """`mma.sync` on each 16 by 8 sums."""
 
-    @property
-    def _shape(self) -> tuple[int, ...]:
-        return self.m // 16, self.n // 8, 4
+    runs = row_lanes = 1, 2
 
-    def multiply(self, a_tile: View, b_tile: View, block_k: int) -> None:
-        code, lane, vector = self.code, self.lane, self.instruction.vector
-        a, b = (self._registers(DType.u32, count // 16, 4) for count in (self.m, self.n))
-        with code.loop(block_k // (2 * vector), kind=UNROLLED) as step:
-            # A's fragments go along m first, and B's along k.
-            self._load(a, a_tile, lane % 16, (2 * step + lane // 16) * vector)
-            self._load(b, b_tile, lane // 16 * 8 + lane % 8, (2 * step + lane // 8 % 2) * vector)
-            with code.loops(self._shape[:2], UNROLLED) as (i, j):
-                fragments = address(a, (i, 0)), address(b, (j // 2, j % 2 * 2))
-                code.call(
-                    f"lc_mma_{self.instruction.name}", address(self.sums, (i, j, 0)), *fragments
-                )
+    def __init__(
+        self,
+        code: Block,
+        instruction: MathInstruction,
+        m: int,
+        n: int,
+        transposed: tuple[bool, bool],
+        is_b_rounded: bool,
+    ) -> None:
+        super().__init__(code, instruction, (m // FRAGMENT_ROWS, n // 8, 4))
+        pairs = Strides.of(self.sums.type.with_shape((m // FRAGMENT_ROWS, n // 8, 2, 2)))
+        type = self.sums.type.with_shape((m // 8, n // 4))
+        self.by_row = replace(self.sums, type=type, strides=pairs.merged([[0, 2], [1, 3]]))
+        self._is_b_rounded = is_b_rounded
+        self._transposed, self.step = transposed, 2 * instruction.vector
+        self._slots = [
+            [self._registers(DType.u32, rows // FRAGMENT_ROWS, 4) for rows in (m, n)]
+            for _ in range(2)
+        ]
 
-    def _load(self, held: View, tile: View, row: Expr, k: Expr) -> None:
-        code = self.code
-        with code.loop(held.type.shape[0], kind=UNROLLED) as at:
-            source = address(tile, (16 * at + row, k))
-            code.call("lc_ldmatrix", address(held, (at, 0)), source)
+    def load(self, slot: int, a_tile: View, b_tile: View, k: Expr) -> None:
+        a, b = self._slots[slot]
+        load_a(self.code, self.instruction, a, a_tile.at((0, k)), self._transposed[0])
+        load_b(self.code, self.instruction, b, b_tile.at((0, k)), self._transposed[1])
+
+    def multiply_loaded(self, slot: int) -> None:
+        a, b = self._slots[slot]
         if self.instruction.name == "tf32":
-            with code.loops(held.type.shape, UNROLLED) as index:
-                rounded = tirx.call_pure_extern("uint32", "lc_round_tf32", held[index])
-                held.store(code, index, rounded)
+            for held in [a] if self._is_b_rounded else [a, b]:
+                round_tf32(self.code, held)
+        mma(self.code, self.instruction, self.sums, a, b)
 
-    def store_sums(self, tile: View) -> None:
-        with self.code.loops([*self._shape[:2], 2], UNROLLED) as (i, j, half):
-            corner = 16 * i + 8 * half + self.lane // 4, 8 * j + self.lane % 4 * 2
-            pair = [self.sums[i, j, 2 * half + at] for at in range(2)]
-            store(self.code, tile, vector_along(corner, 1, 2), pair)
+    def row(self, own: Expr) -> Expr:
+        return own * 8 + self.lane // 4
+
+    def column(self, own: Expr) -> Expr:
+        return own // 2 * 8 + self.lane % 4 * 2 + own % 2

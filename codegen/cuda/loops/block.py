@@ -106,8 +106,6 @@ class Block(Code):
     def bound(self) -> Stmt:
         """The body, with its thread and block bound to the hardware's."""
         body = self.body
-        if self.resident:
-            body = tirx.AttrStmt(0, "tirx.launch_bounds_min_blocks_per_sm", self.resident, body)
         for variable, tag, extent in (
             (self.thread, "threadIdx.x", self.threads),
             (self.task, "blockIdx.x", self.index(self.task_count)),
@@ -124,6 +122,8 @@ def launch(routine: Routine, threads: int = THREADS) -> Iterator[Block]:
     with indexing_in(Block.index_type):
         yield code
     function, arguments = routine.function(code.bound())
+    if code.resident:
+        function = function.with_attr("tirx.launch_bounds_min_blocks_per_sm", code.resident)
     grid = GridLaunch(
         function,
         arguments,

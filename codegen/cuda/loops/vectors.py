@@ -114,12 +114,16 @@ def reduce_vector(
 
 
 def _access_width(view: View, vector: Vector) -> int:
-    """Every buffer starts aligned, so it is enough to prove this of the offsets."""
-    width, first = vector_width(view.type.dtype, len(vector)), view.offset(vector[0])
-    if width == 1 or not _is_zero(first % width):
+    """Every buffer starts aligned, so it is enough to prove this of the offsets.
+
+    They are taken before any swizzle, which moves only whole vectors.
+    """
+    if (width := vector_width(view.type.dtype, len(vector))) == 1:
         return 1
-    later = enumerate(vector[1:], 1)
-    is_contiguous = all(_is_zero(view.offset(index) - first - lane) for lane, index in later)
+    first, *later = (View.offset(view, index) for index in vector)
+    if not _is_zero(first % width):
+        return 1
+    is_contiguous = all(_is_zero(offset - first - lane) for lane, offset in enumerate(later, 1))
     return width if is_contiguous else 1
 
 
