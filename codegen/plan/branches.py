@@ -7,7 +7,7 @@ starts. So it is kept until every node that could take its place follows all its
 from collections.abc import Sequence
 
 from layoutc.codegen.plan.arena import Lifetime
-from layoutc.codegen.plan.dependencies import Access, Dependencies
+from layoutc.codegen.plan.dependencies import Dependencies, MemoryAccess
 from layoutc.ir.sizes import highest
 
 # A node is kept apart from so many that come after it. An Inception block has fewer.
@@ -16,7 +16,9 @@ _REACH = 32
 _SPARE_SHARE, _SPARE_BYTES = 0.25, 16 << 20
 
 
-def keep_branches_apart(buffers: Sequence[Lifetime], nodes: Sequence[Sequence[Access]]) -> None:
+def keep_branches_apart(
+    buffers: Sequence[Lifetime], nodes: Sequence[Sequence[MemoryAccess]]
+) -> None:
     """Prolongs the buffers, smallest first. The nodes' accesses name them as their memory."""
     dependencies = Dependencies()
     for accesses in nodes:

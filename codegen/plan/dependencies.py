@@ -12,7 +12,7 @@ StepSet = int  # with a bit for each step
 
 
 @dataclass(frozen=True)
-class Access:
+class MemoryAccess:
     """A use of the bytes from `start` to `stop` in a block of memory, or else of all of it."""
 
     memory: Hashable
@@ -20,10 +20,10 @@ class Access:
     start: int = 0
     stop: int = 1
 
-    def conflicts_with(self, other: "Access") -> bool:
+    def conflicts_with(self, other: "MemoryAccess") -> bool:
         return (self.writes or other.writes) and self.start < other.stop and other.start < self.stop
 
-    def overwrites(self, other: "Access") -> bool:
+    def overwrites(self, other: "MemoryAccess") -> bool:
         return self.writes and self.start <= other.start and other.stop <= self.stop
 
 
@@ -33,9 +33,9 @@ class Dependencies:
     def __init__(self) -> None:
         self.ancestors: list[StepSet] = []  # all that each step follows, however indirectly
         self.users: dict[Hashable, StepSet] = defaultdict(int)  # of each block of memory
-        self._latest: dict[Hashable, list[tuple[int, Access]]] = defaultdict(list)
+        self._latest: dict[Hashable, list[tuple[int, MemoryAccess]]] = defaultdict(list)
 
-    def add(self, accesses: Iterable[Access], after: StepSet = 0) -> tuple[int, ...]:
+    def add(self, accesses: Iterable[MemoryAccess], after: StepSet = 0) -> tuple[int, ...]:
         """Gives the earlier steps that the new one depends on, less those that the rest imply."""
         step = len(self.ancestors)
         for access in accesses:
@@ -47,7 +47,7 @@ class Dependencies:
         self.ancestors.append(ancestors)
         return tuple(reversed(direct))
 
-    def _record(self, step: int, new: Access) -> StepSet:
+    def _record(self, step: int, new: MemoryAccess) -> StepSet:
         conflicts, kept = 0, [(step, new)]
         for earlier, old in self._latest[new.memory]:
             if new.conflicts_with(old):

@@ -12,7 +12,7 @@ from layoutc.codegen.plan import sized_arena
 from layoutc.codegen.plan.arena import Lifetime, aligned, peak
 from layoutc.codegen.plan.branches import keep_branches_apart
 from layoutc.codegen.plan.buffer_assignment import Address, BufferAssignment, Place
-from layoutc.codegen.plan.dependencies import Access, Dependencies, StepSet
+from layoutc.codegen.plan.dependencies import Dependencies, MemoryAccess, StepSet
 from layoutc.ir import Node, Symbol, Value
 from layoutc.ir.control import bodies_of
 from layoutc.ir.sizes import highest
@@ -101,7 +101,7 @@ class MemoryPlan:
             for buffer in dying[time]:
                 users_of_the_dead[-1] |= dependencies.users[buffer]
 
-    def _by_buffer(self, node: Node, *launches: Launch) -> list[Access]:
+    def _by_buffer(self, node: Node, *launches: Launch) -> list[MemoryAccess]:
         """The accesses of some of a node's launches, each to the whole of a buffer."""
         buffers: dict[Role, list[Hashable]] = {
             Role.INPUT: list(map(self._buffer_of, node.inputs)),
@@ -111,20 +111,22 @@ class MemoryPlan:
             Role.FAULT: [_FAULT],
         }
         arguments = (x for launch in launches for x in launch.arguments if x.role in buffers)
-        return [Access(buffers[x.role][x.position], x.role is not Role.INPUT) for x in arguments]
+        return [
+            MemoryAccess(buffers[x.role][x.position], x.role is not Role.INPUT) for x in arguments
+        ]
 
     def _buffer_of(self, value: Value) -> Hashable:
         owner, _ = self._assignment.owner(value)
         return self._lifetimes.get(owner) or self._assignment.external.get(owner, owner)
 
 
-def _access(argument: Argument, place: Place) -> Access | None:
+def _access(argument: Argument, place: Place) -> MemoryAccess | None:
     """None for a constant, which never changes, and for a thread's own scratch space."""
     if not isinstance(place, Address) or place.space == "thread":
         return None
     is_callers = place.space in ("input", "output")
     memory, start = (place, 0) if is_callers else (place.space, place.offset)
-    return Access(memory, argument.role is not Role.INPUT, start, start + argument.nbytes)
+    return MemoryAccess(memory, argument.role is not Role.INPUT, start, start + argument.nbytes)
 
 
 def _lifetimes(assignment: BufferAssignment) -> dict[Value, Lifetime]:

@@ -76,8 +76,8 @@ static model_status add_node(lc_graph *graph, const lc_launcher *launcher, int32
   if (lc_is_empty(launcher, step)) return MODEL_OK;
 
   size_t count = find_predecessors(graph, at);
-  LC_TRY(StreamUpdateCaptureDependencies, launcher->stream, graph->predecessors, count,
-         CU_SET_CAPTURE_DEPENDENCIES);
+  LC_TRY(StreamUpdateCaptureDependencies, launcher->stream, count ? graph->predecessors : NULL,
+         count, CU_SET_CAPTURE_DEPENDENCIES);
   LC_CHECKED(lc_launch_step(launcher, step, count == 1, launcher->stream));
 
   int state;
