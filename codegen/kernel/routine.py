@@ -43,6 +43,10 @@ class Argument:
     nbytes: int
     descriptor: Descriptor | None = None
 
+    @property
+    def is_written(self) -> bool:
+        return self.role not in (Role.INPUT, Role.SCALAR)
+
 
 @dataclass(frozen=True, eq=False)
 class Launch:

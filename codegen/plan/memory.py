@@ -126,7 +126,7 @@ def _access(argument: Argument, place: Place) -> MemoryAccess | None:
         return None
     is_callers = place.space in ("input", "output")
     memory, start = (place, 0) if is_callers else (place.space, place.offset)
-    return MemoryAccess(memory, argument.role is not Role.INPUT, start, start + argument.nbytes)
+    return MemoryAccess(memory, argument.is_written, start, start + argument.nbytes)
 
 
 def _lifetimes(assignment: BufferAssignment) -> dict[Value, Lifetime]:
