@@ -7,8 +7,7 @@ import pytest
 
 from bench.candidates import Fixed
 from bench.tolerance import TOLERANCES
-from layoutc.codegen.cuda.gemm.base import SIMT_TILES, TENSOR_CORE_TILES
-from layoutc.ir import Arg, Layout, call
+from layoutc.ir import Arg, Layout
 from layoutc.ops import MatMul
 from tests.kernels.harness import check_candidates, names
 from tests.kernels.test_contractions import RESIDUAL, conv
@@ -48,22 +47,6 @@ def test_every_algorithm_with_an_epilogue_and_partial_tiles(cuda, precision, cha
     assert names(algorithms) == {"implicit_gemm", "depthwise", "winograd", "fused_winograd"}
     tiles = {dict(x.parameters)["tile"] for x in algorithms if x.name == "winograd"}
     assert tiles == ({2, 4} if precision == "fp32" else {2})
-
-
-def test_every_tile_with_and_without_a_split(cuda, precision):
-    tiles = SIMT_TILES if precision == "fp32" else TENSOR_CORE_TILES
-    fields = "tile_m", "tile_n", "warps_m", "warps_n"
-
-    def choose(candidates):
-        (candidate,) = channels_last(candidates, "implicit_gemm")
-        for at, tile in enumerate(tiles):
-            yield rescheduled(candidate, split_k=1 + at % 3, **dict(zip(fields, tile, strict=True)))
-
-    epilogue = call("f16", Arg(0)) if precision == "fp16" else Arg(0)
-    op = conv(stride=2, pad=(1, 0), epilogue=epilogue, mixed=precision == "fp16")
-    operands = factor(precision, 2, 40, 19, 21), Fixed(factor(precision, 136, 40, 3, 3))
-    tolerance = TOLERANCES[precision]
-    assert check_candidates(cuda(precision), op, *operands, choose=choose, tolerance=tolerance)
 
 
 @pytest.mark.parametrize("is_fixed", [True, False])

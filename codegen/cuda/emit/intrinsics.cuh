@@ -7,16 +7,31 @@ LC_INLINE void *lc_shared(int offset) { return lc_shared_memory + offset; }
 
 LC_INLINE unsigned lc_window(const void *shared) { return __cvta_generic_to_shared(shared); }
 
+template <class Bits>
+LC_INLINE void lc_put_shared(void *to, Bits bits) { *static_cast<Bits *>(to) = bits; }
+
+// Left to itself, nvcc cuts some wide stores to shared memory into words, whose banks conflict.
+LC_INLINE void lc_put_shared(void *to, uint2 bits) {
+  asm volatile("st.shared.v2.b32 [%0], {%1, %2};"
+               ::"r"(lc_window(to)), "r"(bits.x), "r"(bits.y) : "memory");
+}
+
+LC_INLINE void lc_put_shared(void *to, uint4 bits) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};"
+               ::"r"(lc_window(to)), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w) : "memory");
+}
+
 // Between aligned memory and registers, in one access.
-#define LC_MOVES(bytes, Bits)                                      \
+#define LC_MOVES(bytes, Bits)                                        \
   LC_INLINE void lc_load##bytes(void *registers, const void *from) { \
-    Bits bits = *static_cast<const Bits *>(from);                  \
-    memcpy(registers, &bits, bytes);                               \
-  }                                                                \
+    Bits bits = *static_cast<const Bits *>(from);                    \
+    memcpy(registers, &bits, bytes);                                 \
+  }                                                                  \
   LC_INLINE void lc_store##bytes(void *to, const void *registers) {  \
-    Bits bits;                                                     \
-    memcpy(&bits, registers, bytes);                               \
-    *static_cast<Bits *>(to) = bits;                               \
+    Bits bits;                                                       \
+    memcpy(&bits, registers, bytes);                                 \
+    if (__isShared(to)) lc_put_shared(to, bits);                     \
+    else *static_cast<Bits *>(to) = bits;                            \
   }
 LC_MOVES(2, unsigned short)
 LC_MOVES(4, unsigned)

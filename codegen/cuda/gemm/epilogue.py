@@ -36,11 +36,14 @@ class CudaEpilogue(Epilogue):
 
     def store(self, code: Block, vector: Vector, sums: Sequence[Expr]) -> list[Expr]:
         """Gives the results. Within `gathering_statistics`, they are also counted."""
-        extras = [load(code, extra, vector) for extra in self.extras]
-        values = [self.apply(code, total, rest) for total, *rest in zip(sums, *extras, strict=True)]
+        values = self.results(code, vector, sums)
         store(code, self.result, vector, values)
         self.count(code, values)
         return values
+
+    def results(self, code: Block, vector: Vector, sums: Sequence[Expr]) -> list[Expr]:
+        extras = [load(code, extra, vector) for extra in self.extras]
+        return [self.apply(code, total, rest) for total, *rest in zip(sums, *extras, strict=True)]
 
     @contextmanager
     def gathering_statistics(self, code: Block, slot: Expr, channels: Index) -> Iterator[None]:
@@ -86,16 +89,29 @@ class GemmOutput:
         """The epilogue, if it gathers statistics."""
         return self.sink if isinstance(self.sink, CudaEpilogue) and self.sink.statistics else None
 
+    @property
+    def view(self) -> View:
+        return self.sink.result if isinstance(self.sink, CudaEpilogue) else self.sink
+
+    def results(self, code: Block, matrix: Expr, vector: Vector, sums: list[Expr]) -> list[Expr]:
+        if not isinstance(self.sink, CudaEpilogue):
+            return sums
+        return self.sink.results(code, self._places(matrix, vector), sums)
+
+    def store_results(self, code: Block, matrix: Expr, vector: Vector, results: list[Expr]) -> None:
+        store(code, self.view, self._places(matrix, vector), results)
+
     def store(self, code: Block, matrix: Expr, vector: Vector, sums: list[Expr]) -> list[Expr]:
-        places = [self.locate(matrix, *index) for index in vector]
-        if isinstance(self.sink, CudaEpilogue):
-            return self.sink.store(code, places, sums)
-        store(code, self.sink, places, sums)
-        return sums
+        """Gives the results."""
+        results = self.results(code, matrix, vector, sums)
+        self.store_results(code, matrix, vector, results)
+        return results
 
     def vector_width(self, n: int) -> int:
-        view = self.sink.result if isinstance(self.sink, CudaEpilogue) else self.sink
-        return vector_width(view.type.dtype, n) if self.is_row_major else 1
+        return vector_width(self.view.type.dtype, n) if self.is_row_major else 1
+
+    def _places(self, matrix: Expr, vector: Vector) -> Vector:
+        return [self.locate(matrix, *index) for index in vector]
 
 
 def epilogue_bytes(node: Node) -> int:

@@ -10,6 +10,7 @@ Where the parts are too many for one block to add, a second launch does. Kernels
 operands lie and where C goes.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -28,12 +29,14 @@ from layoutc.codegen.cuda.gpu import WARP
 from layoutc.codegen.cuda.loops.block import Block, launch
 from layoutc.codegen.cuda.loops.vectors import load, reduce_vector, store, vector_along
 from layoutc.codegen.kernel.routine import Routine
-from layoutc.codegen.tir.builder import Expr, Index
+from layoutc.codegen.tir.builder import ROLLED, UNROLLED, Expr, Index
 from layoutc.codegen.tir.strides import Strides
 from layoutc.codegen.tir.view import View
 from layoutc.ir import TensorType
 
 Operands = Callable[[Expr], tuple[GemmOperand, GemmOperand]]  # A and B of one matrix of the batch
+
+_VECTORS_AT_ONCE = 4  # that a thread takes through the epilogue
 
 
 def write_gemm(
@@ -63,8 +66,8 @@ def _launch_tiles(
         code.tasks(tiling.splits, batch, down * across) as (split, matrix, number),
     ):
         code.resident = tiling.resident  # or ptxas may spill to fit in more
-        row, column = tile_order(number, down, across)
-        corner = code.held([row * tiling.tile_m, column * tiling.tile_n], down * across)
+        row, column = code.held(tile_order(number, down, across), down * across)
+        corner = row * tiling.tile_m, column * tiling.tile_n
         warp = code.thread // WARP
         warp_corner = warp // tiling.warps_n * warp_m, warp % tiling.warps_n * warp_n
         sums = GemmPipeline(code, tiling, operands(matrix), corner, warp_corner, split).run()
@@ -120,17 +123,36 @@ class _TileStore:
         return swizzled_sums(self.code, shape[::-1], across, self._width).merged([[1], [0]])
 
     def _store_slab(self, staged: View, top: Expr) -> None:
+        """A few vectors at a time, all computed before any is stored, so that the loads overlap."""
         code, problem, output, width = self.code, self.tiling.problem, self.output, self._width
-        extents = self.tiling.slab, self.tiling.tile_n // width
-        with code.thread_loop(extents if output.is_row_major else extents[::-1]) as place:
-            row, number = place if output.is_row_major else reversed(place)
-            column = number * width
-            with code.when(top + row < problem.m, self.left + column < problem.n):
+        turns = self.tiling.slab * self.tiling.tile_n // (width * code.threads)
+        group = math.gcd(turns, _VECTORS_AT_ONCE)
+        held = View.local(code, TensorType.plain(output.view.type.dtype, (group, width)))
+        with code.loop(turns // group, kind=ROLLED) as first:
+            with code.loop(group, kind=UNROLLED) as turn:
+                row, column = self._place(first * group + turn)
                 own = vector_along((row, column), 1, width)
-                vector = vector_along((top + row, self.left + column), 1, width)
-                results = output.store(code, self.matrix, vector, load(code, staged, own))
+                at_row = tirx.min(top + row, problem.m - 1)
+                at_vector = tirx.min((self.left + column) // width, problem.n // width - 1)
+                within = vector_along((at_row, at_vector * width), 1, width)
+                results = output.results(code, self.matrix, within, load(code, staged, own))
+                for lane, result in enumerate(results):
+                    held.store(code, (turn, lane), result)
                 if output.counting:
                     store(code, staged, own, results)
+            with code.loop(group, kind=UNROLLED) as turn:
+                row, column = self._place(first * group + turn)
+                with code.when(top + row < problem.m, self.left + column < problem.n):
+                    vector = vector_along((top + row, self.left + column), 1, width)
+                    results = [held[turn, lane] for lane in range(width)]
+                    output.store_results(code, self.matrix, vector, results)
+
+    def _place(self, turn: Expr) -> tuple[Expr, Expr]:
+        """Of this thread's vector in the slab. Its neighbours' lie beside it in memory."""
+        item, rows = turn * self.code.threads + self.code.thread, self.tiling.slab
+        if not self.output.is_row_major:
+            return item % rows, item // rows
+        return item * self._width // self.tiling.tile_n, item * self._width % self.tiling.tile_n
 
     def _gather_statistics(self, results: View, top: Expr, epilogue: CudaEpilogue) -> None:
         """A thread sums one column, into the slot of this slab."""

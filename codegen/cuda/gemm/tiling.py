@@ -149,8 +149,7 @@ class GemmTiling:
 
     def _registers(self, block_k: int) -> int:
         instruction, (m, n) = self.problem.instruction, self.warp_shape
-        fragments = (m + n) // 2 if instruction.tensor_cores else m // 2 + n // 4
-        copies = 0
+        fragments, copies = (m + n) // 2, 0
         for rows, access in self.sides:
             elements = rows * block_k // self.threads
             if access.width(instruction) == 1:  # an offset, and perhaps the element
