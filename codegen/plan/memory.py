@@ -111,9 +111,7 @@ class MemoryPlan:
             Role.FAULT: [_FAULT],
         }
         arguments = (x for launch in launches for x in launch.arguments if x.role in buffers)
-        return [
-            MemoryAccess(buffers[x.role][x.position], x.role is not Role.INPUT) for x in arguments
-        ]
+        return [MemoryAccess(buffers[x.role][x.position], x.is_written) for x in arguments]
 
     def _buffer_of(self, value: Value) -> Hashable:
         owner, _ = self._assignment.owner(value)
