@@ -21,7 +21,8 @@ from layoutc.codegen.plan.bundle import BatchAxes, Bundle, Entry
 from layoutc.codegen.plan.planner import plan_program
 from layoutc.codegen.plan.weights import WeightOffset
 from layoutc.errors import BuildError, UsageError
-from layoutc.ir import Array, Graph, Node, Value
+from layoutc.ir import Array, Graph, Node, TensorType, Value
+from layoutc.ops import Overwrite
 from layoutc.passes.selection import LayoutChoice
 from layoutc.runtime.gpu import CudaDevice
 from layoutc.runtime.profiler import GpuProfiler
@@ -64,16 +65,20 @@ class CudaBenchmarker:
         return name, self.kernels.machine.name, self.kernels.machine.precision
 
     def build(self, graphs: Iterable[Graph], progress: Progress) -> list[CudaTrial]:
-        name = self._suitable_device().name
-        programs = [plan_program(graph, self.kernels) for graph in graphs]
+        gpu_name = self._suitable_device().name
+        programs, state = [], {}
+        for graph in graphs:
+            state = _kept_caches(graph)
+            offsets = end_to_end({name: type.nbytes for name, type in state.items()})
+            programs.append(plan_program(graph, self.kernels, offsets))
         entries = [Entry("run", 1, program) for program in programs]
-        bundle = Bundle(entries, BatchAxes(why_fixed="it holds trials"))
+        bundle = Bundle(entries, BatchAxes(why_fixed="it holds trials"), state=state)
         with tempfile.TemporaryDirectory() as folder:
             destination = Destination.checked(Path(folder, "trials.so"), "model")
             emitter = _TrialEmitter(self.kernels.machine)
             write_library(bundle, emitter, destination, progress, weightless=True)
             profiler = GpuProfiler(destination.library, self.device)
-        Cache("times").put({self._name_key: name.encode()})
+        Cache("times").put({self._name_key: gpu_name.encode()})
         inputs = sample_inputs(profiler)
         return [CudaTrial(x.nodes, profiler, at, inputs) for at, x in enumerate(programs)]
 
@@ -97,6 +102,11 @@ class CudaBenchmarker:
         if device.cuda_major < (major := find_nvcc().major):
             raise UsageError(f"{needs} whose driver knows CUDA {major}, as nvcc is from that")
         return device
+
+
+def _kept_caches(graph: Graph) -> dict[str, TensorType]:
+    """As inputs and outputs, they would be copied from the host and back in every run."""
+    return {name: x.type for name, x in graph.outputs.items() if isinstance(x.node.op, Overwrite)}
 
 
 class _TrialEmitter(CudaEmitter):

@@ -13,6 +13,7 @@ import numpy as np
 
 from layoutc.codegen.cache import Cache, key_of
 from layoutc.codegen.emit.library import Progress
+from layoutc.codegen.plan.buffer_assignment import input_symbols
 from layoutc.codegen.tuning.benchmarker import Benchmarker, Trial
 from layoutc.errors import ModelError
 from layoutc.ir import Graph, Node
@@ -40,13 +41,22 @@ class Tune(Select):
     progress: Progress = field(kw_only=True)
 
     def problem(self, graph: Graph) -> Problem:
-        """Conversions and views keep their analytic costs."""
+        """Conversions and views keep their analytic costs.
+
+        So do nodes whose sizes depend on data, since a trial's made-up data gives unusual ones.
+        """
         if holder := next((node for node in graph.nodes if bodies_of(node.op)), None):
             raise ModelError(f"tuning cannot measure {holder}, whose work is decided in each run")
         analytic = Select(self.kernels, self.choices).problem(graph)
         times = self._times(graph) if analytic.offers else {}
+        given = set(input_symbols(graph))
+        unmeasured = {node for node in analytic.offers if not given.issuperset(symbols_in(node))}
+        times = {pick: time for pick, time in times.items() if pick[0] not in unmeasured}
         cycles = sum(c.cost for _, c in times) / (sum(times.values()) or 1)
-        offers = {node: [c for c in own if not c.cost] for node, own in analytic.offers.items()}
+        offers = {
+            node: [c for c in own if node in unmeasured or not c.cost]
+            for node, own in analytic.offers.items()
+        }
         for (node, candidate), time in times.items():
             offers[node].append(replace(candidate, cost=time * cycles))
         return replace(analytic, offers=offers)

@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import layoutc
+from bench.gpu.build import decoder
 from bench.peers import OnnxRuntime
 from bench.tolerance import TOLERANCES
 from bench.writer import OnnxWriter
@@ -155,3 +156,27 @@ def test_a_tuned_network_is_right(cuda, monkeypatch, architecture, precision, si
     tuned = layoutc.compile(graph, target=name, precision=precision, tune=True)
     inputs = {"x": normal(1, 3, 12, 12)}
     assert_matches(tuned.run(inputs), OnnxRuntime(model).run(inputs), TOLERANCES[precision])
+
+
+@pytest.mark.sweep
+def test_a_tuned_decoder_keeps_its_cache(driver):
+    model, graph = decoder()
+    tuned = layoutc.compile(graph, target="cuda:sm_80", tune=True, keep_cache=True)
+    keys = normal(1, 2, 0, 8)
+    for new in (5, 1):
+        x, past = normal(1, 2, new, 8), keys.shape[2]
+        expected = OnnxRuntime(model).run({"x": x, "old_keys": keys})
+        keys = expected.pop("keys")
+        assert_matches(tuned.run({"x": x, "past": past}), expected)
+
+
+@pytest.mark.sweep
+def test_each_batch_size_is_tuned_and_profiled(driver, cli, tmp_path):
+    options = {"target": "cuda:sm_80", "batch": (1, 40), "output": tmp_path / "model.so"}
+    tuned, inputs = layoutc.compile(product(rows=1), tune=True, **options), {"x": normal(43, 64)}
+    assert_matches(tuned.run(inputs), OnnxRuntime(product(rows=43)).run(inputs))
+    command = "bench", options["output"], "--seconds", 0, "--profile", "--json", "--batch"
+    one, forty = (json.loads(cli(*command, batch).stdout)["kernels"] for batch in (1, 40))
+    assert forty[0]["flops"] == 40 * one[0]["flops"]
+    assert sum(x["ms"] for x in forty) > sum(x["ms"] for x in one) > 0
+    assert "a profile is of one plan" in cli(*command, 3).stderr
