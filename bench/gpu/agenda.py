@@ -12,6 +12,7 @@ from bench.gpu.cases import HOPPER, Case, Kind, matching
 from bench.gpu.families import FAMILIES, PRODUCTS
 from bench.tolerance import TOLERANCES
 from layoutc.codegen.cuda.gpu import gpu_named
+from layoutc.errors import UsageError
 
 _SMALL_CORPUS = "mnist_cntk", "lenet"
 
@@ -30,6 +31,8 @@ def agenda(target: str, options: argparse.Namespace) -> list[Case]:
     own = "cuda:" + ",".join(f"sm_{x}" for x in capabilities)
     turing = "cuda:" + ",".join(f"sm_{x}" for x in sorted({75, *capabilities}))
     batches = options.batches or ([2] if is_small else [1, 32])
+    if min(batches) < 1:
+        raise UsageError(f"a batch has at least one image, not {min(batches)}")
 
     def checks(target: str, *precisions: str, names: Any = PRODUCTS) -> Iterator[Case]:
         for precision, name in itertools.product(precisions, names):

@@ -92,6 +92,9 @@ def _reductions(mixed: Any) -> Iterator[Problem]:
         ops.TopK(3, 5, True),
     ):
         yield Problem(op.mnemonic, op, [_normal(3, 20, 10, 21)])
+    centred = Arg(0) - Arg(1)
+    norm = ops.Normalisation(2, (Arg(0), centred * centred), centred / call("sqrt", Arg(2)))
+    yield Problem("layer norm", norm, [_normal(3, 7, 776)])
     step = ops.Recurrence(9, (0,), (0,), (call("tanh", Arg(1) + Arg(2)),))
     operands = Fixed(_normal(1, 37, 37) / 6), _normal(1, 3, 37), _normal(9, 3, 37)
     yield Problem("recurrence", step, operands)

@@ -133,7 +133,7 @@ def _peer(case: Case, folder: Path, machine: Machine) -> Iterator[Outcome]:
         return {"ms": statistics.median(times), "error": error}
 
     if case.kind == "TensorRT":
-        outcome = timed(tensorrt_peer.as_function(model, allows_tf32=case.precision != "fp32"))
+        outcome = timed(tensorrt_peer.Engine(model, allows_tf32=case.precision != "fp32"))
         yield outcome | {"version": f"TensorRT {tensorrt_peer.VERSION}"}
         return
 

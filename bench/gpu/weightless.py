@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+import layoutc.ops  # noqa: F401  # so that IR text can name them
 from bench.gpu.architectures import Network
 from layoutc.ir import Array, Graph, Node, Value, from_text, to_text
 

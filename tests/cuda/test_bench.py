@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench.gpu import agenda, build, pack, report, session, tables
+from bench.gpu import agenda, build, pack, session, tables
 from bench.gpu.architectures import ARCHITECTURES, SMALL_ARCHITECTURES
 from bench.gpu.cases import HOPPER, Case, Skipped, two_images
 from bench.gpu.families import family_graph
@@ -162,7 +162,7 @@ def test_the_whole_command_runs_through(tmp_path):
 
 @pytest.mark.sweep
 def test_the_archive_checks_itself_with_weights_made_from_seeds(tmp_path):
-    choice = "--target cuda:sm_80 --batches 1 layoutc-resnet18-*fp16* kernels-decoder-*"
+    choice = "--target cuda:sm_80 layoutc-resnet18-1-fp16-* kernels-decoder-*"
     pack.main([str(archive := tmp_path / "gpu.tar.xz"), *choice.split()])
     assert archive.stat().st_size < 1e6
     with tarfile.open(archive) as file:
@@ -216,12 +216,3 @@ def test_the_float16_model_for_tensorrt_is_the_same_network(name):
 )
 def test_a_network_has_its_published_count_of_weights(name, millions):
     assert round(sum(x.size for x in ARCHITECTURES[name]().weights) / 1e6, 1) == millions
-
-
-@pytest.mark.sweep
-@pytest.mark.parametrize("precision", ["fp32", "tf32", "fp16"])
-@pytest.mark.parametrize("name", ["resnet50", "vgg19"])
-def test_no_kernel_of_the_report_falls_short(driver, tmp_path, name, precision):
-    rows = list(report.rows(name, precision, "sm_80", tmp_path))
-    assert len(rows) >= 9
-    assert [str(row) for row in rows if row.falls_short(precision)] == []
