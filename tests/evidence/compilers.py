@@ -12,7 +12,7 @@ from layoutc.codegen.cuda import find_nvcc
 from layoutc.codegen.emit.toolchain import run_tool
 from tests.evidence.device import Kernel
 
-_CACHE = Path(__file__).parents[2] / "build" / "evidence"
+CACHE = Path(__file__).parents[2] / "build" / "evidence"
 
 
 def nvcc_ptx(source, arch, *flags):
@@ -21,10 +21,10 @@ def nvcc_ptx(source, arch, *flags):
     flags = "--ptx", f"-arch={arch}", "-std=c++17", "-w", *flags
     texts = [path.read_text() for path in (source, *_headers_beside(source))]
     digest = hashlib.sha256(repr((nvcc, flags, texts)).encode()).hexdigest()[:16]
-    kept = _CACHE / f"{source.stem}-{digest}.ptx"
+    kept = CACHE / f"{source.stem}-{digest}.ptx"
     if not kept.exists():
-        _CACHE.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=_CACHE) as folder:
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=CACHE) as folder:
             run_tool("nvcc", [nvcc, *flags, str(source), "-o", "new.ptx"], Path(folder))
             Path(folder, "new.ptx").rename(kept)
     return kept.read_text()
@@ -48,8 +48,15 @@ def import_triton():
     return pytest.importorskip("triton", reason="Triton comes with the extra `references`")
 
 
-def triton_kernel(function, capability, types, constants, aligned=(), **options):
-    """`types` are as Triton names them. The `aligned` pointers and sizes are multiples of 16."""
+def triton_kernel(*arguments, **options):
+    return triton_compiled(*arguments, **options)[0]
+
+
+def triton_compiled(function, capability, types, constants, aligned=(), **options):
+    """Gives the kernel and Triton's metadata.
+
+    `types` are as Triton names them. The `aligned` pointers and sizes are multiples of 16.
+    """
     triton = import_triton()
     signature = {name: types.get(name, "constexpr") for name in function.arg_names}
     hints = {(function.arg_names.index(name),): [["tt.divisibility", 16]] for name in aligned}
@@ -57,7 +64,8 @@ def triton_kernel(function, capability, types, constants, aligned=(), **options)
     target = triton.backends.compiler.GPUTarget("cuda", capability, 32)
     built = triton.compile(source, target=target, options={"enable_fp_fusion": True, **options})
     about, unused_scratch = built.metadata, (bytes(8), bytes(8))
-    return Kernel(built.asm["ptx"], about.name, 32 * about.num_warps, about.shared, unused_scratch)
+    threads = 32 * about.num_warps
+    return Kernel(built.asm["ptx"], about.name, threads, about.shared, unused_scratch), about
 
 
 def _headers_beside(source):

@@ -15,8 +15,8 @@ struct ProxyHistory : Extension {
   std::unordered_set<Tick> copies;
 };
 
-void fence(Warp &warp, const Instruction &, Mask mask) {
-  if (mask) warp.release(warp.block.state<ProxyHistory>().fences.emplace_back(warp.tick).covered);
+void fence(Warp &warp, const Instruction &, Mask) {
+  warp.release(warp.block.state<ProxyHistory>().fences.emplace_back(warp.tick).covered);
 }
 
 // The fence may be anywhere between the write and the warp: the writer's, the warp's own or a third's.

@@ -178,6 +178,16 @@ void each_lane(Warp &warp, const Instruction &in, Mask mask) {
   for_lanes(mask, [&](int lane) { ONE(warp, in, lane); });
 }
 
+// CUTLASS has all the lanes of a warp issue one store, which is no race.
+template <void (*ONE)(Warp &, const Instruction &, int)>
+void each_distinct_lane(Warp &warp, const Instruction &in, Mask mask) {
+  int first = __builtin_ctz(mask);
+  for_lanes(mask, [&](int lane) {
+    auto differs = [&](Operand operand) { return warp.get(operand, lane) != warp.get(operand, first); };
+    if (lane == first || std::ranges::any_of(in.operands, differs)) ONE(warp, in, lane);
+  });
+}
+
 // An instruction's mode is twice its rank, and one more for im2col.
 int take_mode(Opcode &opcode, const char *im2col) {
   opcode.take("tile");
@@ -200,7 +210,7 @@ void decode(Opcode &opcode, Instruction &in) {
   } else if (has_map && opcode.take("prefetch") && opcode.take("L2")) {
     in.handler = each_lane<prefetch_box>, in.mode = take_mode(opcode, "im2col");
   } else if (opcode.take("bulk_group") && opcode.take("shared::cta")) {
-    in.handler = has_map ? each_lane<store_box> : each_lane<store_bytes>;
+    in.handler = has_map ? each_distinct_lane<store_box> : each_distinct_lane<store_bytes>;
     in.mode = take_mode(opcode, "im2col_no_offs");
   } else if (opcode.take("mbarrier::complete_tx::bytes") && opcode.take_any({"shared::cta", "shared::cluster"})) {
     in.handler = has_map ? each_lane<load_box> : each_lane<load_bytes>;

@@ -160,7 +160,6 @@ void observe(Warp &warp, Mbarrier &barrier) {
 
 // The last operand is a parity, or a state from `arrive`, whose lowest bit is one.
 void await(Warp &warp, const Instruction &in, Mask mask) {
-  if (!mask) return;
   int first = __builtin_ctz(mask);
   uint64_t address = address_of(warp, in, 1, first), phase = warp.get(in.operands[2], first);
   for_lanes(mask, [&](int lane) {

@@ -30,7 +30,7 @@ struct Tf32 {
 struct Descriptor {
   explicit Descriptor(uint64_t bits)
       : start(field(bits, 0)), leading(field(bits, 16)), stride(field(bits, 32)), span(bits >> 62 ? 256 >> (bits >> 62) : 16) {
-    if (bits >> 49 & 7) fail(LAUNCH_FAILED, "the stand-in knows no descriptor with a base offset");
+    if (span > 16 && bits >> 49 & 7) fail(LAUNCH_FAILED, "the stand-in knows no swizzle with a base offset");
     if (span > 16 && start % (8 * span) >= span)
       fail(ILLEGAL_ADDRESS, "a swizzled matrix is misaligned: it needs ", 8 * span, " bytes");
   }
