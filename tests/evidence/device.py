@@ -12,6 +12,7 @@ from tests.cuda.arrays import DeviceArray, application
 
 _HANDLE = ctypes.c_void_p
 _MAX_DYNAMIC_SHARED_BYTES = 8
+_PROGRAMMATIC_STREAM_SERIALIZATION = 6
 
 
 class RefusedError(Exception):
@@ -43,7 +44,7 @@ class Device:
         """A copy in C order. It has `address` and `numpy()`."""
         return self.app.array(np.array(values, order="C"))
 
-    def launch(self, kernel, grid, *arguments, stream=None):
+    def launch(self, kernel, grid, *arguments, stream=None, is_dependent=False):
         """An int is 32 bits wide, and so is a float. Bytes and NumPy's scalars go as they are."""
         function = self._function(kernel)
         values = [
@@ -52,7 +53,10 @@ class Device:
         ]
         pointers = (_HANDLE * len(values))(*map(ctypes.addressof, values))
         shape = *(*grid, 1, 1)[:3], kernel.threads, 1, 1, kernel.shared_bytes
-        self.call("cuLaunchKernel", function, *shape, stream or self.app.stream, pointers, None)
+        attribute = (ctypes.c_int * 18)(_PROGRAMMATIC_STREAM_SERIALIZATION, 0, is_dependent)
+        stream = (stream or self.app.stream).value
+        config = struct.pack("7IPPI", *shape, stream, ctypes.addressof(attribute), 1)
+        self.call("cuLaunchKernelEx", config, function, pointers, None)
 
     def wait(self):
         self.call("cuStreamSynchronize", self.app.stream)

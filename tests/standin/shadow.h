@@ -63,11 +63,10 @@ class RaceDetector {
   }
 
   void write(Cell &cell, const Accessor &by) {
-    if (conflicts(cell.write, by)) race("writes what", cell.write, "writes", by);
+    if (conflicts(cell.write, by) && !has_observed(cell, by)) race("writes what", cell.write, "writes", by);
     if (conflicts(cell.read, by)) race("writes what", cell.read, "reads", by);
     if (cell.other_reads) check_other_reads(cell, by);
-    cell.write = Stamp::of(by);
-    if (!by.is_strong) cell.read = {}, cell.other_reads = 0;
+    cell = {Stamp::of(by)};
   }
 
  private:
@@ -91,6 +90,11 @@ class RaceDetector {
 
   bool conflicts(Stamp stamp, const Accessor &by) const {
     return !is_before(stamp, by) && !(by.is_strong && stamp.is_strong());
+  }
+
+  // A strong read orders the write whose value it takes before all that follows, even without a fence.
+  bool has_observed(const Cell &cell, const Accessor &by) const {
+    return cell.read.is_strong() && is_before(cell.read, by);
   }
 
   bool is_superseded(Stamp read, const Accessor &by) const;

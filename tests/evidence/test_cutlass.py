@@ -1,0 +1,61 @@
+"""CUTLASS's kernels for sm_75 and sm_80 get NumPy's answers on the stand-in."""
+
+from math import ceil, prod
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_array_equal
+
+from tests.evidence.compilers import cutlass_ptx
+from tests.evidence.device import Kernel
+from tests.evidence.operands import product, unset, whole_numbers
+
+pytestmark = [pytest.mark.sweep, pytest.mark.timeout(1200)]
+
+TILE = 64
+
+
+def kernel_named(name, arch):
+    ptx = cutlass_ptx(Path(__file__).with_name("cutlass_kernels.cu"), arch)
+    return Kernel(ptx, name, threads=128, shared_bytes=48 << 10)
+
+
+@pytest.mark.parametrize("splits", [1, 3])
+@pytest.mark.parametrize(
+    ("arch", "precision", "orders"),
+    [
+        *((arch, "fp32", "RR") for arch in ("sm_75", "sm_80")),
+        *((arch, "fp16", orders) for arch in ("sm_75", "sm_80") for orders in ("RC", "CR")),
+        ("sm_80", "bf16", "RR"),
+        ("sm_80", "tf32", "RC"),
+    ],
+)
+def test_gemm(device, arch, precision, orders, splits):
+    """R is row-major and C column-major. Sizes are whole vectors, and divide no tile."""
+    m, n, k = 72, 88, 264
+    a, b = whole_numbers(precision, m, k), whole_numbers(precision, k, n)
+    stored = [x if order == "R" else x.T for x, order in zip((a, b), orders, strict=True)]
+    c, semaphores = device.array(unset(m, n)), device.array(np.zeros(4, np.int32))
+    kernel = kernel_named(f"gemm_{precision}_{orders}", arch)
+    device.launch(kernel, (2, 2, splits), *map(device.array, stored), c, semaphores, m, n, k)
+    assert_array_equal(c.numpy(), product(a, b))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(
+    ("arch", "precision"), [("sm_75", "fp16"), ("sm_80", "fp16"), ("sm_80", "tf32")]
+)
+def test_convolution(device, arch, precision, stride):
+    filters, size = 72, 3
+    x, w = whole_numbers(precision, 2, 9, 7, 40), whole_numbers(precision, filters, size, size, 40)
+    padded = np.pad(x.astype(float), ((0, 0), (1, 1), (1, 1), (0, 0)))
+    windows = sliding_window_view(padded, (size, size), (1, 2))[:, ::stride, ::stride]
+    expected = np.einsum("npqcrs,krsc->npqk", windows, w.astype(float))
+    y = device.array(unset(*expected.shape))
+    grid = ceil(prod(expected.shape[:3]) / TILE), ceil(filters / TILE)
+    arrays = device.array(x), device.array(w), y
+    kernel = kernel_named(f"conv_{precision}", arch)
+    device.launch(kernel, grid, *arrays, *x.shape, filters, size, stride)
+    assert_array_equal(y.numpy(), expected)
