@@ -4,11 +4,12 @@
 
 enum Fault {
   NONE, USES_A_BARRIER_EARLY, ONE_WARP_DOES_NOT_WAIT, WAITS_FOR_THE_WRONG_PHASE,
-  REFILLS_WITHOUT_WAITING, FREES_A_STAGE_EARLY, NEVER_FREES_A_STAGE, EXPECTS_TOO_MUCH,
-  EXPECTS_TOO_LITTLE, FORGETS_A_COPY, LOADS_ONE_TOO_MANY, MAY_MISS_A_PHASE, SKIPS_A_PHASE,
-  ARRIVES_AHEAD, NAMES_NO_MAP, MISALIGNS_A_BOX, MISALIGNS_A_COORDINATE, MISALIGNS_A_MATRIX,
-  NEVER_FENCES, FENCES_ONLY_ONCE, TOUCHES_SUMS_EARLY, LEAVES_PRODUCTS_IN_FLIGHT,
-  FENCES_BEFORE_WRITING, OVERWRITES_A_STORE, LEAVES_A_STORE_IN_FLIGHT, CLAIMS_TOO_MANY_REGISTERS,
+  READS_THE_NEXT_STAGE, READS_A_FREED_STAGE, REFILLS_WITHOUT_WAITING, FREES_A_STAGE_EARLY,
+  NEVER_FREES_A_STAGE, EXPECTS_TOO_MUCH, EXPECTS_TOO_LITTLE, FORGETS_A_COPY, LOADS_ONE_TOO_MANY,
+  MAY_MISS_A_PHASE, SKIPS_A_PHASE, ARRIVES_AHEAD, NAMES_NO_MAP, MISALIGNS_A_BOX,
+  MISALIGNS_A_COORDINATE, MISALIGNS_A_MATRIX, NEVER_FENCES, FENCES_ONLY_ONCE, TOUCHES_SUMS_EARLY,
+  LEAVES_PRODUCTS_IN_FLIGHT, FENCES_BEFORE_WRITING, OVERWRITES_A_STORE, LEAVES_A_STORE_IN_FLIGHT,
+  CLAIMS_TOO_MANY_REGISTERS,
 };
 
 struct alignas(64) TensorMap {
@@ -25,6 +26,7 @@ __device__ unsigned stage(unsigned step) { return address(step % STAGES * STAGE_
 __device__ unsigned full(unsigned step) { return address(BARRIERS + step % STAGES * 16); }
 __device__ unsigned empty(unsigned step) { return full(step) + 8; }
 __device__ void arrive(unsigned barrier) { PTX("mbarrier.arrive.shared.b64 _, [%0]", "r"(barrier)); }
+__device__ void peek(unsigned place) { asm volatile("ld.shared.b32 %0, [%0];" : "+r"(place)::"memory"); }
 
 __device__ void wait(unsigned barrier, unsigned phase) {
   asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again; }"
@@ -59,12 +61,14 @@ __device__ void consume(float *d, Fault fault) {
   float sums[4] = {};
   for (unsigned step = 0; step < STEPS; step++) {
     if (fault != ONE_WARP_DOES_NOT_WAIT || threadIdx.x < 96) wait(full(step), step / STAGES + (fault == WAITS_FOR_THE_WRONG_PHASE));
+    if (fault == READS_THE_NEXT_STAGE) peek(stage(step + 1));
     if (fault != NEVER_FENCES && (fault != FENCES_ONLY_ONCE || step == 0)) PTX("wgmma.fence.sync.aligned");
     multiply(sums, stage(step) + 128 * (fault == MISALIGNS_A_MATRIX), stage(step) + A_BYTES);
     if (fault == FENCES_ONLY_ONCE) PTX("wgmma.wait_group.sync.aligned 0");
     if (fault == FENCES_ONLY_ONCE || fault == TOUCHES_SUMS_EARLY) asm volatile("add.f32 %0, %0, %0;" : "+f"(sums[0]));
     if (fault != FREES_A_STAGE_EARLY) PTX("wgmma.wait_group.sync.aligned 1");
     if (step && threadIdx.x % 32 == 0 && fault != NEVER_FREES_A_STAGE) arrive(empty(step - 1));
+    if (step && threadIdx.x == 0 && fault == READS_A_FREED_STAGE) peek(stage(step - 1));
   }
   if (fault == LEAVES_PRODUCTS_IN_FLIGHT) return;
   asm volatile("wgmma.wait_group.sync.aligned 0;" : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]));
@@ -111,4 +115,30 @@ product(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b
     else PTX("setmaxnreg.inc.sync.aligned.u32 216");
     consume(d, fault);
   }
+}
+
+// One thread copies a box to `box` by way of shared memory.
+template <class Load>
+__device__ void copy(float *box, unsigned bytes, Load load) {
+  unsigned barrier = address(1024);
+  PTX("mbarrier.init.shared.b64 [%0], 1", "r"(barrier));
+  PTX("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1", "r"(barrier), "r"(bytes));
+  load(address(0), barrier);
+  wait(barrier, 0);
+  memcpy(box, shared, bytes);
+}
+
+extern "C" __global__ void copy_tile(const __grid_constant__ TensorMap map, float *box, unsigned bytes, int x, int y) {
+  copy(box, bytes, [&](unsigned to, unsigned barrier) {
+    PTX("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4]",
+        "r"(to), "l"(&map), "r"(x), "r"(y), "r"(barrier));
+  });
+}
+
+extern "C" __global__ void copy_pixels(const __grid_constant__ TensorMap map, float *box, unsigned bytes, int w, int offset) {
+  copy(box, bytes, [&](unsigned to, unsigned barrier) {
+    PTX("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {%2, %3, %2, %2}], [%4], {%5, %5}",
+        "r"(to), "l"(&map), "r"(0), "r"(w), "r"(barrier), "h"(short(offset)));
+  });
 }

@@ -18,6 +18,8 @@ FAULTS = {
     "USES_A_BARRIER_EARLY": "may not be initialised",
     "ONE_WARP_DOES_NOT_WAIT": "wgmma.*(race|uninitialised)",
     "WAITS_FOR_THE_WRONG_PHASE": "wgmma.*uninitialised",
+    "READS_THE_NEXT_STAGE": "ld.*race.*reads what",
+    "READS_A_FREED_STAGE": "bulk.*race.*writes what another warp reads",
     "REFILLS_WITHOUT_WAITING": "whose end nothing has awaited",
     "FREES_A_STAGE_EARLY": "bulk.*race.*unfinished asynchronous work reads",
     "NEVER_FREES_A_STAGE": "deadlock.*lacks 4 arrivals",
@@ -73,6 +75,30 @@ def test_a_sound_pipeline_is_right(device):
 def test_a_faulty_pipeline_is_refused(device, fault):
     with pytest.raises(RefusedError, match=FAULTS[fault]):
         multiply(device, whole_numbers("fp16", 64, 320), whole_numbers("fp16", 320, 8), fault)
+
+
+def copied(device, name, tensor_map, rows, *place):
+    kernel, box = Kernel(nvcc_ptx(SOURCE, "sm_90a"), name, 1, 2048), device.array(unset(rows, 4))
+    device.launch(kernel, (1,), tensor_map, box, 16 * rows, *place)
+    return box.numpy()
+
+
+def test_a_tiled_box_takes_steps(device):
+    x = whole_numbers("fp32", 9, 8)
+    tensor_map = tiled_map(device, device.array(x), (4, 10), steps=(1, 3))
+    expected = np.pad(x[2::3, 4:], ((0, 1), (0, 0)))
+    assert_array_equal(copied(device, "copy_tile", tensor_map, 4, 4, 2), expected)
+
+
+@pytest.mark.parametrize(
+    ("w", "offset", "message"),
+    [(-2, 0, "outside its map's corners"), (4, 0, "outside its map's"), (3, 256, "fit 8 bits")],
+)
+def test_an_im2col_box_keeps_to_its_map(device, w, offset, message):
+    x = device.array(whole_numbers("fp32", 2, 5, 5, 4))
+    tensor_map = im2col_map(device, x, (-1, -1), (-1, -1), 4, 8)
+    with pytest.raises(RefusedError, match=message):
+        copied(device, "copy_pixels", tensor_map, 8, w, offset)
 
 
 @pytest.mark.parametrize(
