@@ -274,6 +274,28 @@ def test_runs_on_two_streams_take_turns_in_the_arena(library, driver, no_leaks, 
     assert np.array_equal(first, third)
 
 
+def test_laps_add_up_between_the_marked_steps(library, driver, no_leaks, expected):
+    model = layoutc.load(library)
+    steps = sum(kernel.steps for kernel in model._manifest.entries[0].kernels)
+    context = ctypes.c_void_p(int(model._ffi.cast("uintptr_t", model._created())))
+    instrument = ctypes.CDLL(library).net_instrument
+
+    def timed(is_marked, runs):
+        laps = np.zeros(steps, [("is_marked", "i4"), ("count", "i4"), ("milliseconds", "f8")])
+        laps["is_marked"] = is_marked
+        instrument(context, 0, ctypes.c_void_p(laps.ctypes.data))
+        for _ in range(runs):
+            assert_matches(model.run(INPUTS), expected)
+        instrument(context, -1, None)
+        return laps
+
+    each, whole = timed(True, runs=2), timed(False, runs=1)
+    assert each["count"].tolist() == [2] * steps
+    assert whole["count"].tolist() == [1] + [0] * (steps - 1)
+    events = (steps - 1) * 0.002  # what the stand-in charges for those in between
+    assert each["milliseconds"].sum() / 2 == pytest.approx(whole["milliseconds"][0] + events)
+
+
 def test_without_nvcc_the_error_says_how_to_get_it(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_HOME", raising=False)
