@@ -12,6 +12,8 @@ from layoutc.codegen.cuda.emit.emitter import CudaEmitter
 from layoutc.codegen.cuda.gemm.dense import CudaDense
 from layoutc.codegen.cuda.gemm.gemv import CudaGemv
 from layoutc.codegen.cuda.gpu import MAX_ELEMENTS, Gpu
+from layoutc.codegen.cuda.hopper.conv import CudaWgmmaConv
+from layoutc.codegen.cuda.hopper.dense import CudaWgmmaDense
 from layoutc.codegen.cuda.kernels.copy import CudaCopy, CudaOverwrite
 from layoutc.codegen.cuda.kernels.elementwise import CudaElementwise
 from layoutc.codegen.cuda.kernels.indexing import CudaCheckIndex, CudaGather, CudaResample
@@ -62,6 +64,8 @@ KERNELS = (
     CudaNms,
     CudaRoiAlign,
     CudaNormalisation,
+    CudaWgmmaConv,
+    CudaWgmmaDense,
 )
 
 _HALVES = {"fp16": DType.f16, "bf16": DType.bf16}

@@ -36,6 +36,11 @@ class Kernel(ABC, Generic[H]):
         yield from ()
 
     @classmethod
+    def may_offer(cls, node: Node, machine: H, /) -> bool:
+        """Whether to ask for `candidates`. This sees run-time sizes as they are, and no samples."""
+        return True
+
+    @classmethod
     @abstractmethod
     def candidates(cls, op: Any, node: Node, options: LayoutOptions[H], /) -> Iterator[Candidate]:
         """The ways to compute a node, or a match as one fused node, with costs in cycles."""

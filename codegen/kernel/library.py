@@ -58,6 +58,7 @@ class KernelLibrary(Generic[H]):
         views = [view for value in node.inputs for view in views_of(value, options)]
         options = replace(options, views=tuple(views))
         kernels = tuple(x for x in self._kernels.values() if isinstance(node.op, x.ops))
+        kernels = tuple(x for x in kernels if x.may_offer(node, self.machine))
         if not symbols_in(node):
             return self._offered(kernels, node, options)
 

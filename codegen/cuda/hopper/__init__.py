@@ -1,0 +1,1 @@
+"""Convolution and matmul on sm_90a, by tensor-map loads and wgmma."""
