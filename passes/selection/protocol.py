@@ -46,7 +46,8 @@ class Preparation:
 class Candidate:
     """One way to compute a node, or the group that it `covers`.
 
-    It may stand another `op` in their place, and `prepare` inputs for it.
+    It may stand another `op` in their place, and `prepare` inputs for it. One that gives up
+    accuracy `needs_pin`: only a layer that is pinned to its algorithm is offered it.
     """
 
     algorithm: Algorithm
@@ -56,6 +57,7 @@ class Candidate:
     op: Op | None = None
     prepare: tuple[Preparation, ...] = ()
     covers: Match | None = None
+    needs_pin: bool = False
 
 
 class CandidateSource(Protocol):

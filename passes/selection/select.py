@@ -93,6 +93,8 @@ class Select:
     def _candidates(self, node: Node) -> Sequence[Candidate]:
         layout = self._pinned_layout(node) or self.choices.layout
         offered = self.kernels.candidates(node, replace(self.choices, layout=layout, pins=()))
+        pins = {pin.algorithm for pin in self.choices.pins if pin.layer in node.sources}
+        offered = [x for x in offered if not x.needs_pin or x.algorithm.name in pins]
         if isinstance(node.op, PrefixMatMul):  # to convert a cache would be to copy it
             return [candidate for candidate in offered if candidate.inputs[1].is_plain]
         return offered
