@@ -56,11 +56,19 @@ def load(
     if checked:
         for lane in range(len(vector)):
             held.store(code, [lane], fill)
-    with code.when(*view.inside(first, checked)):
-        for lane in range(0, len(vector), width):
-            code.call(
-                _move("load", view, width), address(held, [lane]), address(view, vector[lane])
-            )
+    move = _move("load", view, width)
+    for lane in range(0, len(vector), width):
+        own, source = address(held, [lane]), address(view, vector[lane])
+        if checked and view.type.dtype.is_half:
+            # In words, or nvcc would choose between the fill and the load for each half apart.
+            words = address(View.local(code, TensorType.plain(DType.u32, (width // 2,))), [0])
+            code.call(move, words, own)
+            with code.when(*view.inside(first, checked)):
+                code.call(move, words, source)
+            code.call(move, own, words)
+        else:
+            with code.when(*view.inside(first, checked)):
+                code.call(move, own, source)
     return [held[(lane,)] for lane in range(len(vector))]
 
 
