@@ -65,8 +65,9 @@ def _winograd(mixed: Any) -> Iterator[Problem]:
 
 
 def _gradients(mixed: Any) -> Iterator[Problem]:
-    op = ops.FilterGradient((3, 3), _ONES, _PADS, _ONES, mixed=mixed)
-    yield Problem("filters", op, (_normal(3, 24, 11, 13), _normal(3, 40, 11, 13)), factors=2)
+    """As `ExpandGradients` writes them: convs over the batch."""
+    op = ops.Conv(_ONES, _PADS, _ONES, mixed=mixed)
+    yield Problem("filters", op, (_normal(24, 3, 11, 13), _normal(40, 3, 11, 13)), factors=2)
 
 
 def _matmuls(mixed: Any) -> Iterator[Problem]:

@@ -2,10 +2,7 @@
 
 from layoutc.codegen.cuda.benchmarker import CudaBenchmarker
 from layoutc.codegen.cuda.conv.depthwise import CudaDepthwise
-from layoutc.codegen.cuda.conv.fused_winograd import CudaFusedWinograd
 from layoutc.codegen.cuda.conv.implicit_gemm import CudaImplicitGemm
-from layoutc.codegen.cuda.conv.weight_transform import CudaWeightTransform
-from layoutc.codegen.cuda.conv.winograd import CudaWinograd
 from layoutc.codegen.cuda.detection.nms import CudaNms
 from layoutc.codegen.cuda.detection.roi_align import CudaRoiAlign
 from layoutc.codegen.cuda.emit.emitter import CudaEmitter
@@ -28,6 +25,10 @@ from layoutc.codegen.cuda.kernels.sizes import CudaSizes
 from layoutc.codegen.cuda.kernels.top_k import CudaTopK
 from layoutc.codegen.cuda.kernels.unpooling import CudaUnpooling
 from layoutc.codegen.cuda.loops.block import GridLaunch
+from layoutc.codegen.cuda.winograd.fused import CudaFusedWinograd, CudaFusedWinograd4x4
+from layoutc.codegen.cuda.winograd.gradient import CudaWinogradGradient
+from layoutc.codegen.cuda.winograd.unfused import CudaWinograd
+from layoutc.codegen.cuda.winograd.weight_transform import CudaWeightTransform
 from layoutc.codegen.kernel.library import KernelLibrary
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.target import Target
@@ -66,6 +67,8 @@ KERNELS = (
     CudaNormalisation,
     CudaWgmmaConv,
     CudaWgmmaDense,
+    CudaFusedWinograd4x4,
+    CudaWinogradGradient,
 )
 
 _HALVES = {"fp16": DType.f16, "bf16": DType.bf16}

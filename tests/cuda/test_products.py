@@ -44,7 +44,8 @@ def test_every_algorithm_with_an_epilogue_and_partial_tiles(cuda, precision, cha
         each=2,
         tolerance=TOLERANCES[precision],
     )
-    assert names(algorithms) == {"implicit_gemm", "depthwise", "winograd", "fused_winograd"}
+    fused = {"fused_winograd", *["fused_winograd_4x4"] * (precision in ("fp32", "fp16"))}
+    assert names(algorithms) == {"implicit_gemm", "depthwise", "winograd", *fused}
     tiles = {dict(x.parameters)["tile"] for x in algorithms if x.name == "winograd"}
     assert tiles == ({2, 4} if precision == "fp32" else {2})
 

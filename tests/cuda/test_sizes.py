@@ -48,6 +48,8 @@ def pinned_convs(target, algorithm, channels, sides):
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize("algorithm", ["implicit_gemm", "winograd", "fused_winograd", "depthwise"])
 def test_convs_over_a_wide_range(cuda, algorithm, precision):
+    if precision == "bf16" and "winograd" in algorithm:
+        pytest.skip("bfloat16 has no Winograd")
     model, result = pinned_convs(cuda(precision), algorithm, 16, (1, 1200))
     assert result.algorithms.count(algorithm) == 2
     runs = ({"x": normal(2, 16, *image)} for image in ((1, 1), (7, 13), (16, 8), (1, 150), (33, 2)))

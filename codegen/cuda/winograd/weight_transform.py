@@ -8,6 +8,7 @@ from layoutc.codegen.cuda.gpu import Gpu
 from layoutc.codegen.cuda.loops.block import launch
 from layoutc.codegen.kernel.base import AuxiliaryKernel
 from layoutc.codegen.kernel.routine import Routine
+from layoutc.codegen.tir.strides import minor_axis
 from layoutc.ir import TensorType
 from layoutc.ops import WinogradWeights
 from layoutc.ops.winograd import transforms
@@ -26,7 +27,9 @@ class CudaWeightTransform(AuxiliaryKernel[Gpu]):
         (weights,), (result,) = routine.inputs, routine.outputs
         *channels, _, taps = weights.type.shape
         matrix = transforms(op.tile, taps).weights
-        with launch(routine) as code, code.items(channels) as own:
+        order = -1 if minor_axis(result.type) == 0 else 1  # so that the stores coalesce
+        with launch(routine) as code, code.items(channels[::order]) as item:
+            own = item[::order]
             columns = [
                 matvec(code, matrix, [code.let(weights[*own, y, x]) for y in range(taps)])
                 for x in range(taps)

@@ -1,0 +1,1 @@
+"""Convolution and its filter gradient by Winograd's minimal filtering."""
