@@ -59,12 +59,16 @@ def test_on_the_cpu(seed, tmp_path):
 def test_on_cuda(seed, cuda, tmp_path):
     """In turn on each architecture, and in each of its precisions."""
     arch, precision = BUILDS[seed % len(BUILDS)]
-    target, path = cuda(precision, arch), tmp_path / "model.so"
-    if precision == "fp32":
-        check_compiled(10_000 + seed, target, path)
-        return
     random_graph = SymbolicGraph(10_000 + seed)
-    graph = random_graph.read(random_graph.model())
-    model = under_a_random_plan(graph, target, random.Random(seed), path)
+    graph = random_graph.read(onnx_model := random_graph.model())
+    target = cuda(precision, arch)
+    model = under_a_random_plan(graph, target, random.Random(seed), tmp_path / "model.so")
+    peer = OnnxRuntime(onnx_model, optimise=False)
     for inputs in random_graph.feeds:
-        assert_within_rounding(run_in_place(model, inputs), graph, inputs, precision)
+        actual = run_in_place(model, inputs)
+        if precision == "fp32":
+            assert_matches(actual, peer.run(inputs))
+        else:
+            assert_within_rounding(actual, graph, inputs, precision)
+        # The second time, its steps are a graph with branches.
+        np.testing.assert_equal(run_in_place(model, inputs), actual)
