@@ -35,6 +35,15 @@ class Listing:
         opcodes = {instruction.opcode for instruction in self.code}
         return next(opcode for opcode in _PRODUCTS if opcode in opcodes)
 
+    @property
+    def products(self) -> int:
+        return sum(instruction.opcode in _PRODUCTS for instruction in self.code)
+
+    @property
+    def instructions_per_product(self) -> float:
+        loop = self.main_loop()
+        return loop.total() / loop[self.product]
+
     def main_loop(self) -> Counter[str]:
         return self.loop_of(self.product)
 
