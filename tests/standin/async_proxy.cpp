@@ -41,29 +41,18 @@ const Decoder DECODER(decode);
 
 AsyncProxy::AsyncProxy(Warp &warp, int lane, Tick work) : by(warp.accessor(lane, work)), warp_(warp) {}
 
-const uint8_t *AsyncProxy::read(uint32_t address, int size) {
-  const uint8_t *bytes = warp_.read(Space::SHARED, address, size, by);
-  require_visible_writes(address, size);
-  return bytes;
-}
-
 uint8_t *AsyncProxy::write(uint32_t address, int size) {
   warp_.shared.at(address, size);
   require_visible_writes(address, size);
   warp_.block.state<ProxyHistory>().copies.insert(by.tick);
-  return warp_.write(Space::SHARED, address, size, by);
+  return warp_.shared.write(address, size, by);
 }
 
-// It looks at the first byte of each 16.
-void AsyncProxy::require_visible_writes(uint32_t address, int size) {
-  for (uint32_t at = address; at < address + size; at += 16) {
-    Tick write = warp_.shared.last_write(at);
-    if (!write || write == passed_) continue;
-    // The shadow checks only the first read to bear a tick, and a warpgroup's four warps share one.
-    if (!warp_.timeline.precedes(write, warp_.clock) && warp_.timeline.agent_of(write) != warp_.agent)
-      fail(LAUNCH_FAILED, "a race in shared memory: the warp has not awaited a write at ", at);
-    if (!warp_.block.state<ProxyHistory>().copies.count(write) && !is_fenced(warp_, write))
-      fail(LAUNCH_FAILED, "no proxy fence follows an ordinary write to shared memory, at ", at);
-    passed_ = write;
-  }
+void AsyncProxy::require_visible(Tick write, uint32_t address) {
+  // The shadow checks only the first read to bear a tick, and a warpgroup's four warps share one.
+  if (!warp_.timeline.precedes(write, warp_.clock) && warp_.timeline.agent_of(write) != warp_.agent)
+    fail(LAUNCH_FAILED, "a race in shared memory: the warp has not awaited a write at ", address);
+  if (!warp_.block.state<ProxyHistory>().copies.count(write) && !is_fenced(warp_, write))
+    fail(LAUNCH_FAILED, "no proxy fence follows an ordinary write to shared memory, at ", address);
+  passed_ = write;
 }

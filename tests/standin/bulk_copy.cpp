@@ -46,6 +46,12 @@ class Operands {
     return address;
   }
 
+  uint32_t own_target(const char *what, unsigned alignment) {
+    uint64_t target = uint32_t(address(what, alignment));
+    if (&warp_.block_at(target) != &warp_.block) fail(LAUNCH_FAILED, "the stand-in knows no copy to another block");
+    return target;
+  }
+
   TensorMap map() {
     TensorMap map;
     memcpy(&map, warp_.read(Space::GENERIC, address("a tensor map", 64), sizeof map, warp_.accessor(lane_)), sizeof map);
@@ -92,7 +98,7 @@ void round_to_tf32(uint32_t *words, int count) {
 
 void load_box(Warp &warp, const Instruction &in, int lane) {
   Operands operands(warp, in, lane);
-  uint32_t to = operands.address("a box", 128);
+  uint32_t to = operands.own_target("a box", 128);
   TensorBox box = operands.box();
   uint32_t barrier = operands.address("an mbarrier", 8);
   operands.take_offsets(box);
@@ -131,7 +137,7 @@ void store_box(Warp &warp, const Instruction &in, int lane) {
 
 void load_bytes(Warp &warp, const Instruction &in, int lane) {
   Operands operands(warp, in, lane);
-  uint32_t to = operands.address("a copy's target", 16);
+  uint32_t to = operands.own_target("a copy's target", 16);
   uint64_t from = operands.address("a copy's source", 16);
   int size = operands.size();
   AsyncProxy proxy(warp, lane, warp.timeline.begin_async());
