@@ -1,6 +1,5 @@
 """Small problems for each family of kernels, with sizes that divide nothing."""
 
-import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,8 +15,21 @@ from layoutc.passes import FoldConstants, Select
 from layoutc.passes.selection import Candidate, Choices
 
 _HALVES = {"fp16": (DType.f16, True), "bf16": (DType.bf16, "bf16")}  # and `mixed` for each
+_BREADTH = 100  # so that schedules for large problems are offered for these small ones
 _PADS, _ONES = ((1, 1),) * 2, (1, 1)
 _RELU = call("max", Arg(0) + Arg(1), 0)
+
+
+def _is_any(algorithm: str) -> bool:
+    return True
+
+
+def _is_winograd(algorithm: str) -> bool:
+    return "winograd" in algorithm
+
+
+def _is_gemm(algorithm: str) -> bool:
+    return not _is_winograd(algorithm) and algorithm != "depthwise"
 
 
 @dataclass(frozen=True)
@@ -28,19 +40,11 @@ class Problem:
     op: Op
     operands: Sequence[Array | Fixed]
     factors: int = 0
-    accepts: Callable[[str], bool] = lambda algorithm: True
+    accepts: Callable[[str], bool] = _is_any
 
 
 def _normal(*shape: int) -> Array:
     return np.random.default_rng([*shape]).standard_normal(shape, np.float32)
-
-
-def _is_winograd(algorithm: str) -> bool:
-    return "winograd" in algorithm
-
-
-def _is_direct(algorithm: str) -> bool:
-    return not _is_winograd(algorithm)
 
 
 def _convs(mixed: Any) -> Iterator[Problem]:
@@ -48,13 +52,17 @@ def _convs(mixed: Any) -> Iterator[Problem]:
         op = ops.Conv((stride,) * 2, _PADS, _ONES, epilogue=_RELU, mixed=mixed, **options)
         weights = Fixed(_normal(72, channels // op.groups, 3, 3))
         operands = _normal(2, channels, side, side + 2), weights, Fixed(_normal(1, 72, 1, 1))
-        return Problem(name, op, operands, factors=2, accepts=_is_direct)
+        is_thin = channels // op.groups < 4
+        return Problem(name, op, operands, 2, _is_any if is_thin else _is_gemm)
 
     yield conv("conv", 64)
     yield conv("stem", 3, stride=2)
     yield conv("statistics", 16, statistics=True)
     yield conv("depthwise", 72, groups=72)
     yield conv("split-K", 512, side=3)
+    uneven = ops.Conv((2, 1), ((0, 2), (3, 1)), (1, 2), mixed=mixed)
+    operands = _normal(3, 64, 9, 10), Fixed(_normal(40, 64, 2, 3))
+    yield Problem("strided and dilated", uneven, operands, 2, _is_gemm)
 
 
 def _winograd(mixed: Any) -> Iterator[Problem]:
@@ -149,7 +157,7 @@ def family_graph(
     An output is named after its problem and its candidate.
     """
     dtype, mixed = _HALVES.get(precision, (DType.f32, False))
-    builder, inputs = Builder(), {}
+    builder, inputs, choices = Builder(), {}, Choices(breadth=1 if each == 1 else _BREADTH)
     plan: dict[Node, Candidate] = {}
     outputs: dict[str, Value] = {}
 
@@ -169,8 +177,10 @@ def family_graph(
             operand(f"{problem.name} {at}", x, at < problem.factors)
             for at, x in enumerate(problem.operands)
         ]
-        offered = target.kernels.candidates(builder.node(problem.op, values), Choices(breadth=each))
+        offered = target.kernels.candidates(builder.node(problem.op, values), choices)
         accepted = [x for x in offered if problem.accepts(x.algorithm.name)]
+        if target.kernels.machine.has_wgmma:  # the rest are checked for sm_90
+            accepted = [x for x in accepted if "wgmma" in x.algorithm.name]
         for candidate in _sample(accepted, each):
             plan[node := builder.node(problem.op, values)] = candidate
             layouts = " ".join(map(str, (*candidate.inputs, *candidate.outputs)))
@@ -183,10 +193,19 @@ def family_graph(
 
 
 def _sample(candidates: Sequence[Candidate], each: int) -> Iterator[Candidate]:
-    """Of each algorithm and Winograd tile, the cheapest and some at random."""
+    """Of each algorithm and Winograd tile, the cheapest, and then those that differ the most."""
     kinds = defaultdict(list)
     for candidate in sorted(candidates, key=lambda x: x.cost):
         kinds[candidate.algorithm.name, candidate.op].append(candidate)
-    for cheapest, *others in kinds.values():
-        yield cheapest
-        yield from random.Random(0).sample(others, min(each - 1, len(others)))
+    for own in kinds.values():
+        unseen = {candidate: _traits(candidate) for candidate in own}
+        for _ in range(min(each, len(unseen))):
+            chosen = max(unseen, key=lambda x: len(unseen[x]))
+            seen = unseen.pop(chosen)
+            unseen = {candidate: traits - seen for candidate, traits in unseen.items()}
+            yield chosen
+
+
+def _traits(candidate: Candidate) -> set[object]:
+    """Its layouts count as one, or they would outweigh the schedule."""
+    return {*candidate.algorithm.parameters, (candidate.inputs, candidate.outputs)}
