@@ -25,26 +25,18 @@ from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Code, Expr, Index, ceil_div, index
 from layoutc.codegen.tir.formulas import lower_formula, operation_count
 from layoutc.codegen.tir.view import View
-from layoutc.ir import DType, Graph, Layout, Node, TensorType
+from layoutc.ir import DType, Graph, Layout, Node, Op, TensorType
 from layoutc.ir.sizes import highest, is_fixed
-from layoutc.ops import Attention, MatMul, Softmax
+from layoutc.ops import Attention
 from layoutc.passes.selection import Candidate, Choices, Match
+from layoutc.passes.selection.attention import attention_at
 
 _BLOCK_M = 24  # a multiple of every tile's rows
 
 
 def match_attention(node: Node, graph: Graph, choices: Choices) -> Iterator[Match]:
-    if node.op != MatMul() or node.output.type.dtype is not DType.f32:
-        return
-    weights, values = node.inputs
-    if weights.node.op != Softmax((weights.type.rank - 1,)):
-        return
-    scores = weights.node.inputs[0].node
-    nodes = scores, weights.node, node
-    if type(scores.op) is MatMul and not scores.op.mixed and values.node not in nodes:
-        queries, keys, *extras = scores.inputs
-        inputs = queries, keys, values, *extras
-        yield Match(nodes, Attention(scores.op.epilogue), inputs, node.outputs)
+    if (match := attention_at(node, graph)) and _is_plain(match.op):
+        yield match
 
 
 @dataclass(frozen=True)
@@ -59,6 +51,8 @@ class CpuAttention(CpuKernel):
     def candidates(
         cls, op: Attention, node: Node, options: CpuLayoutOptions
     ) -> Iterator[Candidate]:
+        if not _is_plain(op):
+            return
         kernel, (queries, keys, values, *extras) = cls(options.machine), node.input_types
         result, last = node.output.type, node.output.type.rank - 1
         panels = Layout(transposed(last + 1).order, ((last, kernel._gemm(keys.shape[-1]).tile_n),))
@@ -134,6 +128,10 @@ class CpuAttention(CpuKernel):
         memory = costs.traffic(machine, sum(x.nbytes for x in (*node.input_types, *node.types)))
         count = math.prod(batch)
         return costs.launch(costs.overlapped(count * work, memory), count * ceil_div(m, _BLOCK_M))
+
+
+def _is_plain(op: Op) -> bool:
+    return isinstance(op, Attention) and op == Attention(op.epilogue)
 
 
 def _element(panel: View, k: Index, column: Expr) -> Expr:
