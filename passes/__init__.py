@@ -7,6 +7,7 @@ from layoutc.passes.expand_gradients import ExpandGradients
 from layoutc.passes.fold_batchnorm import FoldBatchNorm
 from layoutc.passes.fold_constants import FoldConstants
 from layoutc.passes.fold_padding import FoldPadding
+from layoutc.passes.fold_score_scales import FoldScoreScales
 from layoutc.passes.fuse_elementwise import FuseElementwise
 from layoutc.passes.fuse_epilogues import FuseEpilogues
 from layoutc.passes.fuse_statistics import FuseStatistics
@@ -27,6 +28,7 @@ __all__ = [
     "FoldBatchNorm",
     "FoldConstants",
     "FoldPadding",
+    "FoldScoreScales",
     "FuseElementwise",
     "FuseEpilogues",
     "FuseStatistics",

@@ -3,6 +3,7 @@ import pytest
 from layoutc.passes import (
     FoldBatchNorm,
     FoldPadding,
+    FoldScoreScales,
     FuseElementwise,
     FuseEpilogues,
 )
@@ -160,3 +161,35 @@ def test_zero_padding_joins_the_conv():
 
 def test_other_padding_does_not():
     assert_keeps(FoldPadding(), padded_conv(1.0))
+
+
+def scaled_scores(factor, after):
+    return f"""
+        {X}
+        %q = elementwise(%x) {{formula=mul(x0, {factor})}} : f32[3,2,5]
+        %k = elementwise(%x) {{formula=div(x0, 4.0)}} : f32[3,2,5]
+        %t = dimshuffle(%k) {{perm=(0, 2, 1)}} : f32[3,5,2]
+        %s = mat_mul(%q, %t) {{epilogue=tanh(x0)}} : f32[3,2,2]
+        %y = {after} : f32[3,2,2]
+        output 'y' = %y
+        """
+
+
+def test_the_scales_of_queries_and_keys_move_to_the_scores():
+    assert_rewrites(
+        FoldScoreScales(),
+        scaled_scores(0.5, "softmax(%s) {axes=(2,)}"),
+        f"""
+        {X}
+        %t = dimshuffle(%x) {{perm=(0, 2, 1)}} : f32[3,5,2]
+        %s = mat_mul(%x, %t) {{epilogue=tanh(mul(x0, 0.125))}} : f32[3,2,2]
+        %y = softmax(%s) {{axes=(2,)}} : f32[3,2,2]
+        output 'y' = %y
+        """,
+    )
+
+
+def test_other_products_and_factors_far_from_one_keep_their_scales():
+    assert_keeps(FoldScoreScales(), scaled_scores(0.5, "elementwise(%s) {formula=neg(x0)}"))
+    tiny = scaled_scores(1e-5, "softmax(%s) {axes=(2,)}").replace("4.0", "1000.0")
+    assert_keeps(FoldScoreScales(), tiny)
