@@ -86,8 +86,11 @@ def _matmuls(mixed: Any) -> Iterator[Problem]:
 
 
 def _attention(mixed: Any) -> Iterator[Problem]:
-    operands = _normal(1, 2, 77, 64), _normal(1, 2, 64, 149), _normal(1, 2, 149, 64)
-    yield Problem("attention", ops.Attention(Arg(0) * 0.125), operands)
+    op = ops.Attention(Arg(0) * 0.125 + Arg(1), mixed=mixed)
+    for name, m, n, head in ("attention", 77, 149, 64), ("decoding", 1, 520, 40):
+        mask = np.where(_normal(1, 1, m, n) > -1, 0, -np.inf).astype(np.float32)
+        operands = _normal(1, 2, m, head), _normal(1, 2, head, n), _normal(1, 2, n, head), mask
+        yield Problem(name, op, operands, factors=3)
 
 
 def _reductions(mixed: Any) -> Iterator[Problem]:

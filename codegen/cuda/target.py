@@ -1,5 +1,6 @@
 """The CUDA target. A new kernel is listed here."""
 
+from layoutc.codegen.cuda.attention.flash import CudaAttention
 from layoutc.codegen.cuda.benchmarker import CudaBenchmarker
 from layoutc.codegen.cuda.conv.depthwise import CudaDepthwise
 from layoutc.codegen.cuda.conv.implicit_gemm import CudaImplicitGemm
@@ -35,7 +36,7 @@ from layoutc.codegen.target import Target
 from layoutc.errors import ModelError
 from layoutc.ir import DType, Node
 from layoutc.ir.sizes import highest
-from layoutc.passes import ExpandGradients, FoldConstants, Pass, StoreHalves
+from layoutc.passes import ExpandGradients, FoldConstants, FoldScoreScales, Pass, StoreHalves
 
 # Of candidates that cost the same, the earlier wins. So a new kernel goes last.
 KERNELS = (
@@ -69,6 +70,7 @@ KERNELS = (
     CudaWgmmaDense,
     CudaFusedWinograd4x4,
     CudaWinogradGradient,
+    CudaAttention,
 )
 
 _HALVES = {"fp16": DType.f16, "bf16": DType.bf16}
@@ -92,7 +94,7 @@ class CudaKernelLibrary(KernelLibrary[Gpu]):
 
 
 def cuda_target(gpu: Gpu, device: int = 0) -> Target:
-    passes: list[Pass] = [ExpandGradients()]
+    passes: list[Pass] = [ExpandGradients(), FoldScoreScales()]
     if half := _HALVES.get(gpu.precision):
         passes += [StoreHalves(half), FoldConstants()]
     kernels = CudaKernelLibrary(gpu, KERNELS, CudaShuffle)

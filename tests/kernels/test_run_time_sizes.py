@@ -103,8 +103,6 @@ def built(target, op, operands, each):
 
 def check(target, name, each, path):
     op, *operands = CASES[name]
-    if isinstance(op, Attention) and target.emitter.runtime == "cuda":
-        pytest.skip("CUDA has no fused attention")
     plain, selected, chosen = built(target, op, operands, each)
     target.write_trial(selected, path)
     model = layoutc.load(path, threads=2)

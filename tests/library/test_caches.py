@@ -8,11 +8,12 @@ import pytest
 import layoutc
 from bench import decoder, generation
 from bench.peers import OnnxRuntime
+from bench.tolerance import TOLERANCE
 from bench.writer import OnnxWriter
 from layoutc.caching import keep_caches
 from layoutc.codegen import Destination
 from layoutc.compiler import Compiler
-from layoutc.ops import Overwrite, PrefixMatMul
+from layoutc.ops import Attention, Overwrite, PrefixMatMul
 from tests.support import assert_matches, normal
 
 SHAPES = {"new": (1, 9), "past": (0, 40)}
@@ -43,13 +44,19 @@ def built(source, target, path):
     return layoutc.load(path), bundle.first
 
 
-def check(model, source, heads, steps):
+def cache_readers(program):
+    caches = {node.output for node in program.nodes if isinstance(node.op, Overwrite)}
+    assert len(caches) == 2
+    return [node for node in program.nodes if caches.intersection(node.inputs)]
+
+
+def check(model, source, heads, steps, tolerance=TOLERANCE):
     peer, cache = OnnxRuntime(source), dict.fromkeys(("keys", "values"), normal(1, 2, 0, 8))
     for at, (past, new) in enumerate(steps):
         inputs = {"x": normal(1, 2, new, 8, seed=at), "q": normal(1, heads, new, 8, seed=at + 9)}
         expected = peer.run(inputs | {f"old_{name}": x[:, :, :past] for name, x in cache.items()})
         cache = {name: expected.pop(name) for name in cache}
-        assert_matches(model.run(inputs | {"past": past}), expected)
+        assert_matches(model.run(inputs | {"past": past}), expected, tolerance)
 
 
 @pytest.mark.parametrize("repeats", [1, pytest.param(3, marks=pytest.mark.sweep)])
@@ -58,10 +65,8 @@ def test_it_is_appended_to_and_read_in_place(target, tmp_path, repeats):
     assert (list(model.inputs), list(model.outputs)) == (["x", "q", "past"], ["y"])
     # It goes on, goes back, and starts again.
     check(model, source, 2 * repeats, [(0, 9), (9, 1), (10, 8), (18, 1), (4, 2), (0, 1), (1, 3)])
-    caches = {node.output for node in program.nodes if isinstance(node.op, Overwrite)}
-    products = [node for node in program.nodes if isinstance(node.op, PrefixMatMul)]
-    assert len(caches) == len(products) == 2
-    assert not [x for x in program.nodes if x not in products and caches.intersection(x.inputs)]
+    readers = [type(node.op) for node in cache_readers(program)]
+    assert readers == ([Attention] if target.emitter.runtime == "cuda" else [PrefixMatMul] * 2)
 
     inputs = {"x": normal(1, 2, 1, 8), "q": normal(1, 2 * repeats, 1, 8), "past": 5}
     with pytest.raises(layoutc.LayoutcError, match=r"does not hold that much.*past is 5"):

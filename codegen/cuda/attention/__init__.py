@@ -1,0 +1,1 @@
+"""Attention in one launch, whose scores never leave the registers."""
