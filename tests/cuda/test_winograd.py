@@ -12,7 +12,7 @@ from bench.tolerance import TOLERANCES
 from bench.writer import OnnxWriter
 from layoutc import LayoutcError
 from layoutc.codegen.cuda.emit import emitter
-from layoutc.ir import Arg, Layout, interpret
+from layoutc.ir import Arg, Builder, Layout, interpret
 from layoutc.ops import Conv
 from layoutc.passes import STANDARD, Select
 from layoutc.passes.selection import Choices, Pin
@@ -167,6 +167,13 @@ def test_what_each_precision_is_offered(cuda, precision, free, pinned):
             offered(pins)
 
 
+def test_float32_filters_of_a_float16_conv_get_no_winograd(cuda):
+    net = Builder()
+    operands = net.input("x", (1, 16, 8, 8)), net.constant(filters(16, 16, 3, 3))
+    offered = cuda("fp16").kernels.candidates(net.node(conv(mixed=True), operands), Choices())
+    assert names(c.algorithm for c in offered) == {"implicit_gemm", "depthwise"}
+
+
 @sweep
 def test_sixteen_layers_of_4x4_keep_the_tolerance_of_float16(cuda):
     (model, layers), inputs = stack(64, 16, [1, 64, 16, 16]), {"x": normal(1, 64, 16, 16)}
@@ -213,6 +220,24 @@ def test_a_filter_gradient_splits_its_tiles(cuda, precision, arch, layout):
     schedules = [dict(algorithm.parameters) for algorithm in used]
     assert {x["tile"] for x in schedules} == ({2, 4} if precision == "fp32" else {2})
     assert any(x["split_k"] > 1 for x in schedules)
+
+
+@sweep
+def test_a_filter_gradient_of_many_like_terms_does_not_drift(cuda):
+    operands = np.abs(normal(2, 40, 64, 64)) + 3, np.full((3, 40, 64, 64), 0.1, np.float32)
+    assert check_candidates(cuda(), conv(pad=(1, 1)), *operands, choose=gradients_of_layout(CHWN))
+
+
+def test_a_filter_gradient_is_not_offered_for_run_time_sizes(cuda):
+    """The result is 3×3 at the usual size alone."""
+    net = OnnxWriter()
+    y = net.Conv(net.input("x", [2, 3, "side", "side"]), net.input("w", [4, 3, 8, 8]))
+    select = Select(cuda().kernels)
+    for side, is_offered in (10, True), ((8, 20), False):
+        usual = {} if is_offered else {"side": 10}
+        graph = layoutc.read(net.model({"y": y}), shapes={"side": side}, usual=usual)
+        offered = {c.algorithm for own in select.offers(graph).values() for c in own}
+        assert ("winograd_gradient" in names(offered)) == is_offered
 
 
 @sweep

@@ -22,6 +22,7 @@ from layoutc.codegen.cuda.gemm.epilogue import CudaEpilogue, GemmOutput, epilogu
 from layoutc.codegen.cuda.gemm.main_loop import write_gemm
 from layoutc.codegen.cuda.gemm.operand import GemmOperand
 from layoutc.codegen.cuda.gemm.problem import Access, GemmProblem, MathInstruction
+from layoutc.codegen.cuda.gpu import MAX_ELEMENTS
 from layoutc.codegen.cuda.kernel import CudaLayoutOptions
 from layoutc.codegen.cuda.loops.block import Block, launch
 from layoutc.codegen.cuda.winograd.offers import exact_tiles, scatter_cost
@@ -57,6 +58,8 @@ class CudaWinogradGradient(CudaGemm):
         instruction = MathInstruction.of(op, data, gpu)
         for tile in exact_tiles(instruction):
             gemm = _gemm(_forward(op, data, gradient, tile), instruction)
+            if any(type.size > MAX_ELEMENTS for type in _scratch_types(gemm)):
+                continue
             inputs, outputs, sums = (type.nbytes for type in _scratch_types(gemm))
             transforms = costs.streaming(gpu, data.nbytes + inputs, serial_loads=2)
             transforms += costs.streaming(gpu, gradient.nbytes + outputs, serial_loads=2)

@@ -31,6 +31,8 @@ def suits_winograd(op: Conv, node: Node, options: CudaLayoutOptions) -> bool:
     is_3x3 = winograd_taps(ConvProblem.of(op, data.type, weights.type)) == 3
     if not (options.choices.winograd and is_3x3 and op.groups == 1 and exact_tiles(instruction)):
         return False
+    if weights.type.dtype is not instruction.dtypes.operand:  # filters are copied as they are
+        return False
     if weights.constant is not None:
         return True
     # A transform at run time is in float32, and does not fill a last vector up with zeros.
