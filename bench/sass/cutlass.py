@@ -39,17 +39,18 @@ class CutlassKernel:
     channels: int | None = None
 
     def listing(self) -> Listing:
-        return _built(self._source(), f"sm_{self.capability}")
+        """CUTLASS's own library gives FMAs a k-block of 8, so it gets the better of the two."""
+        depths = {self.tiling.k, 8} if self.precision == "fp32" else {self.tiling.k}
+        built = (_built(self._source(k), f"sm_{self.capability}") for k in depths)
+        return min(built, key=lambda listing: listing.instructions_per_product)
 
-    def _source(self) -> str:
+    def _source(self, k: int) -> str:
         tiling, is_simt = self.tiling, self.precision == "fp32"
         vector = {"fp32": 1, "tf32": 4}.get(self.precision, 8)
         is_aligned = (self.channels or 0) % vector == 0
         has_cp_async = self.capability >= 80 and (is_aligned or self.precision == "tf32")
         stages = max(tiling.stages, 3) if has_cp_async else 2
         cores = "OpClassSimt" if is_simt else "OpClassTensorOp"
-        # CUTLASS's library has SIMT kernels only with a k-block of 8.
-        k = 8 if is_simt else tiling.k
         mma_k = 16 if vector == 8 and self.capability >= 80 else 8
         schedule = f"""\
     float, arch::{cores}, arch::Sm{min(self.capability, 80)},

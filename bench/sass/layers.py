@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+import layoutc
 from bench.candidates import Fixed, Trial
 from bench.sass.listing import Listing, listings
 from bench.tolerance import relative_error
@@ -73,14 +74,19 @@ def counted(node: Node, gpu: Gpu) -> Counts:
     trial = Trial.of(target, node.op, operands, lambda _: [candidate])
 
     driver = import_module("tests.standin").driver()
-    with driver.configured(capability=gpu.capabilities[0], counts=1):
-        ((name, result),) = trial.load(target).run(trial.inputs).items()
-        launches = driver.take_launches()
-    # The others bring the operands into their layouts.
-    product = max(launches, key=lambda launch: launch.ideal_shared_passes)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        driver.configured(capability=gpu.capabilities[0], counts=1),
+    ):
+        steps = target.write_trial(trial.graph, path := Path(folder, "layer.so")).steps
+        ((name, result),) = layoutc.load(path).run(trial.inputs).items()
+    # The other steps bring the operands into their layouts.
+    symbols = target.emitter.symbols(step.launch for step in steps)
+    own = {symbols[step.launch] for step in steps if step.node.op == node.op}
+    launches = [launch for launch in driver.take_launches() if launch.kernel in own]
     return Counts(
-        conflicts=product.shared_passes - product.ideal_shared_passes,
-        coalescing=product.asked_bytes / product.moved_bytes,
+        conflicts=sum(x.shared_passes - x.ideal_shared_passes for x in launches),
+        coalescing=sum(x.asked_bytes for x in launches) / sum(x.moved_bytes for x in launches),
         error=relative_error(result, trial.expected[name]),
     )
 

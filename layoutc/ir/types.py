@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -61,9 +62,7 @@ class DType(Enum):
     @property
     def numpy(self) -> np.dtype[Any]:
         if self is DType.bf16:
-            import ml_dtypes  # late, so that a graph without it needs only NumPy
-
-            return np.dtype(ml_dtypes.bfloat16)
+            import_module("ml_dtypes")  # tells NumPy of it; other graphs need only NumPy
         return np.dtype(self.value)
 
     @property
