@@ -60,7 +60,8 @@ def _transpose(code: Block, data: View, result: View, rows: list[int], columns: 
     shape = result.type.shape
     groups = [a for a in range(len(shape)) if a not in (*rows, *columns)], rows, columns
     planes, height, width = (math.prod(shape[axis] for axis in group) for group in groups)
-    tile = code.shared(result.type.dtype, (WARP, WARP), padding=1)
+    bank = max(4 // result.type.dtype.numpy.itemsize, 1)  # in elements
+    tile = code.shared(result.type.dtype, (WARP, WARP), padding=bank)
     with code.tasks(planes, ceil_div(height, WARP), ceil_div(width, WARP)) as (plane, down, across):
 
         def element(row: Expr, column: Expr) -> Iterator[list[Expr]]:
