@@ -5,20 +5,23 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import layoutc
 from bench.candidates import Fixed, Trial
+from bench.peers import OnnxRuntime
 from bench.tolerance import TOLERANCES
+from bench.writer import OnnxWriter
 from layoutc.codegen.cuda.gemm.base import SIMT_TILES, TENSOR_CORE_TILES
 from layoutc.ir import Arg, Builder, DType, Layout, call
 from layoutc.ops import MatMul
+from layoutc.passes import STANDARD
 from layoutc.passes.selection import Choices
 from tests.cuda.test_products import channels_last, rescheduled
 from tests.kernels.harness import check_candidates
 from tests.kernels.test_contractions import conv
-from tests.support import normal
+from tests.support import assert_matches, compiled, normal
 
 FIELDS = "tile_m", "tile_n", "warps_m", "warps_n", "split_k"
-DTYPES = {"fp32": DType.f32, "tf32": DType.f32, "fp16": DType.f16, "bf16": DType.bf16}
-MIXED = {"fp16": True, "bf16": "bf16"}
+DTYPES = {"fp32": DType.f32, "tf32": DType.f32, "fp16": DType.f16}
 GPUS = [(x, "sm_80") for x in DTYPES] + [("fp32", "sm_75"), ("fp16", "sm_75")]
 
 
@@ -35,7 +38,7 @@ def factor(precision, *shape):
 def product(precision, make=conv, **fields):
     """With a result in the operands' dtype."""
     epilogue = call(str(DTYPES[precision]), Arg(0))
-    return make(**{"epilogue": epilogue, "mixed": MIXED.get(precision, False), **fields})
+    return make(**{"epilogue": epilogue, "mixed": precision == "fp16", **fields})
 
 
 def scheduled(name, *schedules, where=lambda candidate: True):
@@ -152,6 +155,18 @@ def test_constant_weights_are_rounded_to_the_nearest_tf32(cuda):
     trial = Trial.of(target, MatMul(), operands, choose)
     for result in trial.load(target).run(trial.inputs).values():
         np.testing.assert_array_equal(result, np.float32([nearest]))
+
+
+def test_bfloat16_has_the_range_of_float32(cuda):
+    """Callers cannot see bfloat16, so only the second product reads its data in vectors."""
+    net, large = OnnxWriter(), np.float32(1e10)
+    first = net.MatMul(net.input("x", [40, 48]), normal(48, 72) * large)
+    second = net.MatMul(net.Relu(first), normal(72, 24, seed=1) * large)
+    model, inputs = net.model({"y": second}), {"x": normal(40, 48)}
+    pipeline = STANDARD.pinning(first, algorithm="dense").pinning(second, algorithm="dense")
+    result = compiled(layoutc.read(model), cuda("bf16"), pipeline=pipeline)
+    assert [type.dtype for type in result.nodes[-1].input_types] == [DType.bf16] * 2
+    assert_matches(result.model.run(inputs), OnnxRuntime(model).run(inputs), TOLERANCES["bf16"])
 
 
 def test_tuning_is_offered_several_tiles(cuda):

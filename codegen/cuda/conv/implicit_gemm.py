@@ -77,7 +77,7 @@ class CudaImplicitGemm(CudaGemm):
         conv, instruction = ConvProblem.of(op, given, weights), MathInstruction.of(op, given, gpu)
         filters = weights.with_layout(_filter_layout(op, node, instruction, repack))
         source = _repacked(data, _filled(filters), instruction) if repack else data
-        problem = _problem(conv, source, _filled(filters), instruction)
+        problem = _problem(op, conv, source, _filled(filters), instruction)
 
         memory = costs.cold(gpu, weights.nbytes)
         memory += costs.traffic(gpu, given.nbytes + epilogue_bytes(node))
@@ -105,7 +105,7 @@ class CudaImplicitGemm(CudaGemm):
             filled = _filled(weights.type)
             weights = replace(weights, type=filled, strides=Strides.of(filled))
             data = _repack(routine, data, _repacked(data.type, filled, instruction))
-        problem = _problem(conv, data.type, weights.type, instruction)
+        problem = _problem(op, conv, data.type, weights.type, instruction)
         problem = replace(problem, is_b_rounded=bool(self.rounded))
         channels, taps = data.type.shape[1] // op.groups, weights.type.shape[2:]
         filters = weights.merged([[0], [*range(2, result.rank), 1]])
@@ -155,7 +155,7 @@ def _filter_layout(op: Conv, node: Node, instruction: MathInstruction, repack: b
 
 
 def _problem(
-    conv: ConvProblem, data: TensorType, weights: TensorType, instruction: MathInstruction
+    op: Conv, conv: ConvProblem, data: TensorType, weights: TensorType, instruction: MathInstruction
 ) -> GemmProblem:
     channels, taps = data.shape[1] // conv.groups, math.prod(weights.shape[2:])
     m, n = conv.pixels, conv.group_outputs
@@ -171,7 +171,8 @@ def _problem(
         b_access = Access.along_rows(weights, [0], run, instruction)
     elif b_access is Access.ALONG_ROWS:  # one channel, and many taps
         b_access = Access.ALONG_K
-    return GemmProblem(conv.groups, m, n, channels * taps, instruction, a_access, b_access)
+    problem = GemmProblem(conv.groups, m, n, channels * taps, instruction, a_access, b_access)
+    return replace(problem, has_statistics=op.statistics)
 
 
 def _filled(weights: TensorType) -> TensorType:

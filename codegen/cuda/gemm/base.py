@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 from layoutc.codegen.cuda import costs
@@ -27,8 +28,13 @@ _FILLING_BLOCKS = 8  # for each multiprocessor; to split any further only adds w
 _SUMS_STORED_PER_CYCLE = 16
 _PART_BYTES_PER_CYCLE = 64  # that the last split reads
 _LONE_SLOWDOWN = 1.15  # of four warps that have no others to fill their gaps
-# The instructions for one access.
-_COPYING = dict.fromkeys(Access, 4) | {Access.ALONG_K: 12, Access.ALONG_ROWS: 16}
+_COPYING = {  # the instructions for one access
+    Access.VECTORS: 4,
+    Access.HALF_VECTORS: 4,
+    Access.ROW_VECTORS: 5,
+    Access.ALONG_K: 12,
+    Access.ALONG_ROWS: 16,
+}
 
 
 @dataclass(frozen=True)
@@ -42,19 +48,13 @@ class CudaGemm(CudaKernel):
     split_k: int
 
     @classmethod
-    def best(cls, gpu: Gpu, problem: GemmProblem, *fields: Any, may_split: bool = True) -> Self:
-        """The cheapest schedule. `fields` are those that a subclass adds."""
-        kernels = (x for x in cls._schedules(gpu, problem, fields) if may_split or x.split_k == 1)
-        return min(kernels, key=lambda kernel: kernel.gemm_cost(problem, 0))
-
-    @classmethod
     def shortlist(
         cls, options: CudaLayoutOptions, problem: GemmProblem, *fields: Any
     ) -> list[Self]:
-        """The cheapest schedule, and for tuning the best with other tiles too."""
+        """The cheapest schedule, and others for tuning. `fields` are those that a subclass adds."""
         return options.shortlist(
             cls._schedules(options.machine, problem, fields),
-            cost=lambda kernel: kernel.gemm_cost(problem, 0),
+            cost=cache(lambda kernel: kernel.gemm_cost(problem, 0)),
             kind=lambda kernel: (kernel.tile_m * kernel.tile_n, kernel.split_k > 1),
         )
 

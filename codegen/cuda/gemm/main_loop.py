@@ -44,7 +44,7 @@ def write_gemm(
 ) -> None:
     """An epilogue with statistics needs a slot for each slab of rows."""
     tiling = gemm.tiling(problem)
-    if tiling.splits == 1 or tiling.last_split_adds or output.counting:
+    if tiling.splits == 1 or tiling.last_split_adds:
         _launch_tiles(tiling, routine, operands, output, adds=True)
         return
     dtype, shape = problem.instruction.dtypes.accumulator, (problem.m, problem.n)
@@ -138,7 +138,7 @@ class _TileStore:
                 results = output.results(code, self.matrix, within, load(code, staged, own))
                 for lane, result in enumerate(results):
                     held.store(code, (turn, lane), result)
-                if output.counting:
+                if problem.has_statistics:
                     store(code, staged, own, results)
             with code.loop(group, kind=UNROLLED) as turn:
                 row, column = self._place(first * group + turn)

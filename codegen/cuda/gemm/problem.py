@@ -112,6 +112,7 @@ class GemmProblem:
     a_access: Access = Access.VECTORS
     b_access: Access = Access.VECTORS
     is_b_rounded: bool = False  # to TF32 already
+    has_statistics: bool = False  # of C's columns, which are gathered tile by tile
 
 
 def filled_up(type: TensorType, axis: int, count: int) -> int:

@@ -18,7 +18,7 @@ from layoutc.ir.sizes import is_fixed, maximum, minimum, usual
 
 MAX_REGISTERS = 256  # of a thread, in the eights in which they are granted
 _REGISTER_FILE = 65536  # of a multiprocessor
-_OTHER_REGISTERS = 32  # of a thread: addresses, masks and counters
+_OTHER_REGISTERS = 24  # of a thread: addresses in shared memory, counters and the like
 _RESERVED_SHARED = 1024  # the driver's, for each block
 _RESIDENT_WARPS = 16  # enough to hide latencies
 _LONGEST_SPLIT = 2 * LONGEST_FLOAT32_SUM  # the terms that one accumulator takes
@@ -85,8 +85,9 @@ class GemmTiling:
 
     @property
     def last_split_adds(self) -> bool:
-        """Whether the parts are few enough for one block to add, in place of a second launch."""
-        return self.split_k * 4 * self.tile_m * self.tile_n <= _MOST_ADDED_BYTES
+        """Whether one block adds a tile's parts, in place of a second launch."""
+        are_few = self.split_k * 4 * self.tile_m * self.tile_n <= _MOST_ADDED_BYTES
+        return are_few or self.problem.has_statistics
 
     @cached_property
     def block_k(self) -> int:
@@ -151,11 +152,12 @@ class GemmTiling:
         instruction, (m, n) = self.problem.instruction, self.warp_shape
         fragments, copies = (m + n) // 2, 0
         for rows, access in self.sides:
-            elements = rows * block_k // self.threads
-            if access.width(instruction) == 1:  # an offset, and perhaps the element
-                copies += elements
-            elif instruction.is_turing:
-                copies += elements * instruction.itemsize // 4
+            width = access.width(instruction)
+            accesses = rows * block_k // (width * self.threads)
+            words = ceil_div(width * instruction.itemsize, 4)
+            is_held = instruction.is_turing or width * instruction.itemsize < 4
+            is_scattered = access in (Access.ALONG_K, Access.HALF_VECTORS)  # over many rows
+            copies += accesses * (1 + is_scattered + words * is_held)  # an offset, a mask, the data
         return self._sums + fragments + copies + _OTHER_REGISTERS
 
     def _resident(self, block_k: int) -> int:
