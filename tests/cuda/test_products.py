@@ -13,7 +13,7 @@ from tests.kernels.harness import check_candidates, names
 from tests.kernels.test_contractions import RESIDUAL, conv
 from tests.support import normal
 
-pytestmark = pytest.mark.parametrize("precision", TOLERANCES)
+pytestmark = pytest.mark.parametrize("precision", ["fp32", "tf32", "fp16"])
 NHWC = Layout.parse("NHWC")
 
 
