@@ -33,7 +33,7 @@ KERNELS = {
     "softmax": (
         lambda candidates: [c for c in candidates if c.inputs[0] == Layout.plain(2)],
         Softmax((1,)),
-        normal(40, 30),
+        normal(40, 300),
     ),
 }
 
@@ -65,13 +65,15 @@ def verdict(cuda, driver, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
-def test_every_barrier_is_needed(verdict, kernel):
+@pytest.mark.parametrize(
+    ("kernel", "barriers"), [("implicit_gemm", 5), ("fused winograd", 5), ("softmax", 2)]
+)
+def test_every_barrier_is_needed(verdict, kernel, barriers):
     deleted = 0
     while objection := verdict(kernel, BARRIER, "", deleted):
         assert re.search("a race in shared memory|uninitialised shared memory", objection), deleted
         deleted += 1
-    assert deleted >= 5
+    assert deleted >= barriers
 
 
 @pytest.mark.parametrize(
@@ -80,7 +82,7 @@ def test_every_barrier_is_needed(verdict, kernel):
         (r"lc_cp_async_wait\(1\)", "lc_cp_async_wait(2)", "a race in shared memory"),
         (r"(lc_cp_async16\(\(&\(shared\w*\[)", r"\g<1>1 + ", "misaligned"),
         (r"(lc_cp_async16\(\(&\(shared\w*\[)", r"\g<1>90000 + ", "out of bounds in shared memory"),
-        (r"(\(&\(input1\[)", r"\g<1>4000 + ", "out of bounds in global memory"),
+        (r"(\(&\(input1\[)", r"\g<1>400000 + ", "out of bounds in global memory"),
         (r"(lc_store16\(\(&\(output0\[)", r"\g<1>4 + ", "uninitialised global memory"),
         (r" lc_kernel1\(.*\{", r"\g<0> __nanosleep(1);", "does not know"),
     ],

@@ -59,3 +59,27 @@ def test_convolution(device, arch, precision, stride):
     kernel = kernel_named(f"conv_{precision}", arch)
     device.launch(kernel, grid, *arrays, *x.shape, filters, size, stride)
     assert_array_equal(y.numpy(), expected)
+
+
+def collective(name):
+    ptx = cutlass_ptx(Path(__file__).with_name("collectives.cu"), "sm_90a")
+    return Kernel(ptx, name, threads=64)
+
+
+def test_an_exchange_within_each_warp(device):
+    x = np.arange(256, dtype=np.int32)
+    device.launch(collective("exchange"), (1,), data := device.array(x))
+    assert_array_equal(data.numpy().reshape(2, 32, 4), x.reshape(2, 4, 32).transpose(0, 2, 1))
+
+
+def test_segmented_sums(device):
+    x, heads = whole_numbers("fp32", 64), [0, 1, 7, 20, 32, 63]
+    data, is_head = device.array(x), np.isin(np.arange(64), heads).astype(np.int32)
+    device.launch(collective("segmented_sums"), (1,), data, device.array(is_head))
+    assert_array_equal(data.numpy()[heads], np.add.reduceat(x, heads))
+
+
+def test_named_barriers(device):
+    rows, sums = whole_numbers("fp32", 5, 32), device.array(np.zeros(32, np.float32))
+    device.launch(collective("hand_over"), (1,), device.array(rows), sums, 5)
+    assert_array_equal(sums.numpy(), rows.sum(0))

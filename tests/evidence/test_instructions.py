@@ -73,3 +73,8 @@ def test_arithmetic_on_pairs(run, precision):
 def test_a_call_in_which_lanes_part_ways(run):
     x, y = np.linspace(-3, 5, 128), np.arange(128) % 9 / 2 - 2
     assert_allclose(run("power", 128, x, y, x), x**y, rtol=1e-15)
+
+
+def test_carries_in_the_sine_of_a_large_angle(run):
+    x = np.geomspace(1, 1e300, 128)
+    assert_allclose(run("sine", 128, x, x, x), np.sin(x), rtol=1e-15)

@@ -1,4 +1,4 @@
-"""Triton's kernels for sm_75 and sm_80 get NumPy's answers on the stand-in."""
+"""Triton's kernels without tensor maps get NumPy's answers on the stand-in."""
 
 from importlib import import_module
 
@@ -86,3 +86,14 @@ def test_the_last_block_to_arrive_sees_the_others(device, kernels):
     arrays = [device.array(x) for x in (x, unset(*x.shape), np.zeros(1, np.int32), unset(512))]
     device.launch(kernel, (5,), *arrays)
     assert_array_equal(arrays[-1].numpy(), 2 * x.sum(0))
+
+
+def test_a_chain_of_dependent_launches(device, kernels):
+    types = {"x": "*fp32", "y": "*fp32"}
+    kernel = triton_kernel(kernels.increment_when_ready, 90, types, {"TILE": 128}, launch_pdl=True)
+    x = whole_numbers("fp32", 128)
+    arrays = [device.array(x), device.array(unset(128))]
+    for _ in range(3):
+        device.launch(kernel, (1,), *arrays, is_dependent=True)
+        arrays.reverse()
+    assert_array_equal(arrays[0].numpy(), x + 3)

@@ -2,6 +2,7 @@
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 
 @triton.jit
@@ -73,3 +74,11 @@ def sum_of_rows(x, doubled, counter, total, TILE: tl.constexpr):
         for row in range(rows):
             sums += tl.load(doubled + row * TILE + columns, cache_modifier=".cg")
         tl.store(total + columns, sums)
+
+
+@triton.jit
+def increment_when_ready(x, y, TILE: tl.constexpr):
+    """For a dependent launch, which may start before the one that writes `x` has ended."""
+    gdc_launch_dependents()
+    gdc_wait()
+    tl.store(y + tl.arange(0, TILE), tl.load(x + tl.arange(0, TILE)) + 1)

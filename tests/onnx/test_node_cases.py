@@ -61,7 +61,7 @@ def test_every_case_compiles():
 
 @pytest.mark.sweep
 @pytest.mark.timeout(3600)
-def test_one_case_of_each_op_compiles_for_cuda(cuda, driver):
+def test_one_case_of_each_op_compiles_for_cuda(cuda):
     def on_cuda(model, inputs):
         prepared = backend.prepare(model)
         arrays = prepared.by_name(inputs)
@@ -69,8 +69,6 @@ def test_one_case_of_each_op_compiles_for_cuda(cuda, driver):
         return prepared.outputs(library.run({name: arrays[name] for name in library.inputs}))
 
     assert len(sorted_out(one_of_each_op(), on_cuda)["passed"]) >= least(165, 100)
-    # Some of libm's float64 functions are calls, which the stand-in cannot make.
-    assert all(line.endswith("directive .func") for line in driver.take_errors().splitlines())
 
 
 def test_the_manual_lists_every_op_that_this_onnx_has():

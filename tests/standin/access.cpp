@@ -1,4 +1,6 @@
 // Loads and stores that order nothing, and the conversion of addresses.
+#include <functional>
+
 #include "warp.h"
 
 namespace {
@@ -27,10 +29,24 @@ std::array<const uint8_t *, LANES> sources_of(Warp &warp, const Instruction &in,
   Addresses addresses = addresses_of(warp, in.operands[in.widths[0]], in.offsets[0], mask, size);
   count_access(warp, in.space, addresses, mask, size);
   std::array<const uint8_t *, LANES> sources;
+  if constexpr (SPACE == Space::GENERIC) {  // in local memory, one address is a place for each lane
+    for_lanes(mask, [&](int lane) { sources[lane] = source_of<SPACE>(warp, in, addresses[lane], size, lane); });
+    return sources;
+  }
+  // Lanes often read the same bytes, which are then checked once for them all.
+  uint8_t leaders[LANES], recent[2 * LANES] = {};
+  Mask checked = 0, followed = 0;
   for_lanes(mask, [&](int lane) {
-    bool is_repeat = SPACE == Space::PARAMETER && lane && mask >> (lane - 1) & 1 && addresses[lane] == addresses[lane - 1];
-    sources[lane] = is_repeat ? sources[lane - 1] : source_of<SPACE>(warp, in, addresses[lane], size, lane);
+    uint64_t element = addresses[lane] >> __builtin_ctz(size);
+    uint8_t &leader = recent[(element ^ element >> 6) % std::size(recent)];
+    if (checked >> leader & 1 && addresses[leader] == addresses[lane]) followed |= 1u << leader;
+    else checked |= 1u << (leader = lane);
+    leaders[lane] = leader;
   });
+  for_lanes(checked, [&](int lane) {
+    sources[lane] = source_of<SPACE>(warp, in, addresses[lane], size, followed >> lane & 1 ? Stamp::SEVERAL_LANES : lane);
+  });
+  for_lanes(mask & ~checked, [&](int lane) { sources[lane] = sources[leaders[lane]]; });
   return sources;
 }
 
@@ -43,6 +59,15 @@ std::array<uint8_t *, LANES> targets_of(Warp &warp, const Instruction &in, Mask 
   return targets;
 }
 
+// The commonest load: four words for every lane. Side by side, they are spread by vector instructions.
+void spread_vectors(Warp &warp, const Instruction &in, const std::array<const uint8_t *, LANES> &sources) {
+  uint32_t vectors[LANES][4], rows[4][LANES];
+  for (int lane = 0; lane < LANES; lane++) memcpy(vectors[lane], sources[lane], sizeof vectors[lane]);
+  for (int lane = 0; lane < LANES; lane++)
+    for (int at = 0; at < 4; at++) rows[at][lane] = vectors[lane][at];
+  for (int at = 0; at < 4; at++) memcpy(warp.row<uint32_t>(in.operands[at]), rows[at], sizeof rows[at]);
+}
+
 template <class Element>
 void load(Warp &warp, const Instruction &in, Mask mask) {
   auto find = in.space == Space::GLOBAL      ? sources_of<Space::GLOBAL>
@@ -50,6 +75,9 @@ void load(Warp &warp, const Instruction &in, Mask mask) {
               : in.space == Space::PARAMETER ? sources_of<Space::PARAMETER>
                                              : sources_of<Space::GENERIC>;
   auto sources = find(warp, in, mask, in.widths[0] * sizeof(Element));
+  if (sizeof(Element) == 4 && in.widths[0] == 4 && mask == ALL_LANES &&
+      std::none_of(&in.operands[0], &in.operands[4], std::mem_fn(&Operand::is_wide)))
+    return spread_vectors(warp, in, sources);
   for (int at = 0; at < in.widths[0]; at++) {
     auto fill = [&](auto *row) {
       for_lanes(mask, [&](int lane) { row[lane] = reinterpret_cast<const Element *>(sources[lane])[at]; });

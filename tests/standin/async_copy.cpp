@@ -34,7 +34,8 @@ void start_copy(Warp &warp, const Instruction &in, Mask mask) {
     Accessor by = warp.accessor(lane, group);
     uint8_t *target = warp.shared.write(to[lane], size, by);
     if (given[lane] < size) memset(target, 0, size);
-    if (given[lane]) memcpy(target, warp.cluster.global.read(from[lane], given[lane], by), given[lane]);
+    if (given[lane] == 16) memcpy(target, warp.cluster.global.read(from[lane], 16, by), 16);  // inlined
+    else if (given[lane]) memcpy(target, warp.cluster.global.read(from[lane], given[lane], by), given[lane]);
   });
 }
 

@@ -88,6 +88,13 @@ Handler common_conversion(const std::string &text) {
   return nullptr;
 }
 
+void split_halves(Warp &warp, const Instruction &in, Mask mask) {
+  uint32_t *low = warp.row<uint32_t>(in.operands[0]), *high = warp.row<uint32_t>(in.operands[1]), whole[LANES];
+  memcpy(whole, warp.row<uint32_t>(in.operands[2]), sizeof whole);
+  for (int lane = 0; lane < LANES; lane++) low[lane] = mask >> lane & 1 ? whole[lane] : low[lane];
+  for (int lane = 0; lane < LANES; lane++) high[lane] = mask >> lane & 1 ? whole[lane] >> 16 : high[lane];
+}
+
 // The lowest part comes first.
 void join(Warp &warp, const Instruction &in, Mask mask) {
   int parts = in.operands.size() - 1;
@@ -109,7 +116,10 @@ void split(Warp &warp, const Instruction &in, Mask mask) {
 }
 
 void decode(Opcode &opcode, Instruction &in) {
-  if (opcode.name == "mov" && in.operands.size() > 2) in.handler = in.widths[0] > 1 ? split : join;
+  if (opcode.name == "mov" && in.operands.size() == 3 && in.type.bits == 32)
+    in.handler = in.widths[0] > 1 ? split_halves : LANEWISE((uint16_t low, uint32_t high), high << 16 | low);
+  else if (opcode.name == "mov" && in.operands.size() > 2)
+    in.handler = in.widths[0] > 1 ? split : join;
   if (opcode.name != "cvt") return;
   // A register may be wider than its type.
   bool fits = in.operands[0].is_wide == (in.type.bits == 64) && in.operands[1].is_wide == (in.source_type.bits == 64);

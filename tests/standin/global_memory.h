@@ -41,6 +41,7 @@ class GlobalMemory {
 
   static bool is_written(const uint8_t *flags, unsigned bytes) {
     if (uint32_t word; bytes == 4) return memcpy(&word, flags, 4), word == 0x01010101;
+    if (uint64_t words[2]; bytes == 16) return memcpy(words, flags, 16), (words[0] & words[1]) == 0x0101010101010101;
     return !memchr(flags, 0, bytes);
   }
 

@@ -6,6 +6,12 @@
 template <class T>
 using Word = std::conditional_t<sizeof(T) >= 4, T, uint32_t>;
 
+// Out of line, since hundreds of handlers share it.
+template <class Word>
+[[gnu::noinline]] void keep_active(Word *target, const Word *results, Mask mask) {
+  for (int lane = 0; lane < LANES; lane++) target[lane] = mask >> lane & 1 ? results[lane] : target[lane];
+}
+
 // Makes a handler of a function of one lane. It computes all lanes, and keeps the active ones.
 template <class Function, class Result, class... Arguments>
 struct Lanewise {
@@ -20,7 +26,7 @@ struct Lanewise {
       for (int lane = 0; lane < LANES; lane++) results[lane] = Function()(Arguments(rows[lane])...);
     }(warp.row<Word<Arguments>>(in.operands[1 + AT])...);
     if (mask == ALL_LANES) memcpy(target, results, sizeof results);
-    else for_lanes(mask, [&](int lane) { target[lane] = results[lane]; });
+    else keep_active(target, results, mask);
   }
 };
 

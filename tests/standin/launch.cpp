@@ -5,8 +5,8 @@
 
 namespace {
 
-// Turns after which a cluster is taken to spin for ever. A warp's turn ends only if it waits or polls.
-constexpr int MAX_TURNS = 1 << 20;
+// Strong reads after which a cluster is taken to spin for ever.
+constexpr uint64_t MAX_POLLS = 1 << 18;
 
 bool runs_references = false;
 std::set<std::string> opcodes_of_references;
@@ -70,11 +70,11 @@ void Cluster::run(Dim3 position) {
     block.shared.begin_block();
   }
   for (Warp &warp : warps) warp.begin_block();
-  for (int turn = 0; std::ranges::any_of(blocks, &Block::running_warps); turn++) {
+  for (polls = 0; std::ranges::any_of(blocks, &Block::running_warps);) {
     bool has_advanced = false;
     for (Warp &warp : warps) has_advanced |= warp.run();
     if (!has_advanced) for_extensions(*this, [&](Extension &own) { has_advanced |= own.advance(); });
-    if (!has_advanced || turn == MAX_TURNS) report_deadlock(*this);
+    if (!has_advanced || polls > MAX_POLLS) report_deadlock(*this);
   }
   for_extensions(*this, [](Extension &own) { own.finish(); });
   for_owners(*this, [](Extensible &owner) { owner.extensions.clear(); });

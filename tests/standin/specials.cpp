@@ -33,6 +33,9 @@ Special special_named(const std::string &name) {
       SPECIAL("%laneid", lane),
       SPECIAL("%warpid", warp.number),
       SPECIAL("%lanemask_lt", (1u << lane) - 1),
+      SPECIAL("%lanemask_le", (2u << lane) - 1),
+      SPECIAL("%lanemask_gt", ~1u << lane),
+      SPECIAL("%lanemask_ge", ~0u << lane),
       SPECIAL("%dynamic_smem_size", warp.launch.shared_bytes),
       SPECIAL("WARP_SZ", LANES),
   };

@@ -66,7 +66,8 @@ bool Warp::run_path(Path path) {
           continue;
         }
         bool goes_on = std::exchange(request_, Request::NONE) == Request::YIELD;
-        add(waiting_, {at + goes_on, std::exchange(lanes, 0)}), count += goes_on;
+        add(waiting_, {at + goes_on, std::exchange(lanes, 0)});
+        count += goes_on, cluster.polls += goes_on;
         break;
       }
     }

@@ -144,6 +144,7 @@ struct Cluster : Extensible {
   Timeline timeline;
   GlobalMemory global;
   uint64_t instructions = 0;  // that the launch has run
+  uint64_t polls = 0;         // times that this cluster's warps have yielded
   Dim3 index;
   std::deque<Block> blocks;
   std::deque<Warp> warps;
