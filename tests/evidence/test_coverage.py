@@ -40,7 +40,7 @@ def form_of(opcode):
 
 @pytest.fixture(scope="module")
 def reference_forms(tmp_path_factory):
-    """The references run in a process of their own, since other workers may have had their tests."""
+    """The references run in a process of their own, since their tests may go to other workers."""
     cutlass_flags(), import_triton()
     here, listing = Path(__file__).parent, tmp_path_factory.mktemp("references") / "opcodes"
     tests = *here.glob("test_*cutlass.py"), *here.glob("test_*triton.py")
