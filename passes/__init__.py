@@ -10,6 +10,7 @@ from layoutc.passes.fold_padding import FoldPadding
 from layoutc.passes.fold_score_scales import FoldScoreScales
 from layoutc.passes.fuse_elementwise import FuseElementwise
 from layoutc.passes.fuse_epilogues import FuseEpilogues
+from layoutc.passes.fuse_moved_epilogues import FuseMovedEpilogues
 from layoutc.passes.fuse_statistics import FuseStatistics
 from layoutc.passes.pipeline import Pipeline
 from layoutc.passes.rewriter import Pass, Rewriter, Rule
@@ -31,6 +32,7 @@ __all__ = [
     "FoldScoreScales",
     "FuseElementwise",
     "FuseEpilogues",
+    "FuseMovedEpilogues",
     "FuseStatistics",
     "Pass",
     "Pipeline",

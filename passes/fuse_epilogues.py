@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from layoutc.ir import Arg, Node, Value
@@ -40,7 +41,15 @@ def absorbing(
         return None
     if why_not_absorbed(value, reader, rewriter.has_one_reader(value)):
         return None
-    data, weights, *extras = value.node.inputs
+    return joined(op, value.node.inputs, value, reader)
+
+
+def joined(
+    op: Contraction, inputs: Sequence[Value], value: Value, reader: Node
+) -> tuple[Contraction, list[Value]] | None:
+    """A contraction that equals `value`, with a formula that reads it, unless that is too large."""
+    assert isinstance(reader.op, Elementwise)
+    data, weights, *extras = inputs
     operands = Operands(first=1)
     before = op.epilogue.substitute([Arg(0), *operands.refer_all(extras)])
     epilogue = reader.op.formula.substitute(

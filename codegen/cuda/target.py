@@ -36,7 +36,14 @@ from layoutc.codegen.target import Target
 from layoutc.errors import ModelError
 from layoutc.ir import DType, Node
 from layoutc.ir.sizes import highest
-from layoutc.passes import ExpandGradients, FoldConstants, FoldScoreScales, Pass, StoreHalves
+from layoutc.passes import (
+    ExpandGradients,
+    FoldConstants,
+    FoldScoreScales,
+    FuseMovedEpilogues,
+    Pass,
+    StoreHalves,
+)
 
 # Of candidates that cost the same, the earlier wins. So a new kernel goes last.
 KERNELS = (
@@ -94,7 +101,7 @@ class CudaKernelLibrary(KernelLibrary[Gpu]):
 
 
 def cuda_target(gpu: Gpu, device: int = 0) -> Target:
-    passes: list[Pass] = [ExpandGradients(), FoldScoreScales()]
+    passes: list[Pass] = [ExpandGradients(), FoldScoreScales(), FuseMovedEpilogues()]
     if half := _HALVES.get(gpu.precision):
         passes += [StoreHalves(half), FoldConstants()]
     kernels = CudaKernelLibrary(gpu, KERNELS, CudaShuffle)

@@ -6,6 +6,7 @@ from layoutc.passes import (
     FoldScoreScales,
     FuseElementwise,
     FuseEpilogues,
+    FuseMovedEpilogues,
 )
 from tests.passes.checks import assert_keeps, assert_rewrites
 
@@ -193,3 +194,38 @@ def test_other_products_and_factors_far_from_one_keep_their_scales():
     assert_keeps(FoldScoreScales(), scaled_scores(0.5, "elementwise(%s) {formula=neg(x0)}"))
     tiny = scaled_scores(1e-5, "softmax(%s) {axes=(2,)}").replace("4.0", "1000.0")
     assert_keeps(FoldScoreScales(), tiny)
+
+
+def moved_dense(bias):
+    return f"""
+        {X}
+        %a = input() {{name='a'}} : f32[6,1]
+        %w = constant() {{values=(1.0, 2.0, 3.0, 4.0, 5.0)}} : f32[1,5]
+        %b = constant() {{values=(5.0, 4.0, 3.0, 2.0, 1.0{bias}
+        %d = mat_mul(%a, %w, %b) {{epilogue=add(x0, x1)}} : f32[6,5]
+        %r = reshape(%d) {{shape=(2, 3, 5)}} : f32[2,3,5]
+        %t = dimshuffle(%r) {{perm=(1, 0, 2)}} : f32[3,2,5]
+        %y = elementwise(%x, %t) {{formula=sub(x0, x1)}} : f32[3,2,5]
+        output 'y' = %y
+        """
+
+
+def test_a_residual_joins_a_dense_layer_whose_rows_were_moved():
+    assert_rewrites(
+        FuseMovedEpilogues(),
+        moved_dense(")} : f32[1,5]"),
+        f"""
+        {X}
+        %a = input() {{name='a'}} : f32[6,1]
+        %r = reshape(%a) {{shape=(2, 3, 1)}} : f32[2,3,1]
+        %t = dimshuffle(%r) {{perm=(1, 0, 2)}} : f32[3,2,1]
+        %w = constant() {{values=(1.0, 2.0, 3.0, 4.0, 5.0)}} : f32[1,1,5]
+        %b = constant() {{values=(5.0, 4.0, 3.0, 2.0, 1.0)}} : f32[1,1,5]
+        %y = mat_mul(%t, %w, %b, %x) {{epilogue=sub(x2, add(x0, x1))}} : f32[3,2,5]
+        output 'y' = %y
+        """,
+    )
+
+
+def test_a_dense_layer_with_a_bias_for_each_row_keeps_its_rows():
+    assert_keeps(FuseMovedEpilogues(), moved_dense(", 0.0)} : f32[6,1]"))
