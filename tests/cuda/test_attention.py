@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 
 import layoutc
@@ -268,3 +269,25 @@ def test_a_view_past_the_end_of_its_source_is_refused():
     op = Attention(Arg(0), views=(replace(whole, starts=(1, 0)).fields, *[whole.fields] * 2))
     with pytest.raises(layoutc.LayoutcError, match="does not fit"):
         builder.add(op, *[builder.input("x", (4, 4))] * 3)
+
+
+def exported_layer(path):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(48, 2, 64, batch_first=True, norm_first=True)
+    model = torch.nn.Sequential(torch.nn.Linear(48, 48), layer).eval()
+    torch.onnx.export(model, (torch.zeros(3, 37, 48),), path, opset_version=17, dynamo=False)
+    return onnx.load(path)
+
+
+@SWEEP
+@pytest.mark.filterwarnings("ignore")  # the exporter's
+@pytest.mark.parametrize(("precision", "arch"), [*EVERYWHERE, ("fp16", "sm_90a")])
+def test_pytorchs_encoder_layer_is_seven_kernels(cuda, tmp_path, precision, arch):
+    source = exported_layer(tmp_path / "model.onnx")
+    graph = layoutc.read(source)
+    result, inputs = compiled(graph, cuda(precision, arch)), random_inputs(graph)
+    assert "attention" in result.algorithms
+    assert len(result.algorithms) == 1 + 7
+    expected = OnnxRuntime(source).run(inputs)
+    assert_matches(result.model.run(inputs), expected, TOLERANCES[precision])

@@ -2,13 +2,12 @@
 
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.attention.softmax import scale_of, without_divisions
-from layoutc.codegen.cuda.attention.tiling import AttentionTiling
+from layoutc.codegen.cuda.attention.tiling import SCHEDULERS, AttentionTiling
 from layoutc.codegen.cuda.gemm.swizzle import BANK_BYTES
 from layoutc.codegen.cuda.gpu import WARP
 from layoutc.codegen.tir.builder import ceil_div
 from layoutc.codegen.tir.formulas import operation_count
 
-_SCHEDULERS = 4  # of a multiprocessor, each of which issues one instruction in a cycle
 _PER_SCORE = 6  # instructions: a maximum, the exponent, its power, the sum and the rounding
 _PER_MASK = 2  # to read an element
 _PER_ROW = 16  # to share a maximum, and find its correction
@@ -30,11 +29,11 @@ def attention_cost(tiling: AttentionTiling) -> float:
     nbytes *= 1 if problem.values.is_contiguous(-1) else costs.SCATTER
     passes = 4 if problem.instruction.tensor_cores else 2.6  # a SIMT tile's loads are broadcasts
     overlapped = max(
-        (working * warp + tiling.warps * copying) / _SCHEDULERS,
+        (working * warp + tiling.warps * copying) / SCHEDULERS,
         working * _shared_loads(tiling) * passes + nbytes / BANK_BYTES,
         nbytes * gpu.multiprocessors / gpu.l2_rate,
     )
-    alone = _LONE_SLOWDOWN * (warp + copying) * max(working / _SCHEDULERS, 1)
+    alone = _LONE_SLOWDOWN * (warp + copying) * max(working / SCHEDULERS, 1)
     ends = working * tiling.warp_m * (tiling.k + tiling.tile_v) / _SUMS_STORED_PER_CYCLE / 2
 
     queued = ceil_div(tiling.splits * tiling.tiles, gpu.multiprocessors)
@@ -51,7 +50,7 @@ def _warp_cycles(tiling: AttentionTiling) -> float:
     problem = tiling.problem
     instruction, epilogue = problem.instruction, problem.op.epilogue
     products = tiling.warp_m * tiling.tile_n * (tiling.k + tiling.tile_v)
-    arithmetic = products * _SCHEDULERS / tiling.gpu.multiply_rate(instruction.name)
+    arithmetic = products * SCHEDULERS / tiling.gpu.multiply_rate(instruction.name)
     per_score = _PER_SCORE + _PER_MASK * len(problem.masks)
     per_score += 0 if scale_of(epilogue) else operation_count(without_divisions(epilogue))
     others = _PER_TILE + tiling.warp_m * (tiling.tile_n * per_score + tiling.tile_v) / WARP

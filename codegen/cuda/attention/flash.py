@@ -40,7 +40,7 @@ _WARPS = 4, 2, 8
 _TENSOR_CORE_ROWS, _SIMT_ROWS = (16, 32), (8, 16, 32)  # of one warp
 _KEYS = 32, 64, 128  # of one tile
 _WIDEST_VALUES = 128, 256  # of one tile. Each further tile computes the scores again
-_SPLIT_KEYS = 32, 128, 512, LONGEST_SPLIT
+_SPLIT_KEYS = 128, 32, 512, LONGEST_SPLIT  # of those that split alike, the first is offered
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ LONGEST_SPLIT = 2 * LONGEST_FLOAT32_SUM  # the keys that one accumulator takes
 STEP = 16  # heads are filled up to a multiple of this with zeros
 _MOST_SPLITS = 32  # one block joins them all
 _FILLING_BLOCKS = 2  # for each multiprocessor; to split any further only adds work
-_REGISTER_FILE = 65536  # of a multiprocessor
+SCHEDULERS = 4  # of a multiprocessor, each of which issues one instruction in a cycle
+_REGISTER_FILE = 16384  # of a scheduler
 _OTHER_REGISTERS = 48  # of a thread: addresses, counters and what is on its way to an exponential
 _RESERVED_SHARED = 1024  # the driver's, for each block
 
@@ -74,7 +75,7 @@ class AttentionTiling:
     def splits(self) -> int:
         """Of the keys, in each run: enough to fill the GPU, and so that no sum drifts."""
         room = self._filling // maximum(self.tiles, 1)
-        wanted = minimum(ceil_div(self.problem.n, self.split_keys), _MOST_SPLITS)
+        wanted = minimum(ceil_div(self.problem.n, max(self.split_keys, self.tile_n)), _MOST_SPLITS)
         return maximum(minimum(wanted, room), self._fewest_splits)
 
     @property
@@ -138,7 +139,7 @@ class AttentionTiling:
     def resident(self) -> int:
         """The blocks that a multiprocessor is to hold at once."""
         queued = ceil_div(usual(self.tiles) * usual(self.splits), self.gpu.multiprocessors)
-        by_registers = _REGISTER_FILE // (self.threads * self.registers)
+        by_registers = SCHEDULERS * (_REGISTER_FILE // (WARP * self.registers)) // self.warps
         reserved = 0 if self.problem.instruction.is_turing else _RESERVED_SHARED
         by_shared = self.gpu.shared_bytes // (self.shared_bytes + reserved)
         return max(min(queued, by_registers, by_shared), 1)
