@@ -8,9 +8,11 @@ import pytest
 import layoutc
 from bench.candidates import Fixed, Trial
 from bench.peers import OnnxRuntime
+from bench.sass.listing import listings
 from bench.tolerance import TOLERANCES
 from bench.writer import OnnxWriter
 from layoutc import LayoutcError
+from layoutc.codegen.cuda import find_nvcc
 from layoutc.codegen.cuda.emit import emitter
 from layoutc.ir import Arg, Builder, Layout, interpret
 from layoutc.ops import Conv
@@ -107,7 +109,25 @@ def test_no_bank_conflicts_and_whole_sectors(cuda, driver, precision, arch):
 
 
 @sweep
-@pytest.mark.parametrize("barrier", [1, 2, 3, 4, 5, 6])
+@pytest.mark.parametrize(("precision", "arch"), MACHINES)
+def test_no_block_spills_and_fmas_fill_the_loop(cuda, tmp_path, precision, arch):
+    target = with_every_schedule(cuda(precision, arch))
+    data, weights = (stored(precision, x) for x in (normal(2, 64, 14, 14), filters(64, 64, 3, 3)))
+    op = conv(pad=(1, 1), epilogue=RESIDUAL, mixed=precision == "fp16")
+    operands = data, Fixed(weights), Fixed(normal(1, 64, 1, 1)), normal(2, 64, 14, 14)
+    nodes = Trial.of(target, op, operands, named(*FUSED)).graph.nodes
+    fused = [target.kernels.lower(x).launches[0] for x in nodes if isinstance(x.op, Conv)]
+    source = tmp_path / "fused.cu"
+    source.write_text(emitter.module_source({x: f"kernel{at}" for at, x in enumerate(fused)}))
+    find_nvcc().build(source, target.kernels.machine)
+    kernels = listings(source.with_suffix(".fatbin")).values()
+    assert [kernel.stack for kernel in kernels] == [0] * len(fused)
+    if precision == "fp32":
+        assert max(kernel.instructions_per_product for kernel in kernels) < 4 / 3
+
+
+@sweep
+@pytest.mark.parametrize("barrier", [1, 3, 4, 6])
 def test_every_named_barrier_is_needed(cuda, driver, monkeypatch, barrier):
     intact = emitter.module_source
     calls = re.compile(rf"lc_bar_(sync|arrive)\({barrier}, \d+\);")

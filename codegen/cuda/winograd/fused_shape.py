@@ -13,10 +13,10 @@ PRODUCERS = _SCHEDULERS * WARP
 ROWS_PER_STAGE = 2  # of positions
 FMA_PADDING = 4  # after each row of a tile in shared memory, to spread the rows over banks
 
-_MOST_STAGES = 3
+_MOST_STAGES = 4
 _REGISTER_FILE = 65536  # of a multiprocessor
 _MOST_PRODUCER_VALUES = 72
-_TURING_MMA_REGISTERS = 40  # that a consumer needs besides its sums
+_TURING_MMA_REGISTERS = 48  # that a consumer needs besides its sums
 _TRANSFORM_OPERATIONS = {4: 32, 6: 168}  # for one channel of one tile, by its side
 _INSTRUCTIONS_PER_FMA = 1.12  # of a consumer
 _HANDOVER_CYCLES = 100  # at each stage, with no other block to fill the gap
@@ -59,7 +59,8 @@ class FusedBlockShape:
     def stages(self) -> int:
         rows = self.m + self.n + (0 if self.instruction.tensor_cores else 2 * FMA_PADDING)
         stage_bytes = self.consumer_warps * rows * self.k * self.instruction.itemsize
-        return min(self.gpu.block_shared_bytes // stage_bytes, _MOST_STAGES)
+        most = _MOST_STAGES // self.steps * self.steps  # whole k-blocks are cheap to count
+        return min(self.gpu.block_shared_bytes // stage_bytes, most)
 
     @property
     def fits(self) -> bool:
