@@ -1,4 +1,4 @@
-"""Each instruction whose layout or ordering our kernels rely on is run by a reference kernel too."""
+"""A reference kernel runs each instruction whose layout or ordering our own kernels rely on."""
 
 import os
 import re
