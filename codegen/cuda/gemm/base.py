@@ -28,6 +28,8 @@ _FILLING_BLOCKS = 8  # for each multiprocessor; to split any further only adds w
 _SUMS_STORED_PER_CYCLE = 16
 _PART_BYTES_PER_CYCLE = 64  # that the last split reads
 _LONE_SLOWDOWN = 1.15  # of four warps that have no others to fill their gaps
+_SIMT_EXPOSED = 0.2  # of the time that loads take
+_PROLOGUE_INSTRUCTIONS, _LOOP_INSTRUCTIONS = 150, 30  # of a warp; two are issued in a cycle
 _COPYING = {  # the instructions for one access
     Access.VECTORS: 4,
     Access.HALF_VECTORS: 4,
@@ -77,7 +79,8 @@ class CudaGemm(CudaKernel):
         alone = overlapped * max(_LONE_SLOWDOWN * 4 / tiling.warps, 1)
         epilogue = self.tile_m * self.tile_n / _SUMS_STORED_PER_CYCLE
         queued = ceil_div(tiling.splits * tiling.tiles, gpu.multiprocessors)
-        busy = queued * (tiling.k_blocks * overlapped + epilogue)
+        prologue = tiling.warps * _PROLOGUE_INSTRUCTIONS / 2
+        busy = queued * (prologue + tiling.k_blocks * overlapped + epilogue)
         waiting = tiling.k_blocks * max(alone, costs.LATENCY / (tiling.stages - 1))
         latency = ceil_div(queued, tiling.resident) * (waiting + 2 * costs.LATENCY + epilogue)
         # The slowest of throughput, latency and memory, which hides most of the arithmetic.
@@ -93,7 +96,10 @@ def _k_block_cycles(tiling: GemmTiling) -> float:
     # A SIMT tile's loads are broadcasts, which use only some of the banks.
     shared = (nbytes + reading * (1 if instruction.tensor_cores else 2.6)) / BANK_BYTES
     copying = sum(rows * k / x.width(instruction) * _COPYING[x] for rows, x in tiling.sides)
-    return max(arithmetic, shared, nbytes * gpu.multiprocessors / gpu.l2_rate) + copying / WARP / 2
+    fetching = nbytes * gpu.multiprocessors / gpu.l2_rate
+    if not instruction.tensor_cores:  # all else takes its slots from the FMAs
+        arithmetic += _SIMT_EXPOSED * (shared + fetching) + tiling.warps * _LOOP_INSTRUCTIONS / 2
+    return max(arithmetic, shared, fetching) + copying / WARP / 2
 
 
 def _adding_cost(tiling: GemmTiling) -> float:
