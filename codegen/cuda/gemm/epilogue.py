@@ -14,7 +14,7 @@ from layoutc.codegen.cuda.loops.reduction_groups import combine_parts
 from layoutc.codegen.cuda.loops.vectors import Accumulators, Vector, load, store, vector_width
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Expr, Index
-from layoutc.codegen.tir.formulas import converted
+from layoutc.codegen.tir.formulas import constant, converted
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType, Node
 from layoutc.ops import Contraction
@@ -41,8 +41,14 @@ class CudaEpilogue(Epilogue):
         self.count(code, values)
         return values
 
-    def results(self, code: Block, vector: Vector, sums: Sequence[Expr]) -> list[Expr]:
-        extras = [load(code, extra, vector) for extra in self.extras]
+    def results(
+        self, code: Block, vector: Vector, sums: Sequence[Expr], is_own: Sequence[Expr] = ()
+    ) -> list[Expr]:
+        """Unless the vector `is_own`, another thread may be writing its result over an extra."""
+        extras = [
+            load(code, x, vector, constant(0, x.type.dtype), only_if=() if _repeats(x) else is_own)
+            for x in self.extras
+        ]
         return [self.apply(code, total, rest) for total, *rest in zip(sums, *extras, strict=True)]
 
     @contextmanager
@@ -93,10 +99,17 @@ class GemmOutput:
     def view(self) -> View:
         return self.sink.result if isinstance(self.sink, CudaEpilogue) else self.sink
 
-    def results(self, code: Block, matrix: Expr, vector: Vector, sums: list[Expr]) -> list[Expr]:
+    def results(
+        self,
+        code: Block,
+        matrix: Expr,
+        vector: Vector,
+        sums: list[Expr],
+        is_own: Sequence[Expr] = (),
+    ) -> list[Expr]:
         if not isinstance(self.sink, CudaEpilogue):
             return sums
-        return self.sink.results(code, self._places(matrix, vector), sums)
+        return self.sink.results(code, self._places(matrix, vector), sums, is_own)
 
     def store_results(self, code: Block, matrix: Expr, vector: Vector, results: list[Expr]) -> None:
         store(code, self.view, self._places(matrix, vector), results)
@@ -112,6 +125,11 @@ class GemmOutput:
 
     def _places(self, matrix: Expr, vector: Vector) -> Vector:
         return [self.locate(matrix, *index) for index in vector]
+
+
+def _repeats(extra: View) -> bool:
+    """Whether it is broadcast, and so too small to be overwritten by the result."""
+    return any(mode.stride == 0 for modes in extra.strides.axes for mode in modes)
 
 
 def epilogue_bytes(node: Node) -> int:

@@ -135,17 +135,22 @@ class _TileStore:
                 at_row = tirx.min(top + row, problem.m - 1)
                 at_vector = tirx.min((self.left + column) // width, problem.n // width - 1)
                 within = vector_along((at_row, at_vector * width), 1, width)
-                results = output.results(code, self.matrix, within, load(code, staged, own))
+                is_inside = self._inside(top + row, self.left + column)
+                sums = load(code, staged, own)
+                results = output.results(code, self.matrix, within, sums, is_inside)
                 for lane, result in enumerate(results):
                     held.store(code, (turn, lane), result)
                 if problem.has_statistics:
                     store(code, staged, own, results)
             with code.loop(group, kind=UNROLLED) as turn:
                 row, column = self._place(first * group + turn)
-                with code.when(top + row < problem.m, self.left + column < problem.n):
+                with code.when(*self._inside(top + row, self.left + column)):
                     vector = vector_along((top + row, self.left + column), 1, width)
                     results = [held[turn, lane] for lane in range(width)]
                     output.store_results(code, self.matrix, vector, results)
+
+    def _inside(self, row: Expr, column: Expr) -> list[Expr]:
+        return [row < self.tiling.problem.m, column < self.tiling.problem.n]
 
     def _place(self, turn: Expr) -> tuple[Expr, Expr]:
         """Of this thread's vector in the slab. Its neighbours' lie beside it in memory."""

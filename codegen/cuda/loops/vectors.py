@@ -46,28 +46,40 @@ def vectors(code: Block, type: TensorType) -> Iterator[Vector]:
 
 
 def load(
-    code: Block, view: View, vector: Vector, fill: Expr = None, checked: Sequence[int] = ()
+    code: Block,
+    view: View,
+    vector: Vector,
+    fill: Expr = None,
+    checked: Sequence[int] = (),
+    only_if: Sequence[Expr] = (),
 ) -> list[Expr]:
-    """The elements, or `fill` for those outside the tensor along one of the `checked` axes."""
+    """The elements, or `fill` for those outside the tensor along one of the `checked` axes.
+
+    Unless the conditions `only_if` hold, nothing is read, and all are `fill`.
+    """
     width, first = _access_width(view, vector), vector[0]
     if width == 1 or not all(_stays_together(view, vector, axis) for axis in checked):
-        return [code.let(view.load_or(fill, index, checked)) for index in vector]
+        values = [view.load_or(fill, index, checked) for index in vector]
+        if only_if:
+            values = [tirx.if_then_else(tirx.all(*only_if), value, fill) for value in values]
+        return [code.let(value) for value in values]
+    conditions = [*only_if, *view.inside(first, checked)]
     held = View.local(code, view.type.with_shape((len(vector),)))
-    if checked:
+    if conditions:
         for lane in range(len(vector)):
             held.store(code, [lane], fill)
     move = _move("load", view, width)
     for lane in range(0, len(vector), width):
         own, source = address(held, [lane]), address(view, vector[lane])
-        if checked and view.type.dtype.is_half:
+        if conditions and view.type.dtype.is_half:
             # In words, or nvcc would choose between the fill and the load for each half apart.
             words = address(View.local(code, TensorType.plain(DType.u32, (width // 2,))), [0])
             code.call(move, words, own)
-            with code.when(*view.inside(first, checked)):
+            with code.when(*conditions):
                 code.call(move, words, source)
             code.call(move, own, words)
         else:
-            with code.when(*view.inside(first, checked)):
+            with code.when(*conditions):
                 code.call(move, own, source)
     return [held[(lane,)] for lane in range(len(vector))]
 
