@@ -34,6 +34,7 @@ _COPYING = {  # the instructions for one access
     Access.VECTORS: 4,
     Access.HALF_VECTORS: 4,
     Access.ROW_VECTORS: 5,
+    Access.CONVERTED_VECTORS: 10,
     Access.ALONG_K: 12,
     Access.ALONG_ROWS: 16,
 }

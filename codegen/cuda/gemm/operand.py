@@ -14,6 +14,7 @@ from tvm import tirx
 
 from layoutc.codegen.cuda.gemm.problem import Access, MathInstruction
 from layoutc.codegen.cuda.loops.block import Block, address
+from layoutc.codegen.cuda.loops.vectors import store, vector_along
 from layoutc.codegen.tir.builder import UNROLLED, Expr, Index, ceil_div, unflatten
 from layoutc.codegen.tir.formulas import constant, converted
 from layoutc.codegen.tir.view import View
@@ -62,14 +63,15 @@ class TileCopy:
         self._code, self._operand, self._first_row = code, operand, first_row
         self._k_stop = operand.k if k_stop is None else k_stop
         self._width = operand.access.width(instruction)
-        self._nbytes = self._width * instruction.itemsize
+        self._nbytes = self._width * operand.view.type.dtype.numpy.itemsize  # of one read
         self._rows, self._ks = _thread_map(code, shape, operand.access, self._width, group)
         is_ready = operand.view.type.dtype is instruction.dtypes.operand
         self.is_async = is_ready and self._nbytes >= 4 and not instruction.is_turing
         if not self.is_async:
-            dtype = DType.u32 if self._width > 1 else operand.view.type.dtype
-            words = self._nbytes // 4 if self._width > 1 else 1
-            self._held = self._registers(dtype, self._rows.count, self._ks.count, words)
+            # Halves that need no converting stay packed in words.
+            dtype = DType.u32 if is_ready and self._width > 1 else operand.view.type.dtype
+            count = self._nbytes // dtype.numpy.itemsize
+            self._held = self._registers(dtype, self._rows.count, self._ks.count, count)
         self._offsets = self._registers(DType.i32, self._rows.count)
         self._masks = self._registers(DType.i32, self._rows.count)
         self._tap_bits = _tap_bits(operand)
@@ -107,12 +109,13 @@ class TileCopy:
             return
         code, rows, ks = self._code, self._rows, self._ks
         with self._turns(ks, range(ks.count)) as j, self._turns(rows, range(rows.count)) as i:
-            if self._width > 1:
+            if self._held.type.dtype is DType.u32:
                 places = self._place(tile, i, j), address(self._held, (i, j, 0))
                 code.call(f"lc_store{self._nbytes}", *places)
             else:
-                (value,) = converted([self._held[i, j, 0]], tile.type.dtype)
-                tile.store(code, (rows.at(i), ks.at(j)), value)
+                values = [self._held[i, j, lane] for lane in range(self._width)]
+                vector = vector_along((rows.at(i), ks.at(j)), 1, self._width)
+                store(code, tile, vector, converted(values, tile.type.dtype))
 
     def _read(self, i: Expr, j: Expr, source: Expr, is_present: Expr) -> None:
         code, held = self._code, self._held

@@ -59,6 +59,7 @@ class Access(Enum):
 
     VECTORS = auto()
     HALF_VECTORS = auto()
+    CONVERTED_VECTORS = auto()  # of float32, each of which becomes half a vector of halves
     ALONG_K = auto()
     ROW_VECTORS = auto()
     ALONG_ROWS = auto()
@@ -71,10 +72,10 @@ class Access(Enum):
             return cls.ALONG_ROWS
         block = type.layout.block(axis)
         contiguous = type.shape[axis] if block == 1 else block
-        if type.dtype is instruction.dtypes.operand:
-            for access in (cls.VECTORS, cls.HALF_VECTORS):
-                if run % access.width(instruction) == 0 == contiguous % access.width(instruction):
-                    return access
+        is_ready = type.dtype is instruction.dtypes.operand
+        for access in (cls.VECTORS, cls.HALF_VECTORS) if is_ready else (cls.CONVERTED_VECTORS,):
+            if run % access.width(instruction) == 0 == contiguous % access.width(instruction):
+                return access
         return cls.ALONG_K
 
     @classmethod
@@ -97,7 +98,7 @@ class Access(Enum):
         """The elements of one access."""
         if self in (Access.ALONG_K, Access.ALONG_ROWS):
             return 1
-        return instruction.vector // (2 if self is Access.HALF_VECTORS else 1)
+        return instruction.vector // (1 if self in (Access.VECTORS, Access.ROW_VECTORS) else 2)
 
 
 @dataclass(frozen=True)

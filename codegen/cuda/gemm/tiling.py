@@ -146,16 +146,17 @@ class GemmTiling:
 
     @property
     def _has_vectors(self) -> bool:
-        return all(access.width(self.problem.instruction) > 1 for _, access in self.sides)
+        whole = Access.VECTORS, Access.HALF_VECTORS, Access.ROW_VECTORS
+        return all(access in whole for _, access in self.sides)
 
     def _registers(self, block_k: int) -> int:
         instruction, (m, n) = self.problem.instruction, self.warp_shape
         fragments, copies = (m + n) // 2, 0
         for rows, access in self.sides:
-            width = access.width(instruction)
+            width, is_converted = access.width(instruction), access is Access.CONVERTED_VECTORS
             accesses = rows * block_k // (width * self.threads)
-            words = ceil_div(width * instruction.itemsize, 4)
-            is_held = instruction.is_turing or width * instruction.itemsize < 4
+            words = width if is_converted else ceil_div(width * instruction.itemsize, 4)
+            is_held = instruction.is_turing or is_converted or width * instruction.itemsize < 4
             is_scattered = access in (Access.ALONG_K, Access.HALF_VECTORS)  # over many rows
             copies += accesses * (1 + is_scattered + words * is_held)  # an offset, a mask, the data
         return self._sums + fragments + copies + _OTHER_REGISTERS
