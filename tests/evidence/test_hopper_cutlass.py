@@ -77,9 +77,13 @@ def convolution(x, filters, before, after, strides, dilations):
     return np.tensordot(windows, np.moveaxis(filters, (-1, 0), (0, -1)).astype(float), x.ndim - 1)
 
 
-@pytest.mark.parametrize(("m", "n", "k"), [(301, 136, 328), (5, 8, 24)])
-def test_persistent_gemm(device, m, n, k):
-    reference = built("hopper_gemm", ELEMENT="half_t", B_LAYOUT="ColumnMajor", TILE_N=64, TILE_K=64)
+@pytest.mark.parametrize(
+    ("tile_n", "m", "n", "k"),
+    [(64, 301, 136, 328), (64, 5, 8, 24), (96, 141, 200, 136), (192, 141, 200, 136)],
+)
+def test_persistent_gemm(device, tile_n, m, n, k):
+    tile = {"TILE_N": tile_n, "TILE_K": 64}
+    reference = built("hopper_gemm", ELEMENT="half_t", B_LAYOUT="ColumnMajor", **tile)
     a, b, c = (whole_numbers("fp16", *shape) for shape in ((m, k), (n, k), (m, n)))
     d = run(device, reference, (a, b, c, unset(m, n, dtype=c.dtype)), (m, n, k))
     assert_array_equal(d, (product(a, b.T) + c).astype(c.dtype))
