@@ -2,6 +2,7 @@
 
 import subprocess
 from dataclasses import replace
+from subprocess import STDOUT
 
 import ml_dtypes
 import numpy as np
@@ -12,7 +13,7 @@ from bench.candidates import Fixed, Trial
 from bench.writer import OnnxWriter
 from layoutc.codegen.cuda.emit import nvcc
 from layoutc.codegen.cuda.hopper.base import TILES
-from layoutc.ir import Arg, Builder, DType, call
+from layoutc.ir import Arg, Builder, DType, Layout, call
 from layoutc.ops import Conv, MatMul
 from layoutc.passes import STANDARD
 from layoutc.passes.selection import Choices
@@ -36,6 +37,20 @@ def hopper(cuda, driver):
     """With two multiprocessors, so that blocks take many tasks."""
     with driver.configured(multiprocessors=2):
         yield lambda precision="fp16": cuda(precision, "sm_90a")
+
+
+@pytest.fixture
+def ptxas_messages(monkeypatch):
+    """What the product keeps quiet: spills, wgmma that is serialised, or setmaxnreg ignored."""
+    messages = set()
+
+    def run_with_warnings(title, command, folder):
+        command = [*(x for x in command if x != "-w"), "-Xcudafe=-w", "-Xptxas=-warn-spills"]
+        messages.add(subprocess.check_output(command, cwd=folder, stderr=STDOUT, text=True))
+
+    nvcc.find_nvcc()
+    monkeypatch.setattr(nvcc, "run_tool", run_with_warnings)
+    return messages
 
 
 def factor(precision, *shape):
@@ -87,23 +102,13 @@ def test_two_consumers_together_and_in_turn(hopper):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("precision", OPERANDS)
-def test_every_tile(hopper, driver, precision, monkeypatch):
-    """ptxas has no complaint: of spills, of wgmma serialised, or of setmaxnreg ignored."""
-    target, complaints = hopper(precision), []
-
-    def with_warnings(name, command, folder):
-        flags = [flag for flag in command if flag != "-w"]
-        flags += ["-Xcudafe=-w", "-Xptxas=-warn-spills"]
-        complaints.append(subprocess.check_output(flags, cwd=folder, stderr=subprocess.STDOUT))
-
-    nvcc.find_nvcc()
-    monkeypatch.setattr(nvcc, "run_tool", with_warnings)
+def test_every_tile(hopper, driver, precision, ptxas_messages):
     choose = with_tiles(*((tile, split_k) for tile in TILES for split_k in (1, 4)))
     case = residual_conv(precision, result=str(OPERANDS[precision]))
     tolerance = 2 * float(ml_dtypes.finfo(OPERANDS[precision].numpy).eps)
     with driver.configured(counts=1):
-        check(target, *case, choose=choose, tolerance=tolerance)
-    assert set(complaints) == {b""}
+        check(hopper(precision), *case, choose=choose, tolerance=tolerance)
+    assert ptxas_messages == {""}
     # The shuffles around them move only the operands or the result.
     result_bytes = case[-1].nbytes
     tiled = [counts for counts in driver.take_launches() if counts.asked_bytes > 2 * result_bytes]
@@ -111,6 +116,23 @@ def test_every_tile(hopper, driver, precision, monkeypatch):
     for counts in tiled:
         assert counts.shared_passes == counts.ideal_shared_passes
         assert counts.asked_bytes >= 0.99 * counts.moved_bytes
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("layout", "outputs"), [("NHWC", 45), ("NHWC", 46), ("NHWC", 48), ("NCHW", 45)]
+)
+def test_extras_of_any_shape_and_dtype(hopper, layout, outputs):
+    gated = call("select", Arg(1), call("tanh", Arg(0) * Arg(2)), call("f32", Arg(3)))
+    operands = factor("fp16", 3, 16, 11, 9), factor("fp16", outputs, 16, 1, 1)
+    mask, scales = normal(3, outputs, 11, 9) > 0, normal(3, 1, 11, 1) / 4
+    fills = np.arange(outputs).reshape(1, -1, 1, 1) % 2
+    schedules = with_tiles(((128, 32, 1, 0), 1))
+
+    def choose(candidates):
+        return schedules([c for c in candidates if c.outputs[0] == Layout.parse(layout)])
+
+    check(hopper(), conv(epilogue=gated, mixed=True), *operands, mask, scales, fills, choose=choose)
 
 
 WINDOWS = [

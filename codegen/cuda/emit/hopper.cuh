@@ -20,9 +20,9 @@ LC_INLINE void lc_launch_dependents() { asm volatile("griddepcontrol.launch_depe
 #define lc_release_registers(kept) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kept))
 #define lc_claim_registers(total) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(total))
 
-LC_INLINE void lc_mbarrier_init(void *barrier, int arrivals) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(lc_window(barrier)), "r"(arrivals)
-               : "memory");
+// An mbarrier is named by its address in the shared window.
+LC_INLINE void lc_mbarrier_init(int barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
 // Tensor-map loads signal their mbarrier through the async proxy, which must see it initialised.
@@ -30,21 +30,22 @@ LC_INLINE void lc_fence_proxy_async() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-LC_INLINE void lc_mbarrier_arrive(void *barrier, bool is_arriving) {
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
-               ::"r"(lc_window(barrier)), "r"(unsigned(is_arriving)) : "memory");
+// One lane arrives, so this must follow an instruction that brings the warp together.
+LC_INLINE void lc_mbarrier_arrive_as_warp(int barrier) {
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
+               ::"r"(barrier), "r"(threadIdx.x % 32) : "memory");
 }
 
 // Arrives, and holds the phase open until so many bytes have come.
-LC_INLINE void lc_mbarrier_expect(void *barrier, int bytes) {
+LC_INLINE void lc_mbarrier_expect(int barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-               ::"r"(lc_window(barrier)), "r"(bytes) : "memory");
+               ::"r"(barrier), "r"(bytes) : "memory");
 }
 
 // Until the phase of this parity is over. The one before a new mbarrier's first counts as odd.
-LC_INLINE void lc_mbarrier_wait(void *barrier, int parity) {
+LC_INLINE void lc_mbarrier_wait(int barrier, int parity) {
   asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; "
-               "@!p bra again; }" ::"r"(lc_window(barrier)), "r"(parity) : "memory");
+               "@!p bra again; }" ::"r"(barrier), "r"(parity) : "memory");
 }
 
 LC_INLINE void lc_prefetch_tensor_map(const void *map) {
@@ -54,9 +55,9 @@ LC_INLINE void lc_prefetch_tensor_map(const void *map) {
 // A box of a tensor, into shared memory. Coordinates come innermost first, then im2col's offsets.
 #define LC_LIST(...) __VA_ARGS__
 #define LC_TMA_LOAD(name, mode, operands, parameters, values)                                 \
-  LC_INLINE void name(void *to, void *barrier, const void *map, LC_LIST parameters) {         \
+  LC_INLINE void name(void *to, int barrier, const void *map, LC_LIST parameters) {         \
     asm volatile("cp.async.bulk.tensor." mode ".mbarrier::complete_tx::bytes [%0], " operands \
-                 ::"r"(lc_window(to)), "r"(lc_window(barrier)), "l"(map), LC_LIST values      \
+                 ::"r"(lc_window(to)), "r"(barrier), "l"(map), LC_LIST values      \
                  : "memory");                                                                 \
   }
 #define LC_TILE(name, rank, coordinates, parameters, values)                            \

@@ -38,7 +38,8 @@ class CudaWgmmaDense(CudaWgmma):
         instruction, k = MathInstruction.of(node.op, data, machine), data.shape[-1]
         return (
             has_wgmma_for(machine, instruction)
-            and is_fixed(k, weights.shape[-2])
+            and weights.shape[-2:] == (k, node.output.shape[-1])  # and not a corner of a cache
+            and is_fixed(k)
             and k > 0
             and k % instruction.vector == 0
             and data.dtype is weights.dtype is instruction.dtypes.operand
@@ -61,19 +62,16 @@ class CudaWgmmaDense(CudaWgmma):
         instruction = MathInstruction.of(op, data.type, self.machine)
         problem = _problem(data.type, weights.type, result, instruction)
 
-        def operand(view: View, rows: int, stored_rows: int, tile_rows: int) -> TmaOperand:
+        def operand(view: View, rows: int, tile_rows: int) -> TmaOperand:
             is_batched = problem.batch != 1 and math.prod(view.type.shape[:-2]) != 1
             k, matrices = problem.channels, problem.batch if is_batched else 1
 
             def locate(matrix: Expr, row: Expr, k_block: Expr) -> Index:
                 return k_block * problem.block_k, row, matrix if is_batched else 0
 
-            extents, dims = (k, stored_rows, matrices), (k, rows, matrices)
-            return TmaOperand.tiled(routine, view, extents, (tile_rows, 1), locate, dims)
+            return TmaOperand.tiled(routine, view, (k, rows, matrices), (tile_rows, 1), locate)
 
-        a = operand(data, problem.m, problem.m, self.tile_m)
-        # B may be a corner of a kept cache.
-        b = operand(weights, problem.n, weights.type.shape[-1], self.tile_n)
+        a, b = operand(data, problem.m, self.tile_m), operand(weights, problem.n, self.tile_n)
         *_, groups = as_matrices(routine)
         output = TileOutput(CudaEpilogue(op, routine, groups=groups))
         write_pipeline(self, routine, problem, (a, b), output)

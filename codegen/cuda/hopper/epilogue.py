@@ -24,7 +24,7 @@ from layoutc.codegen.cuda.loops.vectors import (
     vector_along,
     vector_width,
 )
-from layoutc.codegen.tir.builder import UNROLLED, Expr, Index
+from layoutc.codegen.tir.builder import UNROLLED, Expr, Index, ceil_div
 from layoutc.codegen.tir.formulas import constant, converted
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType, TensorType
@@ -93,7 +93,8 @@ class WarpEpilogue:
         kernel, count = self._chunks.kernel, self._chunks.count
         spare = kernel.consumer_registers - kernel.thread_sums - _WORKING_REGISTERS
         spare -= _SPLIT_REGISTERS if kernel.splits(self._chunks.problem) != 1 else 0
-        each = sum(held.type.nbytes for held in self._held) // (4 * count)
+        vectors = [(held.type.shape[1], held.type.dtype.numpy.itemsize) for held in self._held]
+        each = sum(turns * ceil_div(self._width * itemsize, 4) for turns, itemsize in vectors)
         return min(max(spare // max(each, 1) - 1, 0), _MOST_AHEAD, count)
 
     def _load_extras(self, chunk: Expr) -> None:

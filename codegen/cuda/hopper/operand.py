@@ -41,9 +41,8 @@ class TmaOperand:
         extents: Sequence[int],
         box: Sequence[int],
         locate: Locate,
-        dims: Sequence[int] = (),
     ) -> "TmaOperand":
-        """Of an array of these `extents`, innermost first, or of its corner of `dims`.
+        """Of an array of these `extents`, innermost first.
 
         `box` is a tile's shape along all axes but the first.
         """
@@ -51,7 +50,7 @@ class TmaOperand:
         tensor_map = TiledMap(
             view=view,
             dtype=dtype,
-            dims=tuple(dims or extents),
+            dims=tuple(extents),
             strides=_strides(dtype, extents),
             box=(K_BLOCK_BYTES // dtype.numpy.itemsize, *box),
             swizzle=K_BLOCK_BYTES,

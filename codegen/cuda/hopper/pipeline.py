@@ -25,9 +25,9 @@ from layoutc.codegen.cuda.hopper.base import K_BLOCK_BYTES, WARPGROUP, CudaWgmma
 from layoutc.codegen.cuda.hopper.chunks import WarpChunks, staging_areas
 from layoutc.codegen.cuda.hopper.epilogue import TileOutput, WarpEpilogue
 from layoutc.codegen.cuda.hopper.operand import TmaOperand
-from layoutc.codegen.cuda.hopper.ring import Mbarriers, RingPosition, StageRing
+from layoutc.codegen.cuda.hopper.ring import Mbarriers, RingPosition, TmaRing, from_first_lane
 from layoutc.codegen.cuda.hopper.tasks import TaskOrder, TileTask
-from layoutc.codegen.cuda.hopper.warpgroup_tile import WarpgroupTile, from_first_lane
+from layoutc.codegen.cuda.hopper.warpgroup_tile import WarpgroupTile
 from layoutc.codegen.cuda.loops.block import Block, launch
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import ROLLED, Expr
@@ -70,9 +70,10 @@ class _PipelineBlock:
 
     def __init__(self, code: Block, kernel: CudaWgmma, problem: WgmmaProblem) -> None:
         self.code, self.kernel, self.problem = code, kernel, problem
-        self.order, self.ring = TaskOrder(kernel, problem), StageRing(code, kernel)
+        self.order, self.ring = TaskOrder(kernel, problem), TmaRing(code, kernel)
         # In ping-pong, a phase of a consumer's own mbarrier ends when its turn has come.
-        self.turns = Mbarriers(code, 2, kernel.tile_warps) if kernel.ping_pong else None
+        origin, warps = self.ring.origin, kernel.tile_warps
+        self.turns = Mbarriers(code, origin, 2, warps) if kernel.ping_pong else None
 
     def set_up(self, a: TmaOperand, b: TmaOperand) -> None:
         code = self.code
@@ -126,20 +127,27 @@ class _PipelineBlock:
         tile.pin()
         if self.turns:  # a parity tells laps apart only once the earlier ones have been waited for
             self.turns.wait(round % 2, (round + 3) // 2 % 2)
-        previous = code.local([1], code.index_type)
-        code.store(previous, [0], at.stage)
-        with code.loop(count, kind=ROLLED) as step:
+        in_use = code.local([1], "int32")  # the empty mbarrier of the stage that is being read
+
+        def free_earlier_stage(groups_in_flight: int) -> None:
+            code.call("lc_wgmma_wait", groups_in_flight)
+            code.call("lc_mbarrier_arrive_as_warp", in_use[0])
+
+        def k_block(is_first: bool) -> None:
             ring.full.wait(at.stage, at.parity)
             tile.multiply(at.stage, self.problem)
-            code.call("lc_wgmma_wait", 1)
-            ring.empty.arrive_as_warp(previous[0], code.index(step) > 0)
-            code.store(previous, [0], at.stage)
+            if not is_first:
+                free_earlier_stage(groups_in_flight=1)
+            code.store(in_use, [0], ring.empty[at.stage])
             at.advance()
+
+        k_block(is_first=True)
+        with code.loop(count - 1, kind=ROLLED):
+            k_block(is_first=False)
         if self.turns:
-            self.turns.arrive_as_warp((round + 1) % 2)
-        code.call("lc_wgmma_wait", 0)
+            code.call("lc_mbarrier_arrive_as_warp", self.turns[(round + 1) % 2])
+        free_earlier_stage(groups_in_flight=0)
         tile.pin()
-        ring.empty.arrive_as_warp(previous[0])
 
     def _last_split(
         self, routine: Routine, tile: WarpgroupTile, task: TileTask

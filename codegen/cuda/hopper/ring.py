@@ -6,22 +6,30 @@ every warp that reads them has done so. A thread waits for the phase of its own 
 
 from tvm import tirx
 
-from layoutc.codegen.cuda.gpu import WARP
 from layoutc.codegen.cuda.hopper.base import K_BLOCK_BYTES, CudaWgmma
 from layoutc.codegen.cuda.loops.block import Block, address
 from layoutc.codegen.tir.builder import UNROLLED, Expr
 from layoutc.ir import DType
 
 
-class Mbarriers:
-    """An array of mbarriers in shared memory, each of whose phases takes so many `arrivals`."""
+def from_first_lane(code: Block, value: Expr) -> Expr:
+    """It is then seen to be uniform, and ptxas cannot compute it anew in each trip of a loop."""
+    return code.let(tirx.call_extern("int32", "lc_from_first_lane", value))
 
-    def __init__(self, code: Block, count: int, arrivals: int) -> None:
+
+class Mbarriers:
+    """An array of mbarriers in shared memory, each of whose phases takes so many `arrivals`.
+
+    `origin` is the address of the block's first array.
+    """
+
+    def __init__(self, code: Block, origin: Expr, count: int, arrivals: int) -> None:
         self._code, self._count, self._arrivals = code, count, arrivals
-        self._words = code.shared(DType.i64, (count,))
+        self._first = origin + code.shared_bytes
+        code.shared(DType.i64, (count,))
 
     def __getitem__(self, at: Expr) -> Expr:
-        return address(self._words, [at])
+        return self._first + at * DType.i64.numpy.itemsize
 
     def initialise(self) -> None:
         with self._code.loop(self._count, kind=UNROLLED) as at:
@@ -33,12 +41,8 @@ class Mbarriers:
     def expect(self, at: Expr, nbytes: int) -> None:
         self._code.call("lc_mbarrier_expect", self[at], nbytes)
 
-    def arrive_as_warp(self, at: Expr, *conditions: Expr) -> None:
-        is_first_lane = tirx.EQ(self._code.thread % WARP, 0)
-        self._code.call("lc_mbarrier_arrive", self[at], tirx.all(is_first_lane, *conditions))
 
-
-class StageRing:
+class TmaRing:
     """A stage holds the rows of A's tile and then B's.
 
     It must be the block's first array, since the swizzle repeats every 1,024 bytes of an address.
@@ -48,8 +52,10 @@ class StageRing:
         assert code.shared_bytes == 0
         self.stages, self.rows = kernel.stages, kernel.tile_m + kernel.tile_n
         self._bytes = code.shared(DType.u8, (self.stages, self.rows, K_BLOCK_BYTES))
-        self.full = Mbarriers(code, self.stages, arrivals=1)
-        self.empty = Mbarriers(code, self.stages, arrivals=kernel.tile_warps)
+        window = tirx.call_pure_extern("int32", "lc_window", self.row(0, 0))
+        self.origin = from_first_lane(code, window)
+        self.full = Mbarriers(code, self.origin, self.stages, arrivals=1)
+        self.empty = Mbarriers(code, self.origin, self.stages, arrivals=kernel.tile_warps)
 
     def row(self, stage: Expr, row: Expr) -> Expr:
         return address(self._bytes, (stage, row, 0))
@@ -64,9 +70,10 @@ class RingPosition:
         self._move_to(code.index(0), code.index(0))
 
     def advance(self) -> None:
-        wraps = tirx.EQ(self.stage, self._stages - 1)
+        following = self._code.let(self.stage + 1)
+        wraps = tirx.EQ(following, self._stages)
         parity = tirx.Select(wraps, self.parity ^ 1, self.parity)
-        self._move_to(tirx.Select(wraps, 0, self.stage + 1), parity)
+        self._move_to(tirx.Select(wraps, 0, following), parity)
 
     def skip(self, count: Expr) -> None:
         ahead = self.stage + count

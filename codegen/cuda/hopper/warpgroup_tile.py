@@ -11,7 +11,7 @@ from layoutc.codegen.cuda.hopper.base import (
     CudaWgmma,
     WgmmaProblem,
 )
-from layoutc.codegen.cuda.hopper.ring import StageRing
+from layoutc.codegen.cuda.hopper.ring import TmaRing, from_first_lane
 from layoutc.codegen.cuda.loops.block import Block, address
 from layoutc.codegen.tir.builder import UNROLLED, Expr
 from layoutc.codegen.tir.formulas import constant
@@ -28,14 +28,13 @@ class WarpgroupTile:
     A warp has 16 rows of each slab. Of every 16 by 8 sums, a thread has two pairs, 8 rows apart.
     """
 
-    def __init__(self, code: Block, kernel: CudaWgmma, ring: StageRing, warp: Expr) -> None:
+    def __init__(self, code: Block, kernel: CudaWgmma, ring: TmaRing, warp: Expr) -> None:
         self._code, self._kernel, self.warp = code, kernel, warp
         self.slabs = kernel.tile_m // kernel.tile_warpgroups // WGMMA_M
         self.sums = View.local(code, TensorType.plain(DType.f32, (kernel.thread_sums,)))
         self._top = warp // (WARPGROUP // WARP) * self.slabs * WGMMA_M
         self._stage_bytes = ring.rows * K_BLOCK_BYTES
-        # Of the first stage's A and B. Hidden from ptxas, which would compute them in each trip.
-        self._descriptors = [
+        self._descriptors = [  # of the first stage's A and B
             from_first_lane(code, tirx.call_pure_extern("int32", "lc_descriptor", ring.row(0, row)))
             for row in (self._top, kernel.tile_m)
         ]
@@ -73,7 +72,3 @@ class WarpgroupTile:
         """wgmma uses the sums behind the compiler's back, so all else must keep to its side."""
         with self._code.loop(self._kernel.thread_sums, kind=UNROLLED) as at:
             self._code.call("lc_pin_register", address(self.sums, [at]))
-
-
-def from_first_lane(code: Block, value: Expr) -> Expr:
-    return code.let(tirx.call_extern("int32", "lc_from_first_lane", value))
