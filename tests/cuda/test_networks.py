@@ -19,19 +19,21 @@ from tests.support import assert_matches, assert_matches_onnxruntime, compiled, 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(not compiled in|cannot change the result)")
 
 SAMPLE = {"blazeface", "mnist_cntk", "silero_vad_lstm", "lenet", "mtcnn_det2"}
+QUICK_BUILDS = ("sm_80", "fp32"), ("sm_75", "fp16"), ("sm_90a", "tf32")
+SWEPT_BUILDS = ("sm_80", "fp32"), ("sm_75", "fp16"), ("sm_90a", "fp16"), ("sm_80", "bf16")
 
 
 def cases(models, name=lambda model: model):
-    """The sample in every precision; the rest in fp32, and only in the sweep."""
+    """The sample on each architecture. The sweep has every model."""
+    quick = [(model, *build) for model in models if name(model) in SAMPLE for build in QUICK_BUILDS]
+    swept = [(model, *build) for model in models for build in SWEPT_BUILDS]
     return [
         pytest.param(
-            model,
-            precision,
-            id=f"{name(model)}-{precision}",
-            marks=[] if name(model) in SAMPLE else [pytest.mark.sweep],
+            *case,
+            id="-".join([name(case[0]), *case[1:]]),
+            marks=[] if case in quick else [pytest.mark.sweep],
         )
-        for model in models
-        for precision in (TOLERANCES if name(model) in SAMPLE else ["fp32"])
+        for case in [*quick, *(case for case in swept if case not in quick)]
     ]
 
 
@@ -48,19 +50,19 @@ def test_resnet18(cuda, precision):
     assert "depthwise" not in result.algorithms
 
 
-@pytest.mark.parametrize(("entry", "precision"), cases(MODELS, lambda entry: entry.name))
-def test_an_onnx_model(cuda, entry, precision):
+@pytest.mark.parametrize(("entry", "arch", "precision"), cases(MODELS, lambda entry: entry.name))
+def test_an_onnx_model(cuda, entry, arch, precision):
     model = entry.load(corpus_path(), logits=True)
     graph = layoutc.read(model, shapes=entry.shapes_for(model))
     inputs, tolerance = entry.inputs(graph), max(entry.tolerance, TOLERANCES[precision])
-    actual = compiled(graph, cuda(precision)).model.run(inputs)
+    actual = compiled(graph, cuda(precision, arch)).model.run(inputs)
     assert_matches(actual, OnnxRuntime(model).run(inputs), tolerance)
 
 
-@pytest.mark.parametrize(("name", "precision"), cases(TRAINED))
-def test_a_caffe_model(cuda, name, precision):
+@pytest.mark.parametrize(("name", "arch", "precision"), cases(TRAINED))
+def test_a_caffe_model(cuda, name, arch, precision):
     graph, inputs, expected = read_trained(name)
-    actual = compiled(graph, cuda(precision)).model.run(inputs)
+    actual = compiled(graph, cuda(precision, arch)).model.run(inputs)
     assert_matches(actual, expected, TOLERANCES[precision])
 
 
