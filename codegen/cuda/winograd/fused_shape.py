@@ -19,6 +19,7 @@ _MOST_PRODUCER_VALUES = 72
 _TURING_MMA_REGISTERS = 48  # that a consumer needs besides its sums
 _TRANSFORM_OPERATIONS = {4: 32, 6: 168}  # for one channel of one tile, by its side
 _INSTRUCTIONS_PER_FMA = 1.12  # of a consumer
+_EXPOSED_LOADS = 0.2  # the share of their time that FMAs do not hide, as in a GEMM
 _HANDOVER_CYCLES = 100  # at each stage, with no other block to fill the gap
 _SUMS_PER_CYCLE = 10  # through shared memory, the output transform and the epilogue
 
@@ -100,5 +101,7 @@ class FusedBlockShape:
         producer = loads * costs.LATENCY + 2 * producing
         nbytes = positions * (self.m + self.n) * self.k * instruction.itemsize
         shared = nbytes * (2 if instruction.tensor_cores else 3.6) / BANK_BYTES  # as in a GEMM
-        slowest = max(arithmetic, issuing, producer, shared, nbytes * running / gpu.l2_rate)
-        return slowest + self.steps * _HANDOVER_CYCLES
+        fetching = nbytes * running / gpu.l2_rate
+        if not instruction.tensor_cores:
+            arithmetic += _EXPOSED_LOADS * (shared + fetching)
+        return max(arithmetic, issuing, producer, shared, fetching) + self.steps * _HANDOVER_CYCLES
