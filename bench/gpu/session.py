@@ -17,7 +17,7 @@ from bench.gpu.isolation import Failed, isolated
 from bench.gpu.measure import Machine, measure, require_peer
 from bench.gpu.results import Results
 
-_WORKER_BYTES = 4 << 30  # VGG-19's weights, several times over
+_WORKER_BYTES = 5 << 30  # compiling VGG-19 takes over 4
 # Seconds for one step on the GPU, beyond which it counts as hung.
 _LIMITS = {"kernels": 15, "corpus": 15, "layoutc": 20, "cuDNN": 60, "TensorRT": 300}
 _STANDIN_SLOWNESS = 20
