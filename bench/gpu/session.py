@@ -11,11 +11,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from bench.gpu.cases import Case, Outcome, Skipped
 from bench.gpu.isolation import Failed, isolated
 from bench.gpu.measure import Machine, measure, require_peer
 from bench.gpu.results import Results
+from layoutc.errors import BuildError
 
 _WORKER_BYTES = 5 << 30  # compiling VGG-19 takes over 4
 # Seconds for one step on the GPU, beyond which it counts as hung.
@@ -28,9 +30,11 @@ def worker_count() -> int:
     return max(min(len(os.sched_getaffinity(0)), memory // _WORKER_BYTES), 1)
 
 
-def load_standin() -> None:
+def load_standin() -> Any:
     """As a Hopper, which runs every kernel."""
-    import_module("tests.standin").driver().settings.capability = 90
+    driver = import_module("tests.standin").driver()
+    driver.settings.capability = 90
+    return driver
 
 
 @dataclass
@@ -89,6 +93,10 @@ class Session:
 
 
 def _measured(loads_standin: bool, case: Case, folder: Path, machine: Machine) -> Iterator[Outcome]:
-    if loads_standin:
-        load_standin()
-    return measure(case, folder, machine)
+    standin = load_standin() if loads_standin else None
+    try:
+        yield from measure(case, folder, machine)
+    except BuildError as error:
+        if standin and (why := standin.take_errors()):
+            raise BuildError(why) from error
+        raise
