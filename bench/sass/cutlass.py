@@ -39,8 +39,10 @@ class CutlassKernel:
     channels: int | None = None
 
     def listing(self) -> Listing:
-        """CUTLASS's own library gives FMAs a k-block of 8, so it gets the better of the two."""
-        depths = {self.tiling.k, 8} if self.precision == "fp32" else {self.tiling.k}
+        """With FMAs it gets the better of our k-block and its usual 8, which sm_75 must have."""
+        depths = {self.tiling.k}
+        if self.precision == "fp32":
+            depths = {8, self.tiling.k} if self.capability >= 80 else {8}
         built = (_built(self._source(k), f"sm_{self.capability}") for k in depths)
         return min(built, key=lambda listing: listing.instructions_per_product)
 
