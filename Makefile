@@ -13,7 +13,7 @@ test: $(NVCC)
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 sweep: $(NVCC)
-	$(BIN)/pip install --quiet --editable ".[exports]"
+	$(BIN)/pip install --quiet --editable ".[exports,references]"
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup -m sweep
 
 lint: $(READY)

@@ -29,7 +29,6 @@ def isolated(context: Any, work: Work) -> Iterator[Callable[[float], Outcome | N
     there.close()
 
     def advance(seconds: float) -> Outcome | None:
-        reply: Outcome | Exception | None
         try:
             here.send(None)
             reply = here.recv() if here.poll(max(seconds, 0)) else TimeoutError()
@@ -38,7 +37,7 @@ def isolated(context: Any, work: Work) -> Iterator[Callable[[float], Outcome | N
             reply = Failed(f"the process died with status {process.exitcode}")
         if isinstance(reply, Exception):
             raise reply
-        return reply
+        return None if reply is None else dict(reply)
 
     try:
         yield advance
