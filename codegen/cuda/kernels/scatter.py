@@ -22,7 +22,7 @@ from layoutc.codegen.common.scatter import (
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.gpu import Gpu
 from layoutc.codegen.cuda.kernel import CudaKernel, CudaLayoutOptions
-from layoutc.codegen.cuda.loops.block import Block, launch
+from layoutc.codegen.cuda.loops.block import Block, address, launch
 from layoutc.codegen.cuda.loops.lines import LINE_THREADS, lines
 from layoutc.codegen.cuda.loops.vectors import load, store, vectors
 from layoutc.codegen.kernel.routine import Routine
@@ -79,18 +79,22 @@ class CudaParallelScatter(CudaScatter):
         _copy(routine)
         with launch(routine) as code:
             for position, step in _each_update(code, op, updates):
-                claims.store(code, update_target(code, op, routine, position), step)
+                _store_relaxed(code, claims, update_target(code, op, routine, position), step)
             for line in lines(code, marks.type, op.axes[0]):
                 marks.store(code, line, constant(0, DType.i32))
         with launch(routine) as code:
             for position, step in _each_update(code, op, updates):
                 with code.when(claims[update_target(code, op, routine, position)] != step):
-                    marks.store(code, position, constant(1, DType.i32))
+                    _store_relaxed(code, marks, position, constant(1, DType.i32))
         with launch(routine) as code:
             for position, _ in _each_update(code, op, updates):
                 with code.when(marks[position] == 0):
                     apply_update(code, op, routine, position)
         _update_in_order(op, routine, marks)
+
+
+def _store_relaxed(code: Block, view: View, position: Index, value: Expr) -> None:
+    code.call("lc_store_relaxed", address(view, position), value)
 
 
 def _copy(routine: Routine) -> None:
