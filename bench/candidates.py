@@ -9,7 +9,8 @@ from pathlib import Path
 
 from layoutc import Model, load
 from layoutc.codegen import Target
-from layoutc.ir import Array, Builder, DType, Graph, Op, interpret, verify
+from layoutc.ir import Arg, Array, Builder, DType, Graph, Op, Value, call, interpret, verify
+from layoutc.ops import Elementwise
 from layoutc.passes import FoldConstants, Select
 from layoutc.passes.selection import Candidate, Choices
 
@@ -36,21 +37,28 @@ class Trial:
     def of(
         cls, target: Target, op: Op, operands: Sequence[Array | Fixed], choose: Choose
     ) -> "Trial":
-        builder = Builder()
-        feeds = {f"x{at}": x for at, x in enumerate(operands) if not isinstance(x, Fixed)}
-        inputs = [
-            builder.constant(x.array)
-            if isinstance(x, Fixed)
-            else builder.input(f"x{at}", x.shape, DType.of(x.dtype))
-            for at, x in enumerate(operands)
-        ]
+        builder, feeds, casts = Builder(), {}, {}
+
+        def operand(name: str, given: Array | Fixed) -> Value:
+            if isinstance(given, Fixed):
+                return builder.constant(given.array)
+            if DType.of(given.dtype) is not DType.bf16:
+                feeds[name] = given
+                return builder.input(name, given.shape, DType.of(given.dtype))
+            # A graph's inputs cannot be bfloat16.
+            wide = operand(name, given.astype("float32"))
+            cast = builder.node(Elementwise(call("bf16", Arg(0))), [wide])
+            casts[cast] = target.kernels.candidates(cast, Choices("nchw"))[0]
+            return cast.output
+
+        inputs = [operand(f"x{at}", x) for at, x in enumerate(operands)]
         probe = builder.node(op, inputs)
         results = interpret(builder.finish({str(v.index): v for v in probe.outputs}), feeds)
         chosen = list(choose(target.kernels.candidates(probe, Choices())))
         plan = {builder.node(op, inputs): candidate for candidate in chosen}
         outputs = {f"{n} {v.index}": v for n, node in enumerate(plan) for v in node.outputs}
         graph = FoldConstants()(
-            Select(target.kernels).apply(builder.finish(outputs).pruned(), plan)
+            Select(target.kernels).apply(builder.finish(outputs).pruned(), casts | plan)
         )
         verify(graph)
         return cls(graph, chosen, feeds, {x: results[str(v.index)] for x, v in outputs.items()})

@@ -4,7 +4,6 @@ import subprocess
 from dataclasses import replace
 from subprocess import STDOUT
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -22,7 +21,7 @@ from tests.cuda.test_sizes import assert_right_at
 from tests.kernels.harness import check_candidates
 from tests.kernels.test_contractions import conv
 from tests.networks.small import filters
-from tests.support import compiled, normal
+from tests.support import assert_matches, compiled, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(not compiled in|cannot change the result)")
 
@@ -102,16 +101,21 @@ def test_two_consumers_together_and_in_turn(hopper):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("precision", OPERANDS)
-def test_every_tile(hopper, driver, precision, ptxas_messages):
+def test_every_tile(hopper, driver, precision, ptxas_messages, tmp_path):
+    target = hopper(precision)
     choose = with_tiles(*((tile, split_k) for tile in TILES for split_k in (1, 4)))
-    case = residual_conv(precision, result=str(OPERANDS[precision]))
-    tolerance = 2 * float(ml_dtypes.finfo(OPERANDS[precision].numpy).eps)
-    with driver.configured(counts=1):
-        check(hopper(precision), *case, choose=choose, tolerance=tolerance)
+    result, tolerance = ("f16", 2**-10) if precision == "fp16" else ("f32", EXACT)
+    op, *operands = residual_conv(precision, result)
+    trial = Trial.of(target, op, operands, choose)
+    steps = target.write_trial(trial.graph, tmp_path / "model.so").steps
     assert ptxas_messages == {""}
-    # The shuffles around them move only the operands or the result.
-    result_bytes = case[-1].nbytes
-    tiled = [counts for counts in driver.take_launches() if counts.asked_bytes > 2 * result_bytes]
+    with driver.configured(counts=1):
+        outputs = layoutc.load(tmp_path / "model.so").run(trial.inputs)
+    assert_matches(outputs, trial.expected, tolerance)
+
+    symbols = target.emitter.symbols(step.launch for step in steps)
+    own = {symbols[step.launch] for step in steps if step.node.op == op}
+    tiled = [counts for counts in driver.take_launches() if counts.kernel in own]
     assert len(tiled) == 2 * len(TILES)
     for counts in tiled:
         assert counts.shared_passes == counts.ideal_shared_passes

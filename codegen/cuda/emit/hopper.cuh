@@ -68,8 +68,6 @@ LC_INLINE void lc_prefetch_tensor_map(const void *map) {
               "[%2, {" coordinates "}], [%1], {" offsets "};", parameters, values)
 LC_TILE(lc_tma_tile2, 2, "%3, %4", (int a, int b), ("r"(a), "r"(b)))
 LC_TILE(lc_tma_tile3, 3, "%3, %4, %5", (int a, int b, int c), ("r"(a), "r"(b), "r"(c)))
-LC_TILE(lc_tma_tile4, 4, "%3, %4, %5, %6", (int a, int b, int c, int d),
-        ("r"(a), "r"(b), "r"(c), "r"(d)))
 LC_IM2COL(lc_tma_im2col3, 3, "%3, %4, %5", "%6", (int c, int w, int n, unsigned short dw),
           ("r"(c), "r"(w), "r"(n), "h"(dw)))
 LC_IM2COL(lc_tma_im2col4, 4, "%3, %4, %5, %6", "%7, %8",
@@ -81,15 +79,10 @@ LC_IM2COL(lc_tma_im2col5, 5, "%3, %4, %5, %6, %7", "%8, %9, %10",
           ("r"(c), "r"(w), "r"(h), "r"(d), "r"(n), "h"(dw), "h"(dh), "h"(dd)))
 
 // The same box into L2 only. That is a hint, so it may come before the tensor is written.
-#define LC_TMA_PREFETCH(name, rank, coordinates, parameters, values)                           \
-  LC_INLINE void name(const void *map, LC_LIST parameters) {                                   \
-    asm volatile("cp.async.bulk.prefetch.tensor." #rank "d.L2.global [%0, {" coordinates "}];" \
-                 ::"l"(map), LC_LIST values : "memory");                                       \
-  }
-LC_TMA_PREFETCH(lc_tma_prefetch2, 2, "%1, %2", (int a, int b), ("r"(a), "r"(b)))
-LC_TMA_PREFETCH(lc_tma_prefetch3, 3, "%1, %2, %3", (int a, int b, int c), ("r"(a), "r"(b), "r"(c)))
-LC_TMA_PREFETCH(lc_tma_prefetch4, 4, "%1, %2, %3, %4", (int a, int b, int c, int d),
-                ("r"(a), "r"(b), "r"(c), "r"(d)))
+LC_INLINE void lc_tma_prefetch3(const void *map, int a, int b, int c) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"
+               ::"l"(map), "r"(a), "r"(b), "r"(c) : "memory");
+}
 
 // The low word of a matrix descriptor: the address in units of 16 bytes, and a leading offset of 1,
 // which swizzled rows do not use.

@@ -87,7 +87,7 @@ class TmaOperand:
         code.call(f"lc_tma_{self.mode}{self.rank}", to, barrier, self.tensor_map, *place)
 
     def prefetch(self, code: Block, *tile: Expr) -> None:
-        """Into L2, for a tiled operand."""
+        """Into L2, for a tiled operand of three axes."""
         place = map(code.index, self.locate(*tile))
         code.call(f"lc_tma_prefetch{self.rank}", self.tensor_map, *place)
 

@@ -1,6 +1,6 @@
 """The warp-specialised, persistent GEMM behind convolution and matmul on sm_90a.
 
-    a block stays on its multiprocessor, and takes every so-manyth task
+    a block stays on its multiprocessor, and strides through the tasks
     its producer, one thread:                 each consumer, a warpgroup:
         for each task and k-block:                for each task:
             wait until the next stage is empty        for each k-block:
