@@ -1,4 +1,4 @@
-"""A stand-in for NVIDIA's driver, which runs a library's own PTX on the CPU. See docs/cuda.md."""
+"""A stand-in for NVIDIA's driver, which runs a library's PTX. See docs/cuda-testing.md."""
 
 import ctypes
 import fcntl
