@@ -14,7 +14,7 @@ from bench.sass.cutlass import CutlassHopperKernel, CutlassKernel, Tiling
 from bench.sass.layers import BATCH, Counts, counted, gemm_shape, heaviest_layers, machine_code
 from bench.sass.listing import Listing
 from bench.tolerance import TOLERANCES
-from layoutc.codegen.cuda import Gpu, cuda_target, gpu_named
+from layoutc.codegen.cuda import Gpu, Precision, cuda_target, gpu_named
 from layoutc.codegen.cuda.gemm.base import CudaGemm
 from layoutc.codegen.cuda.gemm.problem import GemmProblem, MathInstruction
 from layoutc.codegen.cuda.hopper.base import K_BLOCK_BYTES, CudaWgmma
@@ -23,17 +23,15 @@ from layoutc.ir import Node
 from layoutc.ops import Contraction, Conv
 
 MOST_RATIO = 1.15
+_PRECISIONS: dict[str, tuple[Precision, ...]] = {
+    "sm_75": ("fp32", "fp16"),
+    "sm_80": ("fp32", "tf32", "fp16"),
+    "sm_90a": ("tf32", "fp16"),
+}
 BUILDS = {
     f"{architecture}-{precision}": gpu_named(f"cuda:{architecture}", precision)
-    for architecture, precision in (
-        ("sm_75", "fp32"),
-        ("sm_75", "fp16"),
-        ("sm_80", "fp32"),
-        ("sm_80", "tf32"),
-        ("sm_80", "fp16"),
-        ("sm_90a", "tf32"),
-        ("sm_90a", "fp16"),
-    )
+    for architecture, precisions in _PRECISIONS.items()
+    for precision in precisions
 }
 _LAYER_COLUMNS = (
     "Network", "Layer", "Kernel", "Tile", "Ours", "CUTLASS", "Ratio", "Registers", "Stack",

@@ -10,6 +10,7 @@ from layoutc.errors import UsageError
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
 
 WARP = 32
+REGISTER_FILE = 65536  # of a multiprocessor
 VECTOR_BYTES = 16  # the widest access
 # Indices have 32 bits, and must not overflow in a tile or a window that overhangs.
 MAX_ELEMENTS = 2**31 - 2**24
@@ -61,6 +62,16 @@ class Gpu:
         if self.has_wgmma:
             return 227 << 10
         return (99 if self.capabilities[0] >= _AMPERE else 64) << 10
+
+    @property
+    def reserved_shared_bytes(self) -> int:
+        """What the driver keeps for each block."""
+        return 1024 if self.capabilities[0] >= _AMPERE else 0
+
+    def shared_bytes_each(self, blocks: int) -> int:
+        """For so many blocks on one multiprocessor."""
+        share = self.shared_bytes // blocks - self.reserved_shared_bytes
+        return min(share, self.block_shared_bytes)
 
     def multiply_rate(self, precision: Precision) -> int:
         """Products in one cycle of one multiprocessor."""

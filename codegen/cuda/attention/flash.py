@@ -20,8 +20,9 @@ from layoutc.codegen.cuda.attention.cost import attention_cost
 from layoutc.codegen.cuda.attention.main_loop import QueryTile, matrix_of
 from layoutc.codegen.cuda.attention.output import OutputTile
 from layoutc.codegen.cuda.attention.problem import AttentionProblem, PlacedOperand
-from layoutc.codegen.cuda.attention.tiling import LONGEST_SPLIT, STEP, AttentionTiling
+from layoutc.codegen.cuda.attention.tiling import STEP, AttentionTiling
 from layoutc.codegen.cuda.gemm.problem import MathInstruction
+from layoutc.codegen.cuda.gemm.tiling import LONGEST_SPLIT
 from layoutc.codegen.cuda.gpu import Gpu
 from layoutc.codegen.cuda.kernel import CudaKernel, CudaLayoutOptions
 from layoutc.codegen.cuda.loops.block import launch

@@ -18,7 +18,6 @@ from layoutc.codegen.tir.formulas import constant
 from layoutc.codegen.tir.view import View
 from layoutc.ir import Arg, Call, DType, Formula, Literal, Size, TensorType, call
 
-_WHOLE_WARP = 0xFFFFFFFF
 _ORDINARY = 2.0**-60, 2.0**60  # factors that leave float32's range alone
 
 
@@ -77,10 +76,8 @@ def across_lanes(
     code: Block, value: Expr, masks: Sequence[int], combine: Callable[[Expr, Expr], Expr]
 ) -> Expr:
     """The total of the lanes that differ by these XOR masks. Each of them gets the same bits."""
-    everyone = tirx.const(_WHOLE_WARP, "uint32")
     for mask in masks:
-        other = code.opaque(tirx.call_extern("float32", "__shfl_xor_sync", everyone, value, mask))
-        value = code.let(combine(value, other))
+        value = code.let(combine(value, code.from_lane_xor(value, mask)))
     return value
 
 

@@ -4,23 +4,19 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from layoutc.codegen.common.combiners import LONGEST_FLOAT32_SUM
 from layoutc.codegen.cuda.attention.problem import AttentionProblem
 from layoutc.codegen.cuda.gemm.problem import Access
 from layoutc.codegen.cuda.gemm.swizzle import BANK_BYTES
-from layoutc.codegen.cuda.gemm.tiling import MAX_REGISTERS
-from layoutc.codegen.cuda.gpu import WARP, Gpu
+from layoutc.codegen.cuda.gemm.tiling import LONGEST_SPLIT, MAX_REGISTERS
+from layoutc.codegen.cuda.gpu import REGISTER_FILE, WARP, Gpu
 from layoutc.codegen.tir.builder import ceil_div
 from layoutc.ir.sizes import highest, is_fixed, maximum, minimum, usual
 
-LONGEST_SPLIT = 2 * LONGEST_FLOAT32_SUM  # the keys that one accumulator takes
 STEP = 16  # heads are filled up to a multiple of this with zeros
 _MOST_SPLITS = 32  # one block joins them all
 _FILLING_BLOCKS = 2  # for each multiprocessor; to split any further only adds work
 SCHEDULERS = 4  # of a multiprocessor, each of which issues one instruction in a cycle
-_REGISTER_FILE = 16384  # of a scheduler
 _OTHER_REGISTERS = 48  # of a thread: addresses, counters and what is on its way to an exponential
-_RESERVED_SHARED = 1024  # the driver's, for each block
 
 
 @dataclass(frozen=True)
@@ -139,9 +135,9 @@ class AttentionTiling:
     def resident(self) -> int:
         """The blocks that a multiprocessor is to hold at once."""
         queued = ceil_div(usual(self.tiles) * usual(self.splits), self.gpu.multiprocessors)
-        by_registers = SCHEDULERS * (_REGISTER_FILE // (WARP * self.registers)) // self.warps
-        reserved = 0 if self.problem.instruction.is_turing else _RESERVED_SHARED
-        by_shared = self.gpu.shared_bytes // (self.shared_bytes + reserved)
+        warps_of_a_scheduler = REGISTER_FILE // (SCHEDULERS * WARP * self.registers)
+        by_registers = SCHEDULERS * warps_of_a_scheduler // self.warps
+        by_shared = self.gpu.shared_bytes // (self.shared_bytes + self.gpu.reserved_shared_bytes)
         return max(min(queued, by_registers, by_shared), 1)
 
     @property

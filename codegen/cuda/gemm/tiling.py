@@ -12,16 +12,14 @@ from tvm import tirx
 
 from layoutc.codegen.common.combiners import LONGEST_FLOAT32_SUM
 from layoutc.codegen.cuda.gemm.problem import Access, GemmProblem
-from layoutc.codegen.cuda.gpu import WARP, Gpu
+from layoutc.codegen.cuda.gpu import REGISTER_FILE, WARP, Gpu
 from layoutc.codegen.tir.builder import Expr, ceil_div, unflatten
 from layoutc.ir.sizes import is_fixed, maximum, minimum, usual
 
 MAX_REGISTERS = 256  # of a thread, in the eights in which they are granted
-_REGISTER_FILE = 65536  # of a multiprocessor
 _OTHER_REGISTERS = 24  # of a thread: addresses in shared memory, counters and the like
-_RESERVED_SHARED = 1024  # the driver's, for each block
 _RESIDENT_WARPS = 16  # enough to hide latencies
-_LONGEST_SPLIT = 2 * LONGEST_FLOAT32_SUM  # the terms that one accumulator takes
+LONGEST_SPLIT = 2 * LONGEST_FLOAT32_SUM  # the terms that one accumulator takes
 _MOST_ADDED_BYTES = 256 << 10  # one block reads more than this slower than a launch starts
 _BAND = 8  # columns of tiles
 
@@ -163,20 +161,18 @@ class GemmTiling:
 
     def _resident(self, block_k: int) -> int:
         queued = ceil_div(usual(self.tiles) * self.split_k, self.gpu.multiprocessors)
-        fitting = _REGISTER_FILE // (self.threads * self._registers(block_k))
+        fitting = REGISTER_FILE // (self.threads * self._registers(block_k))
         return max(min(queued, fitting, _RESIDENT_WARPS // max(self.warps, 4)), 1)
 
     def _shared_room(self, block_k: int) -> int:
-        reserved = 0 if self.problem.instruction.is_turing else _RESERVED_SHARED
-        share = self.gpu.shared_bytes // self._resident(block_k) - reserved
-        return min(share, self.gpu.block_shared_bytes)
+        return self.gpu.shared_bytes_each(self._resident(block_k))
 
     def _stages_in_room(self, block_k: int) -> int:
         return self._shared_room(block_k) // self.stage_bytes(block_k)
 
 
 def fewest_splits(problem: GemmProblem) -> int:
-    return maximum(ceil_div(problem.k, _LONGEST_SPLIT), 1)
+    return maximum(ceil_div(problem.k, LONGEST_SPLIT), 1)
 
 
 def tile_order(number: Expr, down: int, across: int) -> tuple[Expr, Expr]:

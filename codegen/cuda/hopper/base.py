@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any, Final, NamedTuple, Self
 
-from layoutc.codegen.common.combiners import LONGEST_FLOAT32_SUM
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.gemm.problem import MathInstruction
+from layoutc.codegen.cuda.gemm.tiling import LONGEST_SPLIT
 from layoutc.codegen.cuda.gpu import WARP, Gpu
 from layoutc.codegen.cuda.kernel import CudaKernel, CudaLayoutOptions
 from layoutc.codegen.tir.builder import ceil_div
@@ -19,9 +19,7 @@ K_BLOCK_BYTES: Final = 128  # a row of a stage, which is as wide as the swizzle
 
 _MOST_STAGES = 8
 _OTHER_SHARED_BYTES = 11 << 10  # for each consumer: its epilogue's staging, and the mbarriers
-_RESERVED_SHARED_BYTES = 1 << 10  # by the system, for each block
 _SPLITS = 1, 2, 3, 4, 6, 8, 12, 16
-_LONGEST_SPLIT = 2 * LONGEST_FLOAT32_SUM  # the terms that one accumulator takes
 
 # Estimates for one multiprocessor and one cycle.
 _STEP_SUMS = 128  # that take the products over `WGMMA_K_BYTES`
@@ -83,7 +81,7 @@ class WgmmaProblem:
     @property
     def fewest_splits(self) -> int:
         """So that no sum drifts."""
-        return ceil_div(self.taps * self.channels, _LONGEST_SPLIT)
+        return ceil_div(self.taps * self.channels, LONGEST_SPLIT)
 
 
 @dataclass(frozen=True)
@@ -141,7 +139,7 @@ class CudaWgmma(CudaKernel):
 
     @property
     def stages(self) -> int:
-        room = self.machine.shared_bytes // self.blocks_per_sm - _RESERVED_SHARED_BYTES
+        room = self.machine.shared_bytes_each(self.blocks_per_sm)
         room -= self.consumers * _OTHER_SHARED_BYTES
         return min(room // ((self.tile_m + self.tile_n) * K_BLOCK_BYTES), _MOST_STAGES)
 

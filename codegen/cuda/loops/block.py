@@ -8,6 +8,7 @@ from typing import Any
 
 from tvm import ir, tirx
 
+from layoutc.codegen.cuda.gpu import WARP
 from layoutc.codegen.kernel.routine import Launch, Routine
 from layoutc.codegen.plan.arena import aligned
 from layoutc.codegen.tir.builder import SERIAL, Code, Expr, Index, Stmt, ceil_div, unflatten
@@ -98,6 +99,11 @@ class Block(Code):
 
     def barrier(self) -> None:
         self.call("__syncthreads")
+
+    def from_lane_xor(self, value: Expr, mask: int) -> Expr:
+        """The value of the lane whose number differs in these bits. The whole warp must ask."""
+        arguments = tirx.const(2**WARP - 1, "uint32"), value, mask
+        return self.opaque(tirx.call_extern(value.ty.dtype, "__shfl_xor_sync", *arguments))
 
     def call(self, function: str, *arguments: Expr) -> None:
         """One of CUDA's functions, or of `intrinsics.cuh`."""

@@ -101,7 +101,7 @@ class ReductionGroup:
         in_warp = min(self.grid.members, max(WARP // self.stride, 1))  # members of one group
         totals, half = partial.values, in_warp
         while half := half // 2:
-            others = [_from_lane_xor(code, total, half * self.stride) for total in totals]
+            others = [code.from_lane_xor(total, half * self.stride) for total in totals]
             totals = [code.opaque(combine(*pair)) for pair in zip(totals, others, strict=True)]
         if in_warp == self.grid.members:
             return totals
@@ -149,12 +149,6 @@ def combine_parts(routine: Routine, parts: View, combiner: Combiner, finish: Fin
         totals = group.all_reduce(own)
         with group.leader():
             finish(code, group.line, totals)
-
-
-def _from_lane_xor(code: Block, value: Expr, mask: int) -> Expr:
-    """The value of the lane whose number differs in these bits. The whole warp must ask."""
-    everyone = tirx.const(2**WARP - 1, "uint32")
-    return code.opaque(tirx.call_extern(value.ty.dtype, "__shfl_xor_sync", everyone, value, mask))
 
 
 def _power_of_two(at_least: int) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.gemm.problem import MathInstruction
 from layoutc.codegen.cuda.gemm.swizzle import BANK_BYTES
-from layoutc.codegen.cuda.gpu import WARP, Gpu
+from layoutc.codegen.cuda.gpu import REGISTER_FILE, WARP, Gpu
 from layoutc.codegen.tir.builder import ceil_div
 
 _SCHEDULERS = 4  # of a multiprocessor
@@ -14,7 +14,6 @@ ROWS_PER_STAGE = 2  # of positions
 FMA_PADDING = 4  # after each row of a tile in shared memory, to spread the rows over banks
 
 _MOST_STAGES = 4
-_REGISTER_FILE = 65536  # of a multiprocessor
 _MOST_PRODUCER_VALUES = 72
 _TURING_MMA_REGISTERS = 48  # that a consumer needs besides its sums
 _TRANSFORM_OPERATIONS = {4: 32, 6: 168}  # for one channel of one tile, by its side
@@ -72,7 +71,7 @@ class FusedBlockShape:
     @property
     def _spills(self) -> bool:
         instruction, sums = self.instruction, self.steps * self.m * self.n // WARP
-        spare = _REGISTER_FILE // self.threads - sums
+        spare = REGISTER_FILE // self.threads - sums
         if instruction.is_turing and instruction.tensor_cores and spare < _TURING_MMA_REGISTERS:
             return True
         return self.side**2 * self.producer_channels > _MOST_PRODUCER_VALUES
