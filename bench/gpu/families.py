@@ -44,7 +44,9 @@ class Problem:
 
 
 def _normal(*shape: int) -> Array:
-    return np.random.default_rng([*shape]).standard_normal(shape, np.float32)
+    """With few distinct values, to keep the archive small, but values that use all their bits."""
+    values = np.random.default_rng([*shape]).standard_normal(shape, np.float32)
+    return np.round(values * 7) / 7
 
 
 def _convs(mixed: Any) -> Iterator[Problem]:

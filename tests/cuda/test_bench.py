@@ -142,6 +142,13 @@ def test_the_table_has_means_of_only_what_was_timed():
     ]
 
 
+def test_a_full_archive_leaves_out_the_largest_of_the_corpus():
+    large, small = Case("corpus", "large", "fp32"), Case("corpus", "small", "fp32")
+    sizes = {large: 30, small: 10, Case("kernels", "conv", "fp32"): 40}
+    assert list(pack.beyond(75, sizes)) == [large]
+    assert list(pack.beyond(80, sizes)) == []
+
+
 def test_one_small_network_runs_through(tmp_path):
     _, (case,) = run_through("bench.gpu", tmp_path, "--standin", "layoutc-vgg19-*-fp32-*")
     assert case["status"] == "done"
