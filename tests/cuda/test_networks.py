@@ -9,6 +9,7 @@ from bench.peers import OnnxRuntime
 from bench.resnet18 import resnet18, trained_weights
 from bench.tolerance import TOLERANCES
 from bench.writer import OnnxWriter
+from layoutc.compiler import Compiler
 from layoutc.ir import DType
 from layoutc.ops import Conv
 from tests.caffe.test_corpus import TRAINED, read_trained
@@ -86,3 +87,12 @@ def test_a_tensor_too_large_for_32_bit_indices_is_refused(cuda):
     net = OnnxWriter()
     with pytest.raises(layoutc.LayoutcError, match="Compile for a smaller batch"):
         compiled(net.model({"y": net.Relu(net.input("x", [2**11, 2**20]))}), cuda())
+
+
+@pytest.mark.parametrize("side", [512, "side"])
+def test_winograd_gives_way_where_its_scratch_space_would_be_too_large(cuda, side):
+    net = OnnxWriter()
+    y = net.Conv(net.input("x", [8, 512, side, side]), filters(512, 512, 3, 3), pads=[1] * 4)
+    ranges = {"shapes": {"side": (1, 512)}, "usual": {"side": 16}} if side == "side" else {}
+    program = Compiler(cuda()).program(layoutc.read(net.model({"y": y}), **ranges))
+    assert "winograd" not in {node.algorithm.name for node in program.nodes}

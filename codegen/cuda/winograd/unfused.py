@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from layoutc.codegen.common.conv.problem import ConvProblem
 from layoutc.codegen.common.conv.statistics import match_statistics
-from layoutc.codegen.common.conv.winograd import WinogradProblem
+from layoutc.codegen.common.conv.winograd import WinogradProblem, winograd_taps
 from layoutc.codegen.cuda import costs
 from layoutc.codegen.cuda.gemm.base import CudaGemm
 from layoutc.codegen.cuda.gemm.epilogue import (
@@ -24,6 +24,7 @@ from layoutc.codegen.cuda.gemm.epilogue import (
 from layoutc.codegen.cuda.gemm.main_loop import write_gemm
 from layoutc.codegen.cuda.gemm.operand import GemmOperand
 from layoutc.codegen.cuda.gemm.problem import Access, GemmProblem, MathInstruction
+from layoutc.codegen.cuda.gpu import MAX_ELEMENTS, Gpu
 from layoutc.codegen.cuda.kernel import CudaLayoutOptions
 from layoutc.codegen.cuda.loops.block import launch
 from layoutc.codegen.cuda.loops.vectors import load, vector_along
@@ -34,6 +35,7 @@ from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Expr, ceil_div
 from layoutc.codegen.tir.view import View
 from layoutc.ir import Layout, Node, TensorType
+from layoutc.ir.sizes import highest
 from layoutc.ops import Conv
 from layoutc.passes.selection import Candidate
 
@@ -47,6 +49,17 @@ class CudaWinograd(CudaGemm):
     match = staticmethod(match_statistics)
 
     tile: int
+
+    @classmethod
+    def may_offer(cls, node: Node, machine: Gpu) -> bool:
+        """Whether indices reach all of its scratch space, at the top of every range too."""
+        op, (data, weights, *_) = node.op, node.input_types
+        assert isinstance(op, Conv)
+        conv, instruction = ConvProblem.of(op, data, weights), MathInstruction.of(op, data, machine)
+        if winograd_taps(conv) != 3:
+            return False
+        gemms = (_gemm(WinogradProblem(conv, x), instruction) for x in exact_tiles(instruction))
+        return all(highest(x.size) <= MAX_ELEMENTS for gemm in gemms for x in _scratch_types(gemm))
 
     @classmethod
     def candidates(cls, op: Conv, node: Node, options: CudaLayoutOptions) -> Iterator[Candidate]:
