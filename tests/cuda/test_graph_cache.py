@@ -61,7 +61,7 @@ def calls_at(library, driver, reference):
 
 def test_a_new_size_is_launched_and_a_repeated_one_replayed(calls_at):
     assert calls_at(5, 17) == {LAUNCH: 4}
-    assert calls_at(5, 17) == {LAUNCH: 4, RECORD: 2, REPLAY: 2}
+    assert calls_at(5, 17) == {RECORD: 2, REPLAY: 2}
     assert calls_at(17, 5, 5, 17) == {REPLAY: 4}
 
 
@@ -69,7 +69,7 @@ def test_the_least_recently_used_graph_makes_room(calls_at):
     for width in range(1, GRAPHS + 1):
         calls_at(width, width)
     assert calls_at(1) == {REPLAY: 1}
-    assert calls_at(100, 100) == {LAUNCH: 4, RECORD: 1, REPLAY: 1, EVICT: 1}
+    assert calls_at(100, 100) == {LAUNCH: 2, RECORD: 1, REPLAY: 1, EVICT: 1}
     assert calls_at(1, 3, 100) == {REPLAY: 3}
     assert REPLAY not in calls_at(2)
 

@@ -22,7 +22,7 @@ from tests.support import normal
 
 pytestmark = [pytest.mark.xdist_group("cuda launches"), pytest.mark.usefixtures("no_leaks")]
 
-WIDTH, SKIPPED, TASKS, CLUSTER = 64, 8, 12, 2
+WIDTH, SKIPPED, TASKS = 64, 8, 12
 WORDS = 16  # of a tensor map. The stand-in's starts with address, flags, 5 extents and 4 strides
 LARGE = 1 << 21  # the flag that old drivers set for small tensors too
 PROBES = ("first", "after one", "after two")
@@ -73,7 +73,7 @@ class CudaProbe(CudaKernel):
         )
         counters = routine.counters(TASKS + rows)
         with launch(routine, threads=WORDS) as code, code.tasks(TASKS) as (task,):
-            code.cluster, code.is_dependent, code.blocks_per_multiprocessor = CLUSTER, True, 1
+            code.is_dependent, code.blocks_per_multiprocessor = True, 1
             code.call("cudaGridDependencySynchronize")
             with code.when(code.thread < 1):
                 found.store(code, [task], counters[[task]])
@@ -141,8 +141,8 @@ def test_an_old_driver_is_corrected_for_small_tensors(probe, rows, version, flag
     assert outputs["maps first"][1, 1] == flag
 
 
-@pytest.mark.parametrize(("multiprocessors", "blocks"), [(1, 2), (5, 4), (132, TASKS)])
-def test_a_persistent_grid_is_whole_clusters_that_find_zeros(probe, multiprocessors, blocks):
+@pytest.mark.parametrize(("multiprocessors", "blocks"), [(1, 1), (5, 5), (132, TASKS)])
+def test_a_persistent_grid_fits_the_device_and_finds_zeros(probe, multiprocessors, blocks):
     outputs, _ = probe(3, 3, multiprocessors=multiprocessors)
     for name in PROBES:
         assert outputs[f"counters {name}"].tolist() == [0] * blocks + [7] * (TASKS - blocks)

@@ -1,5 +1,6 @@
-// Capturing graphs, and running their nodes in the order most likely to show a missing edge.
+// Building graphs, and running their nodes in the order most likely to show a missing edge.
 #include <set>
+#include <span>
 
 #include "calls.h"
 
@@ -7,7 +8,7 @@ namespace {
 
 using Nodes = std::vector<Node>;
 
-Capture &capture_of(Handle stream) {
+Graph &capture_of(Handle stream) {
   if (!state.stream(stream).capture) fail(ILLEGAL_STATE, "the stream is not being captured");
   return *state.stream(stream).capture;
 }
@@ -23,7 +24,7 @@ Nodes without_edge(Nodes nodes, size_t number) {
   return nodes;
 }
 
-// Of the nodes that are ready, the one that was captured last goes first.
+// Of the nodes that are ready, the one that was added last goes first.
 void run(const Nodes &nodes, const std::map<size_t, std::shared_ptr<Moment>> &moments, Past &past,
          uint32_t awaited) {
   std::vector<std::vector<size_t>> successors(nodes.size());
@@ -48,21 +49,22 @@ void run(const Nodes &nodes, const std::map<size_t, std::shared_ptr<Moment>> &mo
 
 }  // namespace
 
-void Capture::add(Task task) {
+size_t Graph::index_of(const void *node) const {
+  size_t at = std::ranges::find(nodes, node, &Node::handle) - nodes.begin();
+  if (at == nodes.size()) fail(INVALID_VALUE, "a dependency is of another graph");
+  return at;
+}
+
+void *Graph::add(Task task, const void *const *predecessors, size_t count) {
   static uintptr_t handles = 0;
   Node node{Handle(++handles), std::move(task)};
-  for (const void *handle : frontier) {
-    size_t at = std::ranges::find(nodes, handle, &Node::handle) - nodes.begin();
-    if (at == nodes.size()) fail(INVALID_VALUE, "a dependency is of another graph");
+  for (const void *handle : std::span(predecessors, count)) {
+    size_t at = index_of(handle);
     if (std::ranges::count(node.predecessors, at)) fail(INVALID_VALUE, "a dependency is repeated");
     node.predecessors.push_back(at);
   }
-  // The documentation says what a dependent launch becomes only where it follows one kernel.
-  bool follows_kernel = frontier.size() == 1 && !nodes[node.predecessors[0]].task.kernel.empty();
-  if (node.task.is_dependent && (!follows_kernel || state.settings.version < 12030))
-    fail(CAPTURE_UNSUPPORTED, node.task.kernel, " cannot have a programmatic edge");
-  frontier = {node.handle};
   nodes.push_back(std::move(node));
+  return Handle(handles);
 }
 
 // A line for each node: its kernel, whether its edge is programmatic, and the nodes that it follows.
@@ -84,23 +86,33 @@ CALL(cuStreamBeginCapture_v2, (Handle stream, int), {
   state.stream(stream).capture.emplace();
 })
 
-CALL(cuStreamGetCaptureInfo_v2, (Handle stream, int *status, uint64_t *, Handle *,
-                                 const void *const **frontier, size_t *count), {
-  const Capture &capture = capture_of(stream);
-  *status = 1, *frontier = capture.frontier.data(), *count = capture.frontier.size();
-})
-
-CALL(cuStreamUpdateCaptureDependencies, (Handle stream, Handle *nodes, size_t count, unsigned flags), {
-  constexpr unsigned SET = 1;
-  if (flags != SET) fail(INVALID_VALUE, "the stand-in only sets dependencies");
-  capture_of(stream).frontier.assign(nodes, nodes + count);
-})
-
 RELEASE(cuStreamEndCapture, (Handle stream, Handle *graph), {
   Nodes nodes = std::move(capture_of(stream).nodes);
   state.stream(stream).capture.reset();
   may_fail();
   state.create<Graph>(graph).nodes = std::move(nodes);
+})
+
+CALL(cuGraphCreate, (Handle *graph, unsigned), { state.create<Graph>(graph); })
+
+CALL(cuGraphAddEventRecordNode, (Handle *node, Handle graph, const Handle *predecessors, size_t count,
+                                 Handle event), {
+  state.find<Event>(event);
+  *node = state.find<Graph>(graph).add({.event = event}, predecessors, count);
+})
+
+// It knows only a programmatic edge that is a node's one edge.
+CALL(cuGraphAddDependencies_v2, (Handle handle, const Handle *from, const Handle *to,
+                                 const uint64_t *edge, size_t count), {
+  constexpr uint64_t PROGRAMMATIC = 0x010001;  // as the port that it leaves, and as its type
+  Graph &graph = state.find<Graph>(handle);
+  if (count != 1 || !edge || *edge != PROGRAMMATIC) fail(INVALID_VALUE, "the edge is not programmatic");
+  size_t earlier = graph.index_of(*from);
+  Node &node = graph.nodes[graph.index_of(*to)];
+  if (graph.nodes[earlier].task.kernel.empty() || node.task.kernel.empty() ||
+      !node.predecessors.empty() || state.settings.capability < 90)
+    fail(INVALID_VALUE, node.task.kernel, " cannot have a programmatic edge");
+  node.predecessors = {earlier}, node.task.is_dependent = true;
 })
 
 CALL(cuGraphInstantiateWithFlags, (Handle *handle, Handle graph, uint64_t), {

@@ -48,7 +48,7 @@ Task task_of(const Function &function, const Shape &shape, void **arguments, uns
     fail(INVALID_VALUE, "clusters and dependent launches need capability 9.0");
   Launch launch(function.kernel, function.device, shape.grid, shape.block, shape.shared_bytes, arguments, {cluster});
   auto run = [launch](const Operation &operation) { return run_counted(launch, operation); };
-  return {run, name, cluster, is_dependent};
+  return {run, name, is_dependent};
 }
 
 }  // namespace
@@ -72,6 +72,12 @@ CALL(cuLaunchKernelEx, (const LaunchConfig *config, Function *function, void **a
   state.submit(config->stream, task_of(*function, config->shape, arguments, cluster, is_dependent));
 })
 
+CALL(cuGraphAddKernelNode, (Handle *node, Handle graph, const Handle *predecessors, size_t count,
+                            const KernelNodeParameters *given), {
+  Task task = task_of(*given->function, given->shape, given->arguments);
+  *node = state.find<Graph>(graph).add(std::move(task), predecessors, count);
+})
+
 CALL(cuGraphExecKernelNodeSetParams, (Handle graph, Handle handle, const KernelNodeParameters *given), {
   GraphExec &executable = state.find<GraphExec>(graph);
   state.find<Graph>(executable.source);  // which owns the node
@@ -79,6 +85,6 @@ CALL(cuGraphExecKernelNodeSetParams, (Handle graph, Handle handle, const KernelN
   auto node = std::ranges::find(*nodes, handle, &Node::handle);
   if (node == nodes->end() || node->task.kernel.empty()) fail(INVALID_VALUE, "it is no kernel of the graph");
   Task &task = node->task;
-  task = task_of(*given->function, given->shape, given->arguments, task.cluster, task.is_dependent);
+  task = task_of(*given->function, given->shape, given->arguments, 1, task.is_dependent);
   executable.nodes = nodes;
 })

@@ -34,7 +34,6 @@ struct Event : Object {
 struct Task {
   std::function<uint64_t(const Operation &)> run;  // gives the nanoseconds that it took
   std::string kernel;                              // empty for all but launches
-  unsigned cluster = 1;
   bool is_dependent = false;
   const void *event = nullptr;
 };
@@ -47,6 +46,9 @@ struct Node {
 
 struct Graph : Object {
   std::vector<Node> nodes;
+
+  size_t index_of(const void *node) const;
+  void *add(Task task, const void *const *predecessors, size_t count);
 };
 
 // Launches that are still waiting keep the nodes as they were.
@@ -55,16 +57,9 @@ struct GraphExec : Object {
   std::shared_ptr<std::vector<Node>> nodes;
 };
 
-struct Capture {
-  std::vector<Node> nodes;
-  std::vector<const void *> frontier;  // the nodes that the next one will follow
-
-  void add(Task task);
-};
-
 struct Stream : Object {
   std::shared_ptr<Queue> queue = std::make_shared<Queue>();
-  std::optional<Capture> capture;
+  std::optional<Graph> capture;  // a chain, as the libraries of release 0.1.0 record it
 };
 
 struct Buffer : Object {};

@@ -33,7 +33,11 @@ uint64_t time_of(Handle handle) {
 }  // namespace
 
 void State::submit(const void *handle, Task task) {
-  if (auto &capture = stream(handle).capture) return capture->add(std::move(task));
+  if (auto &capture = stream(handle).capture) {
+    const void *last = capture->nodes.empty() ? nullptr : capture->nodes.back().handle;
+    capture->add(std::move(task), &last, last != nullptr);
+    return;
+  }
   stream(handle).queue->push([task = std::move(task), awaited = operations](Past &past) {
     state.perform(task, past, awaited);
   });
@@ -85,14 +89,6 @@ CALL(cuEventCreate, (Handle *event, unsigned flags), {
 RELEASE(cuEventDestroy_v2, (Handle event), { state.destroy<Event>(event); })
 RELEASE(cuEventSynchronize, (Handle event), { state.find<Event>(event).mark.reach(); })
 RELEASE(cuEventRecord, (Handle event, Handle stream), { record(event, stream); })
-
-CALL(cuEventRecordWithFlags, (Handle event, Handle stream, unsigned flags), {
-  constexpr unsigned EXTERNAL = 1;
-  if (flags != EXTERNAL) return record(event, stream);
-  if (!state.stream(stream).capture) fail(ILLEGAL_STATE, "only a capture has external events");
-  state.find<Event>(event);
-  state.submit(stream, {.event = event});
-})
 
 // The clock moves only with the work that is done, so times repeat.
 CALL(cuEventElapsedTime, (float *milliseconds, Handle start, Handle end), {

@@ -113,11 +113,11 @@ def _recurring_symbols(program: Program) -> set[Symbol]:
 
 def _kernel(module: int, symbol: str, launch: Launch) -> str:
     assert isinstance(launch, GridLaunch)
-    grid = launch.threads, launch.shared_bytes, launch.cluster, launch.blocks_per_multiprocessor
+    grid = launch.threads, launch.shared_bytes, launch.blocks_per_multiprocessor
     return braced([module, f'"{symbol}"', *grid, int(launch.is_dependent)])
 
 
 def _needs_hopper(launch: Launch) -> bool:
     assert isinstance(launch, GridLaunch)
     has_tensor_map = any(argument.descriptor for argument in launch.arguments)
-    return has_tensor_map or launch.cluster > 1 or launch.is_dependent
+    return has_tensor_map or launch.is_dependent

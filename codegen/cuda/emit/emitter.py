@@ -56,7 +56,7 @@ def _identity(launch: Launch) -> object:
     assert isinstance(launch, GridLaunch)
     if not any(argument.role is Role.SCALAR for argument in launch.arguments):
         return launch
-    grid = launch.shared_bytes, launch.cluster, launch.blocks_per_multiprocessor
+    grid = launch.shared_bytes, launch.blocks_per_multiprocessor
     return tvm.ir.save_json(launch.function), grid, launch.is_dependent
 
 

@@ -27,7 +27,6 @@ class GridLaunch(Launch):
 
     threads: int
     shared_bytes: int
-    cluster: int = 1  # so many neighbouring blocks run at once
     is_dependent: bool = False  # it may start early, and itself waits for the launch before it
     # If set, there are at most so many blocks to a multiprocessor, and they share out the tasks.
     blocks_per_multiprocessor: int = 0
@@ -44,7 +43,7 @@ class Block(Code):
         self.thread = tirx.Var("thread", self.index_type)
         self.resident = 0  # if set, the blocks that a multiprocessor must have registers for
         # See `GridLaunch`.
-        self.cluster, self.is_dependent, self.blocks_per_multiprocessor = 1, False, 0
+        self.is_dependent, self.blocks_per_multiprocessor = False, 0
         self._next_shared = 0
 
     @contextmanager
@@ -136,7 +135,6 @@ def launch(routine: Routine, threads: int = THREADS) -> Iterator[Block]:
         code.task_count,
         threads=threads,
         shared_bytes=code.shared_bytes,
-        cluster=code.cluster,
         is_dependent=code.is_dependent,
         blocks_per_multiprocessor=code.blocks_per_multiprocessor,
     )

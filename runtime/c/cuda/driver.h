@@ -16,15 +16,13 @@ enum {
   CU_MAX_DYNAMIC_SHARED_BYTES = 8,
   CU_STREAM_NON_BLOCKING = 1,
   CU_EVENT_DISABLE_TIMING = 2,
-  CU_EVENT_RECORD_EXTERNAL = 1,
-  CU_CAPTURE_THREAD_LOCAL = 1,
-  CU_SET_CAPTURE_DEPENDENCIES = 1,
   CU_POINTER_CONTEXT = 1,
   CU_POINTER_MEMORY_TYPE = 2,
   CU_POINTER_IS_MANAGED = 8,
   CU_POINTER_DEVICE_ORDINAL = 9,
   CU_MEMORY_TYPE_DEVICE = 2,
-  CU_CLUSTER_DIMENSION = 4,
+  CU_PORT_PROGRAMMATIC = 1,
+  CU_DEPENDENCY_PROGRAMMATIC = 1,
   CU_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
 };
 
@@ -49,6 +47,10 @@ typedef struct {
   cu_launch_attribute *attributes;
   unsigned attribute_count;
 } cu_launch_config;
+
+typedef struct { /* CUgraphEdgeData */
+  unsigned char from_port, to_port, type, reserved[5];
+} cu_edge;
 
 typedef struct {
   _Alignas(128) uint64_t words[16];
@@ -78,17 +80,16 @@ typedef struct {
   X(StreamDestroy, "_v2", cu_handle)                                                       \
   X(StreamSynchronize, "", cu_handle)                                                      \
   X(StreamWaitEvent, "", cu_handle, cu_handle, unsigned)                                   \
-  X(StreamBeginCapture, "_v2", cu_handle, int)                                             \
-  X(StreamUpdateCaptureDependencies, "", cu_handle, cu_handle *, size_t, unsigned)         \
-  X(StreamGetCaptureInfo, "_v2", cu_handle, int *, uint64_t *, cu_handle *,                \
-    const cu_handle **, size_t *)                                                          \
-  X(StreamEndCapture, "", cu_handle, cu_handle *)                                          \
   X(EventCreate, "", cu_handle *, unsigned)                                                \
   X(EventRecord, "", cu_handle, cu_handle)                                                 \
-  X(EventRecordWithFlags, "", cu_handle, cu_handle, unsigned)                              \
   X(EventElapsedTime, "", float *, cu_handle, cu_handle)                                   \
   X(EventSynchronize, "", cu_handle)                                                       \
   X(EventDestroy, "_v2", cu_handle)                                                        \
+  X(GraphCreate, "", cu_handle *, unsigned)                                                \
+  X(GraphAddKernelNode, "", cu_handle *, cu_handle, const cu_handle *, size_t,             \
+    const cu_kernel_call *)                                                                \
+  X(GraphAddEventRecordNode, "", cu_handle *, cu_handle, const cu_handle *, size_t,        \
+    cu_handle)                                                                             \
   X(GraphInstantiateWithFlags, "", cu_handle *, cu_handle, unsigned long long)             \
   X(GraphExecKernelNodeSetParams, "", cu_handle, cu_handle, const cu_kernel_call *)        \
   X(GraphUpload, "", cu_handle, cu_handle)                                                 \
@@ -98,8 +99,10 @@ typedef struct {
   X(LaunchKernel, "", cu_handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     unsigned, cu_handle, void **, void **)
 
-/* A library that has no need of these loads without them. */
+/* Drivers have these from 12.3 on. A library that has no need of them loads without them. */
 #define LC_HOPPER_FUNCTIONS(X)                                                             \
+  X(GraphAddDependencies, "_v2", cu_handle, const cu_handle *, const cu_handle *,          \
+    const cu_edge *, size_t)                                                               \
   X(LaunchKernelEx, "", const cu_launch_config *, cu_handle, void **, void **)             \
   X(TensorMapEncodeTiled, "", cu_tensor_map *, int, uint32_t, cu_pointer,                  \
     const uint64_t *, const uint64_t *, const uint32_t *, const uint32_t *, int, int,      \

@@ -1,5 +1,6 @@
-/* A graph is captured from one stream, whose dependencies are set anew before each launch. It holds
- * addresses, so when the caller's tensors move, the few nodes that touch them are updated. */
+/* A graph is built node by node. Capturing a stream would fail if another thread of the application
+ * synchronised the device meanwhile, and so would that thread's call.
+ * A graph holds addresses, so when the caller's tensors move, the nodes that touch them are updated. */
 #include "graph.h"
 
 #include <stdlib.h>
@@ -32,14 +33,19 @@ void lc_graph_clear(lc_graph *graph) {
   graph->steps = (lc_steps){0};
 }
 
-/* The capture is local to this thread, so the application's other threads may go on with CUDA. */
-model_status lc_begin_capture(const lc_launcher *launcher) {
-  return LC_CALL(StreamBeginCapture, launcher->stream, CU_CAPTURE_THREAD_LOCAL);
+model_status lc_add_step(lc_graph *graph, const lc_launcher *launcher, const lc_step *step,
+                         const cu_handle *predecessors, size_t count, int follows_one_step,
+                         cu_handle *node) {
+  cu_kernel_call call;
+  LC_CHECKED(lc_describe(launcher, step, &call));
+  if (!lc_starts_early(step, follows_one_step))
+    return LC_CALL(GraphAddKernelNode, node, graph->recorded, count ? predecessors : NULL, count, &call);
+  const cu_edge edge = {.from_port = CU_PORT_PROGRAMMATIC, .type = CU_DEPENDENCY_PROGRAMMATIC};
+  LC_TRY(GraphAddKernelNode, node, graph->recorded, NULL, 0, &call);
+  return LC_CALL(GraphAddDependencies, graph->recorded, predecessors, node, &edge, 1);
 }
 
-model_status lc_end_capture(const lc_launcher *launcher, model_status status, lc_graph *graph) {
-  int ended = cu.StreamEndCapture(launcher->stream, &graph->recorded);
-  if (status == MODEL_OK) status = lc_status_of("cuStreamEndCapture", ended);
+model_status lc_instantiate(lc_graph *graph, model_status status) {
   if (status == MODEL_OK)
     status = LC_CALL(GraphInstantiateWithFlags, &graph->executable, graph->recorded, 0);
   if (status != MODEL_OK) lc_graph_clear(graph);
@@ -76,26 +82,18 @@ static model_status add_node(lc_graph *graph, const lc_launcher *launcher, int32
   if (lc_is_empty(launcher, step)) return MODEL_OK;
 
   size_t count = find_predecessors(graph, at);
-  LC_TRY(StreamUpdateCaptureDependencies, launcher->stream, count ? graph->predecessors : NULL,
-         count, CU_SET_CAPTURE_DEPENDENCIES);
-  LC_CHECKED(lc_launch_step(launcher, step, count == 1, launcher->stream));
-
-  int state;
-  const cu_handle *latest;
-  LC_TRY(StreamGetCaptureInfo, launcher->stream, &state, NULL, NULL, &latest, &count);
-  graph->nodes[at] = latest[0];
-  return MODEL_OK;
+  return lc_add_step(graph, launcher, step, graph->predecessors, count, count == 1, &graph->nodes[at]);
 }
 
 model_status lc_graph_record(lc_graph *graph, const lc_launcher *launcher, lc_steps steps) {
   lc_graph_clear(graph);
-  LC_CHECKED(lc_begin_capture(launcher));
+  LC_TRY(GraphCreate, &graph->recorded, 0);
   graph->steps = steps;
   memcpy(graph->ports, launcher->ports, port_bytes());
   model_status status = MODEL_OK;
   for (int32_t at = 0; at < steps.count && status == MODEL_OK; at++)
     status = add_node(graph, launcher, at);
-  return lc_end_capture(launcher, status, graph);
+  return lc_instantiate(graph, status);
 }
 
 static int has_moved(const lc_step *step, const cu_pointer *before, const cu_pointer *now) {

@@ -26,8 +26,12 @@ model_status lc_graph_launch(lc_graph *graph, const lc_launcher *launcher, void 
 /* Gives back what is the driver's, so the device's context must be current. */
 void lc_graph_clear(lc_graph *graph);
 
-/* In between, what is put on the launcher's stream goes into the graph. `status` is how that went. */
-model_status lc_begin_capture(const lc_launcher *launcher);
-model_status lc_end_capture(const lc_launcher *launcher, model_status status, lc_graph *graph);
+/* Adds a node to the graph that is being `recorded`. See lc_starts_early for `follows_one_step`. */
+model_status lc_add_step(lc_graph *graph, const lc_launcher *launcher, const lc_step *step,
+                         const cu_handle *predecessors, size_t count, int follows_one_step,
+                         cu_handle *node);
+
+/* Ends the recording. `status` is how that went, and after any failure the graph is clear. */
+model_status lc_instantiate(lc_graph *graph, model_status status);
 
 #endif

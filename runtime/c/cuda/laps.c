@@ -12,26 +12,30 @@ static int32_t end_of(lc_steps steps, const lc_lap *laps, int32_t start) {
   return end;
 }
 
-static model_status add_event(const lc_launcher *launcher, cu_handle event) {
-  return LC_CALL(EventRecordWithFlags, event, launcher->stream, CU_EVENT_RECORD_EXTERNAL);
-}
-
-static model_status add_laps(const lc_launcher *launcher, lc_steps steps, const lc_lap *laps,
+/* One chain, in which each step that has an event follows it. The last event follows them all. */
+static model_status add_laps(lc_graph *graph, const lc_launcher *launcher, lc_steps steps,
                              const cu_handle *events) {
-  for (int32_t start = 0, end; start < steps.count; start = end) {
-    end = end_of(steps, laps, start);
-    LC_CHECKED(add_event(launcher, events[start]));
-    LC_CHECKED(lc_launch(launcher, (lc_steps){steps.first + start, end - start}, launcher->stream));
+  cu_handle last, node;
+  LC_TRY(GraphAddEventRecordNode, &last, graph->recorded, NULL, 0, events[0]);
+  for (int32_t at = 0, follows_one_step = 0; at < steps.count; at++) {
+    if (!lc_is_empty(launcher, &steps.first[at])) {
+      LC_CHECKED(lc_add_step(graph, launcher, &steps.first[at], &last, 1, follows_one_step, &node));
+      last = node, follows_one_step = 1;
+    }
+    if (events[at + 1]) {
+      LC_TRY(GraphAddEventRecordNode, &node, graph->recorded, &last, 1, events[at + 1]);
+      last = node, follows_one_step = 0;
+    }
   }
-  return add_event(launcher, events[steps.count]);
+  return MODEL_OK;
 }
 
 static model_status measure(const lc_launcher *launcher, lc_steps steps, lc_lap *laps, int may_repeat,
                             void *stream, cu_handle *events, lc_graph *graph) {
   for (int32_t at = 0; at <= steps.count; at++)
     if (at == 0 || at == steps.count || laps[at].is_marked) LC_TRY(EventCreate, &events[at], 0);
-  LC_CHECKED(lc_begin_capture(launcher));
-  LC_CHECKED(lc_end_capture(launcher, add_laps(launcher, steps, laps, events), graph));
+  LC_TRY(GraphCreate, &graph->recorded, 0);
+  LC_CHECKED(lc_instantiate(graph, add_laps(graph, launcher, steps, events)));
 
   if (may_repeat) LC_TRY(GraphLaunch, graph->executable, stream);
   else LC_TRY(GraphUpload, graph->executable, stream);

@@ -4,8 +4,6 @@
 
 #include "tensor_map.h"
 
-enum { PROGRAMMATIC_EDGES_SINCE = 12030 }; /* older drivers cannot capture a dependent launch */
-
 int lc_launcher_create(lc_launcher *launcher, const lc_run *run) {
   size_t count = lc_model.most_arguments + 1;
   *launcher = (lc_launcher){
@@ -45,8 +43,7 @@ static unsigned blocks_of(const lc_launcher *launcher, const lc_step *step) {
   int64_t blocks = lc_value_of(launcher->run, step->blocks);
   if (!kernel->blocks_per_multiprocessor) return blocks;
   int64_t resident = kernel->blocks_per_multiprocessor * launcher->device->multiprocessors;
-  int64_t clusters = LC_MAXIMUM(resident / kernel->cluster, 1);
-  return LC_MINIMUM(blocks, clusters * kernel->cluster);
+  return LC_MINIMUM(blocks, resident);
 }
 
 model_status lc_describe(const lc_launcher *launcher, const lc_step *step, cu_kernel_call *call) {
@@ -68,32 +65,28 @@ model_status lc_describe(const lc_launcher *launcher, const lc_step *step, cu_ke
 
 /* Each block of a dependent launch waits for the whole kernel before it, so when one has ended all
  * earlier ones have too, just as after a plain launch. */
-model_status lc_launch_step(const lc_launcher *launcher, const lc_step *step, int follows_one_step,
-                            void *stream) {
-  const lc_kernel *kernel = &lc_model.kernels[step->kernel];
+int lc_starts_early(const lc_step *step, int follows_one_step) {
+  return follows_one_step && lc_model.kernels[step->kernel].is_dependent;
+}
+
+static model_status launch_step(const lc_launcher *launcher, const lc_step *step,
+                                int follows_one_step, void *stream) {
   cu_kernel_call call;
   LC_CHECKED(lc_describe(launcher, step, &call));
-
-  cu_launch_attribute attributes[2];
-  unsigned count = 0;
-  if (kernel->cluster > 1)
-    attributes[count++] = (cu_launch_attribute){CU_CLUSTER_DIMENSION, {kernel->cluster, 1, 1}};
-  if (kernel->is_dependent && follows_one_step &&
-      launcher->device->driver_version >= PROGRAMMATIC_EDGES_SINCE)
-    attributes[count++] = (cu_launch_attribute){CU_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
-  if (count) {
-    const cu_launch_config config = {call.shape, stream, attributes, count};
+  if (lc_starts_early(step, follows_one_step)) {
+    cu_launch_attribute attribute = {CU_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+    const cu_launch_config config = {call.shape, stream, &attribute, 1};
     return LC_CALL(LaunchKernelEx, &config, call.function, call.arguments, NULL);
   }
-  return LC_CALL(LaunchKernel, call.function, call.shape.grid[0], 1, 1, kernel->threads, 1, 1,
-                 kernel->shared_bytes, stream, call.arguments, NULL);
+  return LC_CALL(LaunchKernel, call.function, call.shape.grid[0], 1, 1, call.shape.block[0], 1, 1,
+                 call.shape.shared_bytes, stream, call.arguments, NULL);
 }
 
 model_status lc_launch(const lc_launcher *launcher, lc_steps steps, void *stream) {
   int follows_one_step = 0;
   for (const lc_step *step = steps.first; step < steps.first + steps.count; step++) {
     if (lc_is_empty(launcher, step)) continue;
-    LC_CHECKED(lc_launch_step(launcher, step, follows_one_step, stream));
+    LC_CHECKED(launch_step(launcher, step, follows_one_step, stream));
     follows_one_step = 1;
   }
   return MODEL_OK;

@@ -20,7 +20,7 @@ typedef struct {
   const lc_run *run;
   lc_device *device;
   cu_pointer arena;
-  cu_handle stream;  /* the context's own, on which graphs are recorded */
+  cu_handle stream;  /* the context's own */
   cu_pointer *ports; /* where the kernels of this run find its inputs, and then its outputs */
   lc_parameter *parameters; /* of the step that was last described, */
   void **pointers;          /* and to each of them */
@@ -37,8 +37,7 @@ int lc_is_empty(const lc_launcher *launcher, const lc_step *step);
 model_status lc_describe(const lc_launcher *launcher, const lc_step *step, cu_kernel_call *call);
 
 /* A dependent launch starts early only if it `follows_one_step`, and nothing else. */
-model_status lc_launch_step(const lc_launcher *launcher, const lc_step *step, int follows_one_step,
-                            void *stream);
+int lc_starts_early(const lc_step *step, int follows_one_step);
 
 /* One after another. */
 model_status lc_launch(const lc_launcher *launcher, lc_steps steps, void *stream);

@@ -8,7 +8,7 @@
 typedef struct {
   int32_t module;
   const char *name;
-  uint32_t threads, shared_bytes, cluster, blocks_per_multiprocessor;
+  uint32_t threads, shared_bytes, blocks_per_multiprocessor;
   int32_t is_dependent;
 } lc_kernel;
 
@@ -44,7 +44,7 @@ typedef struct {
 typedef struct {
   int32_t toolkit_major;                        /* the CUDA release that the driver must know */
   int32_t oldest_capability, newest_capability; /* 80 for sm_80 */
-  int32_t needs_hopper;                         /* for tensor maps, clusters or dependent launches */
+  int32_t needs_hopper;                         /* for tensor maps or dependent launches */
   const char *weights, *weights_end;
   int64_t weight_bytes; /* a library for tuning embeds none, and runs on zeros */
   const char *const *modules;
