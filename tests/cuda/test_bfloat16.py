@@ -13,6 +13,7 @@ from bench.writer import OnnxWriter
 from layoutc.compiler import Compiler
 from layoutc.ir import DType, from_text, interpret, to_text
 from layoutc.ops import Conv
+from tests.kernels.harness import assert_close
 from tests.networks.small import filters
 from tests.passes.checks import parse
 from tests.support import assert_matches, compiled, normal
@@ -30,6 +31,20 @@ def test_it_holds_activations_that_float16_cannot(cuda):
     last = [node for node in result.nodes if isinstance(node.op, Conv)][-1]
     assert {type.dtype for type in last.input_types} == {DType.bf16}
     assert_matches(result.model.run(inputs), OnnxRuntime(model).run(inputs), TOLERANCES["bf16"])
+
+
+@pytest.mark.parametrize("precision", ["bf16", pytest.param("fp16", marks=pytest.mark.sweep)])
+def test_padding_that_is_not_finite(cuda, precision):
+    net = OnnxWriter()
+    x, outputs = net.Relu(net.input("x", [1, 8, 5, 4])), {}
+    for fill in (-np.inf, np.inf, np.nan):
+        padded = net.Pad(x, np.int64([0, 0, 0, 0, 0, 0, 2, 0]), np.float32(fill))
+        pooled = net.MaxPool(padded, kernel_shape=[2, 2], pads=[1] * 4)
+        outputs[str(fill)] = net.Conv(pooled, abs(filters(8, 8, 1, 1)))
+    graph, inputs = layoutc.read(net.model(outputs)), {"x": normal(1, 8, 5, 4)}
+    actual = compiled(graph, cuda(precision)).model.run(inputs)
+    for name, expected in interpret(graph, inputs).items():
+        assert_close(actual[name], expected, TOLERANCES[precision], name)
 
 
 def test_its_ir_text_and_weights_can_be_stored(cuda, tmp_path):

@@ -55,8 +55,10 @@ def _printable(function: Any) -> Any:
 
 
 def _exact(literal: Any) -> Any:
-    """TVM prints a float64 with 15 decimals, so one that needs more is given by its bits."""
+    """TVM misspells a bfloat16 that is not finite, and prints a float64 with only 15 decimals."""
     value = literal.value
+    if literal.ty.dtype == "bfloat16" and not math.isfinite(value):
+        return tirx.Cast("bfloat16", tirx.const(value, "float32"))
     if literal.ty.dtype != "float64" or not math.isfinite(value) or float(f"{value:.15f}") == value:
         return literal
     (bits,) = struct.unpack("q", struct.pack("d", value))
