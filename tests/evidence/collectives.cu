@@ -1,6 +1,7 @@
-// CUB's and CUTLASS's ways for lanes and warps to work together, in blocks of 64 threads.
+// CUB's, libcu++'s and CUTLASS's ways for threads to work together, in blocks of 64 threads.
 #include <cub/warp/warp_exchange.cuh>
 #include <cub/warp/warp_reduce.cuh>
+#include <cuda/atomic>
 #include <cutlass/cutlass.h>
 #include <cutlass/arch/barrier.h>
 
@@ -36,4 +37,11 @@ extern "C" __global__ void hand_over(const float *rows, float *sums, int count) 
       full.arrive();
     }
   }
+}
+
+// Threads of all blocks store to the same places at once.
+extern "C" __global__ void claim(int *owners, int count) {
+  int thread = blockIdx.x * blockDim.x + threadIdx.x;
+  cuda::atomic_ref<int, cuda::thread_scope_device> owner(owners[thread % count]);
+  owner.store(thread, cuda::memory_order_relaxed);
 }

@@ -79,6 +79,11 @@ def test_segmented_sums(device):
     assert_array_equal(data.numpy()[heads], np.add.reduceat(x, heads))
 
 
+def test_relaxed_stores_leave_one_threads_value(device):
+    device.launch(collective("claim"), (3,), owners := device.array(np.full(7, -1, np.int32)), 7)
+    assert all(owner in range(at, 3 * 64, 7) for at, owner in enumerate(owners.numpy()))
+
+
 def test_named_barriers(device):
     rows, sums = whole_numbers("fp32", 5, 32), device.array(np.zeros(32, np.float32))
     device.launch(collective("hand_over"), (1,), device.array(rows), sums, 5)

@@ -34,7 +34,8 @@ def build_promises(folder, *flags):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CC", " ".join(["cc", *flags]))
         with patch.context() as inner:
-            inner.setattr("layoutc.compiler.load", lambda path: None)  # Python has no sanitizers
+            # Python has no sanitizers.
+            inner.setattr("layoutc.compiler.load", lambda path, device: None)
             layoutc.compile(network(), output=folder / "net.so")
     command = ["cc", *flags, "-I.", HERE / "promises.c", "-pthread", "-ldl", "-o", "promises"]
     subprocess.run(command, cwd=folder, check=True)
