@@ -101,8 +101,7 @@ LC_INLINE int lc_count_arrival(void *counter, int last) {
 
 // Where threads may store at once, and any one of their values may stay. Plain stores would race.
 LC_INLINE void lc_store_relaxed(void *to, int value) {
-  asm volatile("st.relaxed.gpu.global.s32 [%0], %1;" ::"l"(__cvta_generic_to_global(to)), "r"(value)
-               : "memory");
+  asm volatile("st.relaxed.gpu.b32 [%0], %1;" ::"l"(to), "r"(value) : "memory");
 }
 
 // 16 bytes that another block of this launch has stored.
