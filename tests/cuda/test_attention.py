@@ -276,7 +276,7 @@ def exported_layer(path):
     torch.manual_seed(0)
     layer = torch.nn.TransformerEncoderLayer(48, 2, 64, batch_first=True, norm_first=True)
     model = torch.nn.Sequential(torch.nn.Linear(48, 48), layer).eval()
-    torch.onnx.export(model, (torch.zeros(3, 37, 48),), path, opset_version=17, dynamo=False)
+    torch.onnx.export(model, (torch.zeros(7, 197, 48),), path, opset_version=17, dynamo=False)
     return onnx.load(path)
 
 

@@ -7,10 +7,10 @@ import layoutc
 from bench.corpus import MODELS
 from bench.peers import OnnxRuntime
 from bench.resnet18 import resnet18, trained_weights
-from bench.tolerance import TOLERANCES
+from bench.tolerance import TOLERANCES, relative_error
 from bench.writer import OnnxWriter
 from layoutc.compiler import Compiler
-from layoutc.ir import DType
+from layoutc.ir import DType, interpret
 from layoutc.ops import Conv
 from tests.caffe.test_corpus import TRAINED, read_trained
 from tests.corpus import corpus_path
@@ -20,6 +20,14 @@ from tests.support import assert_matches, assert_matches_onnxruntime, compiled, 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(not compiled in|cannot change the result)")
 
 SAMPLE = {"blazeface", "mnist_cntk", "silero_vad_lstm", "lenet", "mtcnn_det2"}
+# On noise, storing their tensors in 16 bits is enough to miss the tolerance. sinet's overflow.
+BEYOND_16_BITS = {
+    ("basic_pitch", "bf16"),
+    ("ppocr_rec_en", "bf16"),
+    ("ppocr_rec_en", "fp16"),
+    ("sinet", "fp16"),
+    ("yolox_nano", "bf16"),
+}
 QUICK_BUILDS = ("sm_80", "fp32"), ("sm_75", "fp16"), ("sm_90a", "tf32")
 SWEPT_BUILDS = ("sm_80", "fp32"), ("sm_75", "fp16"), ("sm_90a", "fp16"), ("sm_80", "bf16")
 
@@ -56,8 +64,34 @@ def test_an_onnx_model(cuda, entry, arch, precision):
     model = entry.load(corpus_path(), logits=True)
     graph = layoutc.read(model, shapes=entry.shapes_for(model))
     inputs, tolerance = entry.inputs(graph), max(entry.tolerance, TOLERANCES[precision])
-    actual = compiled(graph, cuda(precision, arch)).model.run(inputs)
-    assert_matches(actual, OnnxRuntime(model).run(inputs), tolerance)
+    target, expected = cuda(precision, arch), OnnxRuntime(model).run(inputs)
+    actual = compiled(graph, target).model.run(inputs)
+    if (entry.name, precision) in BEYOND_16_BITS:
+        assert_errs_as_rounding_does(
+            actual, expected, rounded_run(graph, target, inputs), tolerance
+        )
+    else:
+        assert_matches(actual, expected, tolerance)
+
+
+def rounded_run(graph, target, inputs):
+    """By the interpreter, exact but for rounding each tensor to the dtype that it is stored in."""
+    with np.errstate(all="ignore"):
+        return interpret(
+            Compiler(target).optimised(graph),
+            inputs,
+            lambda node, at, array: np.asarray(array, node.types[at].dtype.numpy),
+        )
+
+
+def assert_errs_as_rounding_does(actual, expected, rounded, tolerance):
+    for name, exact in expected.items():
+        if not np.isfinite(rounded[name]).all():
+            assert not np.isfinite(actual[name]).all(), "an overflow must show"
+            continue
+        unavoidable = relative_error(rounded[name], exact)
+        assert unavoidable > tolerance, "the precision does hold this model"
+        assert relative_error(actual[name], exact) <= 1.5 * unavoidable, name
 
 
 @pytest.mark.parametrize(("name", "arch", "precision"), cases(TRAINED))
