@@ -67,9 +67,8 @@ def test_an_onnx_model(cuda, entry, arch, precision):
     target, expected = cuda(precision, arch), OnnxRuntime(model).run(inputs)
     actual = compiled(graph, target).model.run(inputs)
     if (entry.name, precision) in BEYOND_16_BITS:
-        assert_errs_as_rounding_does(
-            actual, expected, rounded_run(graph, target, inputs), tolerance
-        )
+        rounded = rounded_run(graph, target, inputs)
+        assert_errs_as_rounding_does(actual, expected, rounded, tolerance)
     else:
         assert_matches(actual, expected, tolerance)
 
