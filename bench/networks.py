@@ -104,7 +104,9 @@ def network(name: str, batch: int = 1) -> onnx.ModelProto:
         tensor.type.tensor_type.shape.dim[0].dim_value = batch
     if batch > 1:
         del graph.value_info[:]
-        for node in (node for node in graph.node if node.op_type == "Reshape"):
-            node.op_type = "Flatten"  # its shape has the batch written into it
-            del node.input[1:]
+        weights = {tensor.name for tensor in graph.initializer}
+        for node in graph.node:
+            if node.op_type == "Reshape" and node.input[0] not in weights:
+                node.op_type = "Flatten"  # its shape has the batch written into it
+                del node.input[1:]
     return model
