@@ -7,10 +7,8 @@ from layoutc.passes.expand_gradients import ExpandGradients
 from layoutc.passes.fold_batchnorm import FoldBatchNorm
 from layoutc.passes.fold_constants import FoldConstants
 from layoutc.passes.fold_padding import FoldPadding
-from layoutc.passes.fold_score_scales import FoldScoreScales
 from layoutc.passes.fuse_elementwise import FuseElementwise
 from layoutc.passes.fuse_epilogues import FuseEpilogues
-from layoutc.passes.fuse_moved_epilogues import FuseMovedEpilogues
 from layoutc.passes.fuse_statistics import FuseStatistics
 from layoutc.passes.pipeline import Pipeline
 from layoutc.passes.rewriter import Pass, Rewriter, Rule
@@ -29,10 +27,8 @@ __all__ = [
     "FoldBatchNorm",
     "FoldConstants",
     "FoldPadding",
-    "FoldScoreScales",
     "FuseElementwise",
     "FuseEpilogues",
-    "FuseMovedEpilogues",
     "FuseStatistics",
     "Pass",
     "Pipeline",

@@ -36,14 +36,9 @@ from layoutc.codegen.target import Target
 from layoutc.errors import ModelError
 from layoutc.ir import DType, Node
 from layoutc.ir.sizes import highest
-from layoutc.passes import (
-    ExpandGradients,
-    FoldConstants,
-    FoldScoreScales,
-    FuseMovedEpilogues,
-    Pass,
-    StoreHalves,
-)
+from layoutc.passes import ExpandGradients, FoldConstants, Pass, StoreHalves
+from layoutc.passes.fold_score_scales import FoldScoreScales
+from layoutc.passes.fuse_moved_epilogues import FuseMovedEpilogues
 
 # Of candidates that cost the same, the earlier wins. So a new kernel goes last.
 KERNELS = (

@@ -1,13 +1,8 @@
 import pytest
 
-from layoutc.passes import (
-    FoldBatchNorm,
-    FoldPadding,
-    FoldScoreScales,
-    FuseElementwise,
-    FuseEpilogues,
-    FuseMovedEpilogues,
-)
+from layoutc.passes import FoldBatchNorm, FoldPadding, FuseElementwise, FuseEpilogues
+from layoutc.passes.fold_score_scales import FoldScoreScales
+from layoutc.passes.fuse_moved_epilogues import FuseMovedEpilogues
 from tests.passes.checks import assert_keeps, assert_rewrites
 
 X = "%x = input() {name='x'} : f32[3,2,5]"
