@@ -15,7 +15,7 @@ from tvm import ir, tirx
 from layoutc.codegen.tir import polynomials
 from layoutc.codegen.tir.builder import Code, Expr
 from layoutc.codegen.tir.sizes import lowered
-from layoutc.ir import Call, DType, Formula, Size
+from layoutc.ir import Call, DType, Formula, Literal, Size
 
 _LARGEST_UNROLLED_POWER = 8
 # TVM does not know that it is, and would run any statement that holds it one lane at a time.
@@ -24,12 +24,15 @@ ir.Op.get("tirx.isnan").set_attr("TVectorizable", True)
 _LITERALS = tirx.FloatImm, tirx.Cast  # the latter of a size
 _ARITHMETIC = {"add", "sub", "mul", "div"}
 _COMPARISONS = {"equal", "less", "less_equal", "bool"}
+_ONES = {Literal(1), Literal(1.0)}
 
 
 def lower_formula(code: Code, formula: Formula, arguments: Sequence[Expr]) -> Expr:
-    let = code.let
+    let, flushing = code.let, _exponentials_beside_one(formula)
 
     def apply(term: Call, dtype: DType, operands: list[Expr]) -> Expr:
+        if dtype is DType.f32 and term in flushing:
+            return let(polynomials.flushing_exp(operands[0], let))
         if dtype is DType.f32 and term.function in polynomials.FUNCTIONS:
             return let(polynomials.FUNCTIONS[term.function](operands[0], let))
         lowering = _LOWERINGS.get(term.function, partial(_libm, term.function))
@@ -40,6 +43,14 @@ def lower_formula(code: Code, formula: Formula, arguments: Sequence[Expr]) -> Ex
     dtypes = [dtype_of(argument) for argument in arguments]
     used = [let(x) if at in formula.arguments else x for at, x in enumerate(arguments)]
     return formula.fold(dtypes, used, constant, apply)
+
+
+def _exponentials_beside_one(formula: Formula) -> set[Formula]:
+    """Those that are only ever added to 1, as in a sigmoid."""
+    calls = [term for term in formula.terms if isinstance(term, Call)]
+    others = [x for x in calls if x.function != "add" or _ONES.isdisjoint(x.operands)]
+    read_otherwise = {formula, *(operand for term in others for operand in term.operands)}
+    return {term for term in calls if term.function == "exp"} - read_otherwise
 
 
 def _disguised(code: Code, operands: Sequence[Expr]) -> list[Expr]:
@@ -213,6 +224,6 @@ _LOWERINGS: dict[str, Callable[..., Expr]] = {
 
 def operation_count(formula: Formula) -> int:
     """Roughly how many vector instructions the formula takes."""
-    heavy = {"div": 8, "sqrt": 8, "pow": 24, "exp": 20, "log": 30}
+    heavy = {"div": 8, "sqrt": 8, "pow": 24, "exp": 16, "log": 30, "erf": 24, "tanh": 22}
     functions = (term.function for term in formula.terms if isinstance(term, Call))
     return sum(heavy.get(function, 1 if function in _LOWERINGS else 50) for function in functions)

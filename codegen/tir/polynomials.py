@@ -14,6 +14,9 @@ from layoutc.codegen.tir.builder import Expr
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
+# Adding this leaves the nearest integer in the low bits; a cast would be undefined for NaN.
+_ROUNDER = 1.5 * 2**_MANTISSA_BITS
+_EXP = 1.0, 0.9999997, 0.49999148, 0.16667637, 0.041898098, 0.008290283  # minimax, to ±ln 2 / 2
 
 Let = Callable[[Expr], Expr]  # computes a value once
 
@@ -44,12 +47,24 @@ def exp(x: Expr, let: Let) -> Expr:
     x = _clamped(x, -104.0, 89.0, let)
     n = let(tirx.floor(x * _float(1 / math.log(2)) + _float(0.5)))
     r = let(n * _float(-_LN2_LOW) + (n * _float(-_LN2_HIGH) + x))
-    # Adding 1.5 * 2^23 leaves an integer in the low bits; a cast would be undefined for NaN.
-    magic = _float(1.5 * 2**_MANTISSA_BITS)
-    whole = let(tirx.reinterpret("int32", n + magic) - 0x4B400000)
+    whole = let(tirx.reinterpret("int32", n + _float(_ROUNDER)) - 0x4B400000)
     half = let(whole >> 1)
     series = _horner(r, [1 / math.factorial(k) for k in range(8)])
     return series * _power_of_two(half) * _power_of_two(whole - half)
+
+
+def flushing_exp(x: Expr, let: Let) -> Expr:
+    """Half the work of `exp`, for a term of a sum that is at least 1.
+
+    Results below 2e-38 are 0, and the error is that of rounding x once more.
+    """
+    x = _clamped(x, -87.5, 89.0, let)
+    # The low bits are those of the exponent of 2^(n - 1), which is finite wherever the result is.
+    offset = _ROUNDER + _EXPONENT_BIAS - 1
+    biased = let(x * _float(1 / math.log(2)) + _float(offset))
+    r = let(let(biased - _float(offset)) * _float(-math.log(2)) + x)
+    scale = tirx.reinterpret("float32", tirx.reinterpret("uint32", biased) << _MANTISSA_BITS)
+    return _horner(r, [2 * coefficient for coefficient in _EXP]) * scale
 
 
 def log(x: Expr, let: Let) -> Expr:
@@ -80,24 +95,25 @@ def log1p(x: Expr, let: Let) -> Expr:
 
 
 def tanh(x: Expr, let: Let) -> Expr:
-    """A convergent of Lambert's continued fraction near zero, and exp beyond."""
-    square = let(x * x)
-    near = x * _horner(square, [945, 105, 1]) / _horner(square, [945, 420, 15])
-    far = _float(1) - _float(2) / (exp(let(x + x), let) + _float(1))
-    return tirx.Select(square < _float(1), near, far)
+    numerator = 1.0, 0.13400467, 0.0035187448, 2.0993848e-05, 1.38976555e-08
+    denominator = 1.0, 0.46733788, 0.025964897, 0.00033236493, 7.9965366e-07
+    return _saturating(x, 8.7, numerator, denominator, let)
 
 
 def erf(x: Expr, let: Let) -> Expr:
-    """The Taylor series near zero, and formula 7.1.26 of Abramowitz and Stegun beyond."""
+    numerator = 1.1283791, 0.18966785, 0.05266822, 0.0037383912, 0.00028506338, 2.0664672e-06
+    denominator = 1.0, 0.5014216, 0.11381939, 0.014914367, 0.0011573874, 3.827002e-05
+    return _saturating(x, 3.9, numerator, denominator, let)
+
+
+def _saturating(
+    x: Expr, limit: float, numerator: Sequence[float], denominator: Sequence[float], let: Let
+) -> Expr:
+    """x P(x²) / Q(x²), a minimax fit of the relative error up to the limit, and ±1 beyond it."""
     square = let(x * x)
-    taylor = [
-        2 / math.sqrt(math.pi) * (-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(7)
-    ]
-    t = let(_float(1) / (tirx.abs(x) * _float(0.3275911) + _float(1)))
-    fit = _horner(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
-    far = let(_float(1) - fit * t * exp(let(square * _float(-1)), let))
-    signed = tirx.Select(x < _float(0), far * _float(-1), far)
-    return tirx.Select(square < _float(0.4), x * _horner(square, taylor), signed)
+    square = let(tirx.Select(square > _float(limit**2), _float(limit**2), square))
+    ratio = let(x * _horner(square, numerator) / _horner(square, denominator))
+    return _clamped(ratio, -1.0, 1.0, let)
 
 
 FUNCTIONS: dict[str, Callable[[Expr, Let], Expr]] = {
