@@ -19,7 +19,7 @@ class Epilogue:
     """
 
     def __init__(self, op: Contraction, routine: Routine, groups: AxisGroups | None) -> None:
-        result, extras = routine.outputs[0], routine.inputs[2:]
+        result, extras = routine.outputs[0], op.extras(routine.inputs)
         groups = groups or [[axis] for axis in range(result.type.rank)]
         self._formula = op.epilogue
         self.result = result.stretched(result.type.shape).merged(groups)

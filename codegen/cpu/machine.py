@@ -12,6 +12,7 @@ from layoutc.errors import BuildError
 
 KIB, MIB = 1 << 10, 1 << 20
 CACHE_LINE = 64
+LINE = CACHE_LINE // 4  # the float32 elements in one
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,21 @@ class Machine:
     l2_bytes: int = 512 * KIB
     l3_bytes: int = 16 * MIB
     vector_ports: int = 2
+    add_ports: int = 0  # that add vectors while the `vector_ports` multiply
     fma_latency: int = 4
     issue_rate: float = 4  # instructions that it keeps up in a real loop
     l2_rate: float = 32
     l3_rate: float = 14
     memory_rate: float = 5.5
+    family: str | None = None  # of the cores that it is tuned for, as `__builtin_cpu_is` has it
     favours_blocks = True
     overlaps_steps = False
 
     def can_run(self, other: "Machine") -> bool:
         return self.architecture == other.architecture and {*self.features} >= {*other.features}
+
+    def suits(self, cpu: "Machine") -> bool:
+        return cpu.can_run(self) and self.family in (None, cpu.family)
 
     @property
     def llvm_target(self) -> Target:
@@ -65,10 +71,32 @@ MACHINES = (
     Machine("cpu:aarch64", "aarch64", "generic", (), lanes=4, registers=32, l2_bytes=MIB),
 )
 
+# Those that are tuned for one family of cores. Each keeps the name of its instruction set.
+TUNED = {
+    "cpu:zen4": replace(
+        MACHINES[0],
+        family="amdfam19h",
+        vector_ports=1,  # two, but each takes half a vector at a time
+        add_ports=1,
+        issue_rate=5,
+        l2_rate=32,
+        l3_rate=18,
+        memory_rate=7,
+    ),
+}
+_FAMILY_19H = "AuthenticAMD", "25"
+
+
+def odd_lines(elements: int) -> int:
+    """A pitch of an odd number of cache lines, which keeps rows out of each other's cache sets."""
+    return (-(-elements // LINE) | 1) * LINE
+
 
 def machine_named(name: str) -> Machine:
     if name == "cpu":
         return host()
+    if name in TUNED:
+        return TUNED[name]
     (machine,) = (machine for machine in MACHINES if machine.name == name)
     return machine
 
@@ -80,7 +108,8 @@ def host() -> Machine:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         flags = next((line for line in lines if line.startswith("flags")), "")
         present = {flag.replace("bmi1", "bmi") for flag in flags.split()}
-        for machine in MACHINES:
+        is_zen = tuple(line.split(":")[1].strip() for line in host_model()[:2]) == _FAMILY_19H
+        for machine in (*TUNED.values(), *MACHINES) if is_zen else MACHINES:
             if machine.architecture == platform.machine() and present >= set(machine.features):
                 return replace(machine, l2_bytes=_l2_bytes() or machine.l2_bytes)
     raise BuildError(f"layoutc needs Linux on x86-64 or AArch64, not {platform.platform()}")

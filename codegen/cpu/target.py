@@ -5,16 +5,27 @@ from layoutc.codegen.cpu.conv.depthwise import CpuDepthwise
 from layoutc.codegen.cpu.conv.direct import CpuDirect
 from layoutc.codegen.cpu.conv.direct_gradient import CpuDirectGradient
 from layoutc.codegen.cpu.conv.im2col import CpuIm2col
+from layoutc.codegen.cpu.conv.phases import CpuPhases
 from layoutc.codegen.cpu.conv.weight_transform import CpuWeightTransform
 from layoutc.codegen.cpu.conv.winograd import CpuFusedWinograd, CpuPanelWinograd, CpuStagedWinograd
 from layoutc.codegen.cpu.conv.winograd_gradient import CpuWinogradGradient
 from layoutc.codegen.cpu.detection.nms import CpuNms
 from layoutc.codegen.cpu.detection.roi_align import CpuRoiAlign
 from layoutc.codegen.cpu.emit.emitter import CpuEmitter
+from layoutc.codegen.cpu.fip.products import CpuFip
+from layoutc.codegen.cpu.fip.winograd import CpuFipFusedWinograd, CpuFipStagedWinograd
 from layoutc.codegen.cpu.gemm.dense import CpuDense
+from layoutc.codegen.cpu.gemm.strassen import CpuStrassen
+from layoutc.codegen.cpu.groups.strips import (
+    CpuDepthwiseStrips,
+    CpuPointwiseStrips,
+    CpuPoolStrips,
+    CpuPrologueStrips,
+)
 from layoutc.codegen.cpu.kernels.attention import CpuAttention
 from layoutc.codegen.cpu.kernels.copy import CpuCopy, CpuOverwrite
 from layoutc.codegen.cpu.kernels.elementwise import CpuElementwise
+from layoutc.codegen.cpu.kernels.flash_attention import CpuFlashAttention
 from layoutc.codegen.cpu.kernels.indexing import CpuCheckIndex, CpuGather, CpuResample
 from layoutc.codegen.cpu.kernels.pooling import CpuPooling
 from layoutc.codegen.cpu.kernels.reduction import CpuReduction
@@ -31,6 +42,10 @@ from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.target import Target
 from layoutc.errors import ModelError
 from layoutc.ir import Call, DType, Formula, Node
+from layoutc.passes.absorb_space_to_depth import AbsorbSpaceToDepth
+from layoutc.passes.fold_score_scales import FoldScoreScales
+from layoutc.passes.fuse_moved_epilogues import FuseMovedEpilogues
+from layoutc.passes.pool_first import PoolFirst
 
 # Of candidates that cost the same, the earlier wins. So a new kernel goes last.
 KERNELS = (
@@ -62,7 +77,18 @@ KERNELS = (
     CpuPartition,
     CpuNms,
     CpuRoiAlign,
+    CpuFip,
+    CpuFipFusedWinograd,
+    CpuFipStagedWinograd,
+    CpuPhases,
+    CpuFlashAttention,
+    CpuStrassen,
+    CpuPrologueStrips,
+    CpuPointwiseStrips,
+    CpuDepthwiseStrips,
+    CpuPoolStrips,
 )
+PASSES = FoldScoreScales(), FuseMovedEpilogues(), PoolFirst(), AbsorbSpaceToDepth()
 
 
 class CpuKernelLibrary(KernelLibrary[Machine]):
@@ -80,4 +106,4 @@ class CpuKernelLibrary(KernelLibrary[Machine]):
 def cpu_target(machine: Machine) -> Target:
     kernels, emitter = CpuKernelLibrary(machine, KERNELS, CpuShuffle), CpuEmitter(machine)
     benchmarker = CpuBenchmarker(kernels, emitter) if host().can_run(machine) else None
-    return Target(kernels, emitter, benchmarker)
+    return Target(kernels, emitter, benchmarker, PASSES)

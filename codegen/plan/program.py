@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from layoutc.codegen.kernel.routine import Launch
@@ -11,10 +11,10 @@ from layoutc.codegen.plan.buffer_assignment import Address, Place
 from layoutc.codegen.plan.script import Check, Command
 from layoutc.codegen.plan.sized_arena import Floors
 from layoutc.codegen.tir.builder import ceil_div
-from layoutc.ir import Node, Size, Symbol, TensorType
+from layoutc.ir import Node, Op, Size, Symbol, TensorType
 from layoutc.ir.binding import Binding, bound, symbols_in
 from layoutc.ir.sizes import is_fixed, substituted
-from layoutc.ops import Attention, Contraction, Conv, FilterGradient
+from layoutc.ops import Attention, Chain, Contraction, Conv, FilterGradient
 from layoutc.runtime.manifest import KernelRecord
 
 
@@ -77,7 +77,10 @@ class Program:
 
 def _record(node: Node, steps: int, sizes: Binding) -> KernelRecord:
     """What a library tells profiles of a kernel."""
-    flops, nbytes = _flops(node), sum(type.nbytes for type in (*node.input_types, *node.types))
+    flops, nbytes = (
+        _flops(node.op, node.input_types, node.types[0]),
+        sum(type.nbytes for type in (*node.input_types, *node.types)),
+    )
     operands = ", ".join(map(str, node.input_types[:2]))
     return KernelRecord(
         sources=list(node.sources),
@@ -92,20 +95,22 @@ def _record(node: Node, steps: int, sizes: Binding) -> KernelRecord:
     )
 
 
-def _flops(node: Node) -> int:
-    """Those of a contraction's products, as they are really done; none for other ops."""
-    if isinstance(node.op, Attention):
-        (*rows, width), (k, n) = node.output.shape, node.inputs[1].shape[-2:]
+def _flops(op: Op, inputs: Sequence[TensorType], result: TensorType) -> int:
+    """Those of a contraction's products that Winograd and Strassen leave; none for other ops."""
+    if isinstance(op, Chain):
+        (firsts, others), middle = op.split(inputs), op.middle(inputs)
+        return _flops(op.first, firsts, middle) + _flops(op.second, [middle, *others], result)
+    if isinstance(op, Attention):
+        (*rows, width), (k, n) = result.shape, inputs[1].shape[-2:]
         return 2 * math.prod(rows) * n * (k + width)
-    if not isinstance(node.op, Contraction):
+    if not isinstance(op, Contraction):
         return 0
-    result, weights = node.types[0], node.input_types[1]
-    if isinstance(node.op, FilterGradient):  # as if it were direct
+    data, weights = inputs[0], op.weights_type(inputs)
+    if isinstance(op, FilterGradient):  # as if it were direct
         return 2 * result.size * weights.size // weights.shape[1]
-    if isinstance(node.op, Conv) and node.op.winograd:
-        batch, _, height, width = result.shape
-        tiles = batch * ceil_div(height, node.op.winograd) * ceil_div(width, node.op.winograd)
+    if isinstance(op, Conv) and op.winograd:
+        steps = (1 if side == 1 else op.winograd for side in weights.shape[2:])
+        tiles = result.shape[0] * math.prod(map(ceil_div, result.shape[2:], steps))
         return 2 * tiles * weights.size
-    data = node.input_types[0]
-    k = weights.size // weights.shape[0] if isinstance(node.op, Conv) else data.shape[-1]
-    return 2 * result.size * k
+    k = weights.size // weights.shape[0] if isinstance(op, Conv) else data.shape[-1]
+    return 2 * result.size * (k * 7 // 8 if op.strassen else k)

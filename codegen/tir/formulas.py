@@ -45,7 +45,7 @@ def lower_formula(code: Code, formula: Formula, arguments: Sequence[Expr]) -> Ex
     return formula.fold(dtypes, used, constant, apply)
 
 
-def _exponentials_beside_one(formula: Formula) -> set[Formula]:
+def _exponentials_beside_one(formula: Formula) -> set[Call]:
     """Those that are only ever added to 1, as in a sigmoid."""
     calls = [term for term in formula.terms if isinstance(term, Call)]
     others = [x for x in calls if x.function != "add" or _ONES.isdisjoint(x.operands)]

@@ -4,6 +4,7 @@ A kernel timed alone finds its weights in cache, and is up to 40% faster than it
 trial is the whole network, with every node trying another of its candidates.
 """
 
+import itertools
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -149,7 +150,9 @@ def _times_by_key(trial: Trial, keys: set[str]) -> list[tuple[str, float]]:
 
 
 def _varied(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """The best of each algorithm, and then all by cost."""
+    """The best of each algorithm, then of each of its tiles, and then all by cost."""
     ranked = sorted(candidates, key=lambda c: c.cost)
-    best_of_kind = {(c.algorithm.name, c.op): c for c in reversed(ranked)}
-    return list(dict.fromkeys([*sorted(best_of_kind.values(), key=lambda c: c.cost), *ranked]))
+    by_name = {c.algorithm.name: c for c in reversed(ranked)}
+    by_op = {(c.algorithm.name, c.op): c for c in reversed(ranked)}
+    bests = (sorted(best.values(), key=lambda c: c.cost) for best in (by_name, by_op))
+    return list(dict.fromkeys(itertools.chain(*bests, ranked)))

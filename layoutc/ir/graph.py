@@ -18,7 +18,7 @@ class Algorithm:
     parameters: tuple[tuple[str, int], ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.name}({', '.join(f'{key}={value}' for key, value in self.parameters)})"
+        return f"{self.name}({', '.join(f'{key}={value!r}' for key, value in self.parameters)})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -23,7 +23,7 @@ from layoutc.ir.types import Array, DType, InvalidIR, TensorType, require
 from layoutc.ir.verifier import verify
 
 HEADER = "layoutc-ir 1"
-_SIZED_HEADER = "layoutc-ir 2"  # which adds run-time sizes and bodies
+_SIZED_HEADER = "layoutc-ir 2"  # which adds run-time sizes, bodies and ops within ops
 _INLINE_ELEMENTS = 16
 _DEEPEST = 64
 
@@ -51,8 +51,9 @@ Symbols = dict[str, Symbol]
 
 def to_text(graph: Graph, weights: MutableMapping[str, Array] | None = None) -> str:
     """Large constants are printed as keys, under which they are put in `weights`."""
-    symbols, has_bodies = symbols_in(graph), any(bodies_of(node.op) for node in graph.nodes)
-    lines = [_SIZED_HEADER if symbols or has_bodies else HEADER]
+    attributes = (getattr(node.op, x.name) for node in graph.nodes for x in fields(node.op))
+    symbols, is_nested = symbols_in(graph), any(isinstance(x, Graph | Op) for x in attributes)
+    lines = [_SIZED_HEADER if symbols or is_nested else HEADER]
     lines += [f"size {x.name} = {x.low}..{x.high}, usually {x.usual}" for x in symbols]
     lines += _lines(graph, {}, {} if weights is None else weights)
     return "\n".join(lines) + "\n"
@@ -67,7 +68,7 @@ def _lines(
         line = f"{', '.join(names[value] for value in node.outputs)} = {node.op.mnemonic}"
         line += f"({', '.join(names[value] for value in node.inputs)})"
         if attributes := _attributes(node.op, weights):
-            line += f" {{{', '.join(f'{key}={value!r}' for key, value in attributes.items())}}}"
+            line += f" {{{_keywords(attributes)}}}"
         line += f" : {', '.join(map(str, node.types))}"
         if node.algorithm:
             line += f" by {node.algorithm}"
@@ -79,6 +80,15 @@ def _lines(
             yield from (f"  {inner}" for inner in _lines(body, names, weights))
             yield "}"
     yield from (f"output {name!r} = {names[value]}" for name, value in graph.outputs.items())
+
+
+def _keywords(attributes: Mapping[str, object]) -> str:
+    def spelled(value: object) -> str:
+        if isinstance(value, Op):
+            return f"{value.mnemonic}({_keywords(_attributes(value, {}))})"
+        return repr(value)
+
+    return ", ".join(f"{key}={spelled(value)}" for key, value in attributes.items())
 
 
 def _attributes(op: Op, weights: MutableMapping[str, Array]) -> dict[str, object]:
@@ -208,6 +218,10 @@ def _parse_keywords(text: str, symbols: Symbols) -> dict[str, Any]:
     tree = ast.parse(f"_({text})", mode="eval").body
     if not isinstance(tree, ast.Call) or tree.args:
         raise InvalidIR(f"expected name=value pairs, not {text!r}")
+    return _keywords_of(tree, symbols)
+
+
+def _keywords_of(tree: ast.Call, symbols: Symbols) -> dict[str, Any]:
     keywords = {str(x.arg): _parse_value(x.value, symbols) for x in tree.keywords}
     for name in {"formula", "epilogue"} & keywords.keys():
         if not isinstance(keywords[name], Formula):
@@ -220,6 +234,8 @@ def _parse_value(tree: ast.expr, symbols: Symbols) -> Any:
         return [_parse_value(x, symbols) for x in trees]
 
     match tree:
+        case ast.Call(func=ast.Name(id=mnemonic), args=[]):
+            return Op.by_mnemonic[mnemonic](**_keywords_of(tree, symbols))
         case ast.Call(func=ast.Name(id=function), args=operands) if function in FUNCTIONS:
             return FUNCTIONS[function](*parsed(operands))
         case ast.Call(func=ast.Name(id=function), args=operands):

@@ -3,22 +3,26 @@
 from layoutc.ops.attention import Attention
 from layoutc.ops.backward import Detach, FilterGradient, PoolWithPlaces, Sums, Unpool
 from layoutc.ops.caches import Overwrite, PrefixMatMul
+from layoutc.ops.chain import Chain
 from layoutc.ops.contraction import Contraction
 from layoutc.ops.control import If, Loop
 from layoutc.ops.conv import Conv
 from layoutc.ops.detection import NonMaxSuppression, RoiAlign
 from layoutc.ops.elementwise import Elementwise
+from layoutc.ops.fip import FipWeights
 from layoutc.ops.indexing import CheckIndex, Gather, Resample
 from layoutc.ops.lines import Accumulate, TopK
 from layoutc.ops.matmul import MatMul
 from layoutc.ops.movement import Concat, Dimshuffle, Pad, Reshape, Slice
 from layoutc.ops.normalisation import Normalisation
 from layoutc.ops.partition import Partition
+from layoutc.ops.phases import Phases
 from layoutc.ops.pool import LRN, Pool
 from layoutc.ops.recurrence import Recurrence
 from layoutc.ops.reduce import Moments, Reduce, Softmax
 from layoutc.ops.scatter import Scatter
 from layoutc.ops.sizes import Iota, ReadSize, Sizes
+from layoutc.ops.strassen import StrassenWeights
 from layoutc.ops.window import Window
 from layoutc.ops.winograd import WinogradWeights
 
@@ -26,6 +30,7 @@ __all__ = [
     "LRN",
     "Accumulate",
     "Attention",
+    "Chain",
     "CheckIndex",
     "Concat",
     "Contraction",
@@ -34,6 +39,7 @@ __all__ = [
     "Dimshuffle",
     "Elementwise",
     "FilterGradient",
+    "FipWeights",
     "Gather",
     "If",
     "Iota",
@@ -45,6 +51,7 @@ __all__ = [
     "Overwrite",
     "Pad",
     "Partition",
+    "Phases",
     "Pool",
     "PoolWithPlaces",
     "PrefixMatMul",
@@ -58,6 +65,7 @@ __all__ = [
     "Sizes",
     "Slice",
     "Softmax",
+    "StrassenWeights",
     "Sums",
     "TopK",
     "Unpool",

@@ -11,7 +11,7 @@ from layoutc.ops.axes import Pads, all_but
 from layoutc.ops.contraction import Contraction
 from layoutc.ops.reduce import Moments
 from layoutc.ops.window import Window, taps
-from layoutc.ops.winograd import spatial_weights, tiles_for
+from layoutc.ops.winograd import common_tiles, filter_sizes, spatial_weights
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Conv(Contraction):
     """Data [N, C, ...] and weights [O, C / groups, ...] give [N, O, ...].
 
     With `statistics`, the mean and variance of each channel of the result follow it. With
-    `winograd=m`, the weights are those of a square filter after `WinogradWeights(m)`.
+    `winograd=m`, the weights are those of a filter after `WinogradWeights(m)`.
     """
 
     strides: tuple[int, ...]
@@ -31,7 +31,7 @@ class Conv(Contraction):
 
     def windows(self, weights: Shape) -> tuple[Window, ...]:
         """One window for each spatial axis."""
-        sizes = [size - max(self.winograd - 1, 0) for size in weights[2:]]
+        sizes = filter_sizes(weights[2:], self.winograd) if self.winograd else weights[2:]
         return tuple(map(Window, sizes, self.strides, self.dilations, self.pads))
 
     @property
@@ -57,10 +57,9 @@ class Conv(Contraction):
             f"weights of shape {weights} do not fit {data[1]} channels in {self.groups} group(s)",
         )
         if self.winograd:
-            side = weights[-1]
+            sizes = filter_sizes(weights[2:], self.winograd)
             require(
-                weights[2:] == (side, side)
-                and self.winograd in tiles_for(side - self.winograd + 1),
+                self.winograd in common_tiles(sizes) and sizes.count(1) == weights[2:].count(1),
                 f"weights of shape {weights} are not those of a Winograd tile of {self.winograd}",
             )
         return (data[0], weights[0], *map(Window.positions, self.windows(weights), data[2:]))

@@ -4,13 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 
-from layoutc.ir import Array, Op, TensorType, require
-
-TAPS = 3, 5
+from layoutc.ir import Array, Op, Shape, TensorType, require
 
 # The finite interpolation points by the side of an input tile; infinity is always the last point.
 # For 6, mixing 1/2 and -2 errs less than the symmetric ±2 (Barabasz et al.).
@@ -34,11 +32,13 @@ class Transforms:
 
 def tiles_for(taps: int) -> list[int]:
     """The sides of the output tiles that a filter can have."""
-    return [side - taps + 1 for side in POINTS if taps in TAPS and side > taps]
+    return [side - taps + 1 for side in POINTS if side > taps > 1]
 
 
 @cache
 def transforms(tile: int, taps: int) -> Transforms:
+    if taps == 1:
+        return Transforms([[Fraction(1)]], [[Fraction(1)]], [[Fraction(1)]])
     points = [Fraction(point) for point in POINTS[tile + taps - 1]]
     others = [[other for other in points if other != point] for point in points]
     # Lagrange's denominators go to the weights, where they cost nothing at run time.
@@ -65,37 +65,49 @@ def _polynomial(roots: Sequence[Fraction]) -> list[Fraction]:
     return coefficients
 
 
-def _weight_map(tile: int, taps: int) -> Array:
-    """The two-dimensional weight transform, as one matrix on flattened filters."""
-    matrix = np.array(transforms(tile, taps).weights, np.float64)
-    return np.kron(matrix, matrix).T
+def common_tiles(sizes: Shape) -> list[int]:
+    """The tiles that suit every axis of a filter. Along one with a single tap there are none."""
+    each = [tiles_for(taps) for taps in sizes if taps != 1]
+    return [tile for tile in each[0] if all(tile in own for own in each)] if each else []
+
+
+def filter_sizes(sides: Shape, tile: int) -> Shape:
+    """Of a filter whose transform has these sides."""
+    return tuple(side if side == 1 else side - tile + 1 for side in sides)
+
+
+def _weight_map(tile: int, sizes: Shape) -> Array:
+    """The weight transform along all axes, as one matrix on flattened filters."""
+    matrices: list[Array] = [np.array(transforms(tile, x).weights, np.float64) for x in sizes]
+    return reduce(np.kron, matrices).T
 
 
 def spatial_weights(transformed: Array, tile: int) -> Array:
     """Undo `WinogradWeights`."""
-    side = transformed.shape[-1]
-    taps = side - tile + 1
-    flat: Array = transformed.reshape(-1, side**2) @ np.linalg.pinv(_weight_map(tile, taps))
-    return flat.reshape(*transformed.shape[:2], taps, taps)
+    sizes = filter_sizes(transformed.shape[2:], tile)
+    inverse = np.linalg.pinv(_weight_map(tile, sizes))
+    flat: Array = transformed.reshape(-1, len(inverse)) @ inverse
+    return flat.reshape(*transformed.shape[:2], *sizes)
 
 
 @dataclass(frozen=True)
 class WinogradWeights(Op):
-    """Square filters [O, C, r, r] in the Winograd domain, where their side is tile + r - 1."""
+    """Filters [O, C, ...] in the Winograd domain, where r > 1 taps become tile + r - 1."""
 
     tile: int
 
     def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         (weights,) = inputs
-        taps = weights.shape[-1]
         require(
-            weights.shape[2:] == (taps, taps) and self.tile in tiles_for(taps),
+            self.tile in common_tiles(weights.shape[2:]),
             f"filters {weights} have no Winograd tile of {self.tile}",
         )
-        side = self.tile + taps - 1
-        return (weights.with_shape((*weights.shape[:2], side, side)),)
+        sides = (1 if taps == 1 else self.tile + taps - 1 for taps in weights.shape[2:])
+        return (weights.with_shape((*weights.shape[:2], *sides)),)
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
-        taps = inputs[0].shape[-1]
-        flat = inputs[0].reshape(-1, taps**2) @ _weight_map(self.tile, taps)
-        return (flat.reshape(self.infer(types)[0].shape),)
+        (weights,), shape = inputs, self.infer(types)[0].shape
+        # Positions come out as the outermost axis, as they lie in the GEMMs' panels.
+        matrix = _weight_map(self.tile, weights.shape[2:])
+        by_position = matrix.T @ weights.reshape(-1, len(matrix)).T
+        return (np.moveaxis(by_position.reshape(*shape[2:], *shape[:2]), (-2, -1), (0, 1)),)

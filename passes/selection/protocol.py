@@ -34,12 +34,16 @@ class Choices:
 
 @dataclass(frozen=True)
 class Preparation:
-    """An op that one input goes through first. On a constant it is folded at compile time."""
+    """An op that one input goes through first. On a constant it is folded at compile time.
+
+    Its first result takes the input's place, and any others become the node's last inputs.
+    """
 
     position: int
     op: Op
     algorithm: Algorithm
-    layout: Layout  # of its result
+    layout: Layout  # of its first result
+    other_layouts: tuple[Layout, ...] = ()
 
 
 @dataclass(frozen=True)

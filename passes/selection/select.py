@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from layoutc.errors import ModelError
-from layoutc.ir import Builder, Graph, Layout, Node, Value
+from layoutc.ir import Builder, Graph, Layout, Node, TensorType, Value
 from layoutc.ir.control import all_nodes, bodies_of, with_bodies
 from layoutc.ops import Dimshuffle, PrefixMatMul
 from layoutc.passes.selection.match import Match
@@ -129,9 +129,11 @@ class Select:
             inputs = list(map(converted, (new[x] for x in part.inputs), candidate.inputs))
             for step in candidate.prepare:
                 source = inputs[step.position]
-                types = tuple(x.with_layout(step.layout) for x in step.op.infer([source.type]))
+                layouts = step.layout, *step.other_layouts
+                types = tuple(map(TensorType.with_layout, step.op.infer([source.type]), layouts))
                 prepared = Node(step.op, (source,), types, builder.sources, step.algorithm)
-                inputs[step.position] = builder.append(prepared).output
+                inputs[step.position], *others = builder.append(prepared).outputs
+                inputs += others
             results = zip(part.outputs, candidate.outputs, strict=True)
             types = tuple(value.type.with_layout(layout) for value, layout in results)
             op = candidate.op or part.op

@@ -4,6 +4,7 @@ import pytest
 
 import layoutc
 from bench.writer import OnnxWriter
+from layoutc.codegen import target_named
 from layoutc.extend import (
     STANDARD,
     Arg,
@@ -93,11 +94,11 @@ def test_a_layer_is_pinned():
 
 @pytest.mark.parametrize(
     ("layer", "phrase"),
-    [("conv0", "It can use depthwise, direct, im2col"), ("other", "no kernel comes from")],
+    [("conv0", "It can use depthwise, direct, "), ("other", "no kernel comes from")],
 )
 def test_a_pin_that_cannot_hold_is_refused(layer, phrase):
     with pytest.raises(layoutc.LayoutcError, match=phrase):
-        layoutc.compile(odd_network(1), pipeline=STANDARD.pinning(layer, algorithm="winograd"))
+        layoutc.compile(odd_network(1), pipeline=STANDARD.pinning(layer, algorithm="dense"))
 
 
 def test_the_ir_is_dumped_after_each_pass(tmp_path):
@@ -105,7 +106,8 @@ def test_the_ir_is_dumped_after_each_pass(tmp_path):
     model = net.model({"y": net.Relu(net.Neg(net.input("x", [4])))})
     layoutc.compile(model, dump=tmp_path / "ir")
     files = sorted((tmp_path / "ir").iterdir())
-    assert [path.stem[3:] for path in files[:-1]] == ["read", *STANDARD.names, "select"]
+    passes = STANDARD.then(*target_named("cpu").passes).names
+    assert [path.stem[3:] for path in files[:-1]] == ["read", *passes, "select"]
     assert [len(from_text(path.read_text()).nodes) for path in (files[0], files[-1])] == [3, 2]
 
 

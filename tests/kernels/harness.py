@@ -11,9 +11,10 @@ from tests.cuda.arrays import run_in_place
 
 # Any CPU runs the tilings of any other: LLVM splits vectors that are too wide for it.
 CPUS = [
-    cpu_target(replace(machine_named("cpu"), lanes=lanes, registers=registers))
+    cpu_target(replace(machine_named("cpu"), lanes=lanes, registers=registers, add_ports=0))
     for lanes, registers in ((4, 32), (8, 16), (16, 32))
 ]
+ZEN = cpu_target(replace(CPUS[2].machine, vector_ports=1, add_ports=1))  # takes fast inner products
 
 
 def check_candidates(target, op, *operands, each=4, choose=None, tolerance=TOLERANCE):

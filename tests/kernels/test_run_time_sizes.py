@@ -32,7 +32,7 @@ from layoutc.ops import (
 )
 from layoutc.passes import FoldConstants, Select
 from layoutc.passes.selection import Choices
-from tests.kernels.harness import assert_close
+from tests.kernels.harness import ZEN, assert_close
 from tests.support import normal
 
 N, H, W = Symbol("n", 0, 3, 2), Symbol("h", 1, 40, 9), Symbol("w", 1, 90, 21)
@@ -51,12 +51,16 @@ POOL = [Window(3, 2, pads=(1, 1))] * 2
 
 # An op, and then its operands: the shape of an input, or a constant.
 CASES = {
-    "conv": (conv(3), (n, 16, h, w), normal(32, 16, 3, 3)),
+    "conv": (conv(3), (n, 32, h, w), normal(32, 32, 3, 3)),
     "strided conv": (conv(3, 2), (n, 3, h, w), normal(8, 3, 3, 3)),
     "same padding": (SAME, (n, 3, h, w), normal(8, 3, 3, 3)),
     "pointwise": (conv(1), (n, 24, h, w), normal(40, 24, 1, 1)),
     "depthwise": (conv(5, groups=24), (n, 24, h, w), normal(24, 1, 5, 5)),
     "dense": (MatMul(), (n, w, 24), normal(1, 24, 70)),
+    "strassen": (MatMul(), (n, w, 64), normal(1, 64, 70)),
+    "strassen over taps": (conv(3, 2), (n, 32, h, w), normal(72, 32, 3, 3)),
+    "1×7 conv": (Conv((1, 1), ((0, 0), (3, 3)), (1, 1)), (n, 16, h, w), normal(16, 16, 1, 7)),
+    "dilated conv": (Conv((1, 1), ((2, 2),) * 2, (2, 2)), (n, 16, h, w), normal(16, 16, 3, 3)),
     "scores": (MatMul(), (n, h, 8), (n, 8, w)),
     "mixing": (MatMul(), (n, h, w), (n, w, 20)),
     "attention": (Attention(Arg(0) / 3 + Arg(1)), (2, h, 8), (2, 8, w), (2, w, 20), (1, 1, w)),
@@ -81,7 +85,7 @@ CASES = {
     "iota": (Iota(w), ),
     "sizes": (Sizes((h * w, -n, 3), (3,)), ),
 }  # fmt: skip
-QUICK = ("strided conv", "scores", "softmax", "concat", "iota")
+QUICK = ("strided conv", "strassen", "scores", "softmax", "concat", "iota")
 
 
 def built(target, op, operands, each):
@@ -128,6 +132,11 @@ def test_a_kernel_of_each_kind(target, name, tmp_path):
 @pytest.mark.parametrize("name", CASES)
 def test_every_kernel(target, name, tmp_path):
     check(target, name, 3, tmp_path / "model.so")
+
+
+@pytest.mark.parametrize("name", ["dense", pytest.param("conv", marks=pytest.mark.sweep)])
+def test_fast_inner_products(name, tmp_path):
+    check(ZEN, name, 1, tmp_path / "model.so")
 
 
 def test_a_sum_over_an_axis_that_is_usually_empty(tmp_path):

@@ -2,6 +2,7 @@
 
 import math
 import random
+from typing import ClassVar
 
 import numpy as np
 
@@ -179,6 +180,77 @@ class TensorCoreGraph(RandomGraph):
             scores = net.Add(scores, np.triu(np.full((tokens, tokens), -np.inf, np.float32), 1))
         mixed = net.Transpose(net.MatMul(net.Softmax(scores, axis=-1), queries), perm=[0, 1, 3, 2])
         return net.Reshape(mixed, np.int64([batch, channels, height, width]))
+
+
+class BlockGraph(TensorCoreGraph):
+    """A block that one of the CPU's algorithms takes, and then random layers."""
+
+    BLOCKS: ClassVar = {
+        "prologue_strips": ("formula", "pointwise"),
+        "pointwise_strips": ("any_conv", "pointwise"),
+        "depthwise_strips": ("conv", "depthwise"),
+        "pool_strips": ("conv", "max_pool"),
+        "strassen": ("conv",),
+        "fip": ("conv",),
+        "fip_fused_winograd": ("conv",),
+        "fip_staged_winograd": ("conv",),
+        "flash_attention": ("attention",),
+    }
+
+    WIDTHS: ClassVar = {
+        "strassen": (64, 96),
+        "fip_fused_winograd": (32, 48),
+        "fip_staged_winograd": (32, 48),
+    }
+
+    def __init__(self, seed, algorithm):
+        self.rng, self.net, self.weights = random.Random(seed), OnnxWriter(opset=18), {}
+        self.widths = self.WIDTHS.get(algorithm, (16, 24, 32, 35, 48))
+        shape = [self.rng.randint(1, 2), self.rng.choice(self.widths), *self.draws(2, 9, 19)]
+        x = self.net.input("x", shape)
+        for layer in self.BLOCKS[algorithm]:
+            x = getattr(self, layer)(x, *shape) or self.net.Relu(x)
+            (output,) = self.net.model({"y": x}).graph.output
+            shape = [size.dim_value for size in output.type.tensor_type.shape.dim]
+        self.shapes = {x: shape}
+
+    def activated(self, x, channels, outputs, sizes, **attributes):
+        weights = self.shared(outputs, channels // attributes.get("group", 1), *sizes)
+        y = self.net.Conv(x, weights, normal(outputs), **attributes)
+        return self.add_activation(y) if self.rng.random() < 0.7 else y
+
+    def sliding(self, image):
+        sizes, pads = self.window(image)
+        return sizes, {"pads": pads, "strides": self.rng.choice([[1, 1], self.draws(2, 1, 2)])}
+
+    def conv(self, x, batch, channels, *image):
+        sizes, attributes = self.sliding(image)
+        outputs = self.rng.choice(self.widths) + self.rng.choice((0, 0, 0, 3))
+        return self.activated(x, channels, outputs, sizes, **attributes)
+
+    def depthwise(self, x, batch, channels, *image):
+        sizes, attributes = self.sliding(image)
+        return self.activated(x, channels, channels, sizes, group=channels, **attributes)
+
+    def any_conv(self, x, *shape):
+        return self.rng.choice([self.conv, self.depthwise])(x, *shape)
+
+    def pointwise(self, x, batch, channels, *image):
+        outputs = self.rng.choice(self.widths)
+        y = self.activated(x, channels, outputs, [1, 1])
+        return self.net.Add(y, normal(self.rng.choice((1, batch)), outputs, *image))
+
+    def formula(self, x, *shape):
+        if self.rng.random() < 0.5:
+            return self.net.Relu(self.add_batchnorm(x, *shape))
+        return self.net.Mul(x, self.net.Sigmoid(self.net.GlobalAveragePool(x)))
+
+    def max_pool(self, x, batch, channels, *image):
+        sizes, attributes = self.sliding(image)
+        return self.net.MaxPool(x, kernel_shape=sizes, **attributes)
+
+    def attention(self, x, *shape):
+        return self.add_attention(x, *shape)
 
 
 class NonFiniteGraph(RandomGraph):

@@ -1,6 +1,7 @@
 """Random graphs under random legal plans, against onnxruntime and the interpreter."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import layoutc
 from bench.peers import OnnxRuntime
 from bench.tolerance import TOLERANCE
 from layoutc.codegen import target_named
+from layoutc.codegen.cpu import cpu_target
 from layoutc.compiler import Compiler
 from layoutc.insight.references import Reference
 from layoutc.ir import interpret
@@ -17,9 +19,9 @@ from layoutc.passes.selection import Choices
 from layoutc.passes.selection.problem import members
 from layoutc.runtime.profiler import Profiler
 from tests.cuda.arrays import run_in_place
-from tests.kernels.harness import CPUS, assert_close
+from tests.kernels.harness import CPUS, ZEN, assert_close
 from tests.support import assert_matches, random_inputs
-from tests.trust.random_graphs import NonFiniteGraph, RandomGraph, TensorCoreGraph
+from tests.trust.random_graphs import BlockGraph, NonFiniteGraph, RandomGraph, TensorCoreGraph
 
 GPUS = {
     "sm_80": ("fp32", "fp16", "tf32", "bf16"),
@@ -34,15 +36,18 @@ def seeds(quick, total):
     ]
 
 
-def under_a_random_plan(graph, target, rng, path, winograd=True):
+def under_a_random_plan(graph, target, rng, path, winograd=True, favoured=None):
     graph = Compiler(target).optimised(graph)
     select, plan = Select(target.kernels, Choices(winograd=winograd, breadth=3)), {}
-    covered = set()
-    for node, offers in select.offers(graph).items():
-        offers = [c for c in offers if covered.isdisjoint(members(node, c))]
+    covered, every = set(), select.offers(graph)
+    # Groups come first, since one is offered only at the last of its nodes.
+    anchors = [node for node, offers in every.items() if any(c.covers for c in offers)]
+    for node in dict.fromkeys([*anchors, *every]):
+        offers = [c for c in every[node] if covered.isdisjoint(members(node, c))]
         if not offers:
             continue
-        name = rng.choice(sorted({c.algorithm.name for c in offers}))
+        names = sorted({c.algorithm.name for c in offers})
+        name = favoured if favoured in names else rng.choice(names)
         plan[node] = rng.choice([c for c in offers if c.algorithm.name == name])
         covered.update(members(node, plan[node]))
     program = target.write_trial(FoldConstants()(select.apply(graph, plan)), path)
@@ -65,6 +70,26 @@ def check(seed, target, path):
 @pytest.mark.parametrize("seed", seeds(30, 4400))
 def test_on_the_cpu(seed, tmp_path):
     check(seed, target_named("cpu") if seed % 2 else CPUS[seed % 3], tmp_path / "model.so")
+
+
+@pytest.mark.parametrize("seed", seeds(2, 60))
+@pytest.mark.parametrize("algorithm", BlockGraph.BLOCKS)
+def test_groups_and_fast_products_give_the_same_bits_on_any_threads(algorithm, seed, tmp_path):
+    """With so small a cache, small images are cut into strips."""
+    machine = (ZEN if "fip" in algorithm or seed % 4 == 3 else CPUS[seed % 3]).machine
+    target, path = cpu_target(replace(machine, l2_bytes=16 << 10)), tmp_path / "model.so"
+    for attempt in range(100 * seed, 100 * seed + 20):
+        model = BlockGraph(attempt, algorithm).model()
+        inputs, rng = random_inputs(graph := layoutc.read(model)), random.Random(attempt)
+        profiler = under_a_random_plan(graph, target, rng, path, favoured=algorithm)
+        if any(kernel.algorithm.startswith(f"{algorithm}(") for kernel in profiler.kernels):
+            break
+    else:
+        pytest.fail(f"no graph took {algorithm}")
+    actual = profiler.run(inputs)
+    assert_matches(actual, OnnxRuntime(model, optimise=False).run(inputs))
+    for threads in (1, 2, 5):
+        np.testing.assert_equal(layoutc.load(path, threads=threads).run(inputs), actual)
 
 
 @pytest.mark.parametrize("seed", seeds(4, 600))

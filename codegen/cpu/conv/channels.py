@@ -1,11 +1,8 @@
 """How a convolution's groups of channels fall into panels and vectors."""
 
 from layoutc.codegen.common.conv.problem import ConvProblem
-from layoutc.codegen.cpu.machine import CACHE_LINE
 from layoutc.codegen.tir.strides import Strides
 from layoutc.ir import TensorType
-
-LINE = CACHE_LINE // 4  # the float32 channels in a cache line
 
 
 def panel_width(conv: ConvProblem, tile_n: int) -> int:

@@ -132,8 +132,8 @@ class CpuConvGemm(CpuGemm):
                 filters = weights.at([first] + [0] * (weights.type.rank - 1))
                 epilogue.open(code, block, first, columns.size)
                 product = self._product(order, patches, filters, group, columns.size)
-                for pixel, column, total in loop.multiply_packed(product, filters):
-                    epilogue.store(code, (pixel, first + column), total)
+                for tile in loop.multiply_packed(product, filters):
+                    epilogue.store_tile(code, tile.shape, tile.index(first), tile.sums)
         epilogue.finish()
 
     def _product(

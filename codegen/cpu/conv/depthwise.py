@@ -57,6 +57,7 @@ class CpuDepthwise(CpuKernel):
             if not (conv.is_depthwise if along_channels else suits_planes):
                 continue
             per_tap = load_cost(tiling, _all_windows(conv), data) + 0.2
+            per_tap *= 2 / options.machine.vector_ports
             cost = tiling.cost(conv.k * per_tap, data.nbytes + result.nbytes)
             cost += epilogue_cost(options.machine, op, node, is_vectorised=True)
             cost += costs.cold(options.machine, conv.weights.nbytes)
@@ -95,8 +96,7 @@ class CpuDepthwise(CpuKernel):
                 for column in code.vectors(columns, self.machine.lanes):
                     epilogue.store(code, tile.index(row, column), sums(row, column))
             return
-        for row, column in tile.elements(code):
-            epilogue.store(code, tile.index(row, column), sums(row, column))
+        epilogue.store_tile(code, tile.shape, tile.index, sums)
 
     def _sums(
         self, code: Code, conv: ConvProblem, data: View, weights: View, tile: Tile

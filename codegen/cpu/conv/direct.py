@@ -5,7 +5,7 @@ main loop checks no bounds. k follows the input's memory, and the weights are pa
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layoutc.codegen.common.conv.problem import ConvProblem
 from layoutc.codegen.cpu.conv.conv_gemm import CpuConvGemm, KOrder
@@ -32,7 +32,7 @@ class CpuDirect(CpuConvGemm):
             origins = origins.sampled(axis, conv.result.shape[axis], window.stride)
             taps = taps.sampled(axis, window.size, window.dilation)
         strides = Strides((*origins.merged([pixel_axes]).axes, *taps.axes[1:]))
-        return View(data.type, data.buffer, strides)
+        return replace(data, strides=strides)
 
     def a_bytes(self, conv: ConvProblem) -> int:
         """Pixels that a stride skips are not read, but leave their cache sets unused."""

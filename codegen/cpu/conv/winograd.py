@@ -14,7 +14,7 @@ The three algorithms run the same stages, and differ in what they keep in cache:
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 from layoutc.codegen.common.conv.problem import ConvProblem
 from layoutc.codegen.common.conv.statistics import match_statistics
@@ -25,28 +25,30 @@ from layoutc.codegen.common.conv.winograd import (
 )
 from layoutc.codegen.common.epilogue import epilogue_layouts
 from layoutc.codegen.cpu import costs
-from layoutc.codegen.cpu.conv.channels import LINE, panel_width, stores_vectors
+from layoutc.codegen.cpu.conv.channels import panel_width, stores_vectors
+from layoutc.codegen.cpu.conv.phases import PhasedConv
 from layoutc.codegen.cpu.conv.weight_transform import CpuWeightTransform
 from layoutc.codegen.cpu.conv.winograd_stages import WinogradStages
 from layoutc.codegen.cpu.conv.winograd_transform import transform_cycles
 from layoutc.codegen.cpu.gemm.base import CpuGemm, block_sizes, tile_shapes
 from layoutc.codegen.cpu.gemm.epilogue import epilogue_cost
 from layoutc.codegen.cpu.kernel import CpuLayoutOptions
-from layoutc.codegen.cpu.machine import Machine
+from layoutc.codegen.cpu.machine import LINE, Machine
 from layoutc.codegen.kernel.layout_options import filters_last
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import ceil_div
 from layoutc.codegen.tir.strides import Strides
-from layoutc.ir import DType, Layout, Node
+from layoutc.ir import DType, Layout, Node, TensorType
+from layoutc.ir.binding import symbols_in
 from layoutc.ops import Conv, WinogradWeights
-from layoutc.ops.winograd import Matrix, tiles_for
+from layoutc.ops.winograd import Matrix, common_tiles
 from layoutc.passes.selection import Candidate
 
 _ITEMSIZE = 4
 
 
 @dataclass(frozen=True)
-class _WinogradWork:
+class WinogradWork:
     """What one convolution comes to. Times are cycles with everything in cache; sizes are bytes."""
 
     blocks: int
@@ -69,13 +71,33 @@ class CpuWinograd(CpuGemm):
     tile: int
 
     @classmethod
+    def may_offer(cls, node: Node, machine: Machine) -> bool:
+        """What prepares the phases of a stride is chosen at one size, and must hold at all."""
+        assert isinstance(node.op, Conv)
+        return max(node.op.strides) == 1 or not symbols_in(node.op)
+
+    @classmethod
     def candidates(cls, op: Conv, node: Node, options: CpuLayoutOptions) -> Iterator[Candidate]:
-        conv, machine = ConvProblem.of(op, *node.input_types[:2]), options.machine
-        taps, is_float32 = winograd_taps(conv), op.dtypes(conv.data).operand is DType.f32
-        if not (options.choices.winograd and taps and is_float32 and cls.suits(conv)):
+        data, weights, *_ = node.input_types
+        if not options.choices.winograd or op.dtypes(data).operand is not DType.f32:
             return
-        for tile in tiles_for(taps):
-            kernels = list(cls._schedules(machine, WinogradProblem(conv, tile)))
+        if data.rank <= 4 and max(op.strides) == 1:
+            yield from cls._unstrided(op, node, options, data, weights)
+        elif data.rank <= 4 and (phases := PhasedConv.of(op, node)):
+            for offer in cls._unstrided(phases.op, node, options, phases.data, phases.weights):
+                yield from phases.offers(offer, options)
+
+    @classmethod
+    def _unstrided(
+        cls, op: Conv, node: Node, options: CpuLayoutOptions, data: TensorType, weights: TensorType
+    ) -> Iterator[Candidate]:
+        conv, sizes = ConvProblem.of(op, data, weights), weights.shape[2:]
+        # Computed weights are transformed by a kernel, which takes square ones.
+        can_transform = node.inputs[1].constant is not None or winograd_taps(conv)
+        if not (can_transform and cls.suits(conv)):
+            return
+        for tile in common_tiles(sizes):
+            kernels = list(cls._schedules(options.machine, WinogradProblem(conv, tile)))
             for kernel in options.shortlist(kernels, lambda x: x._total_cost(conv), cls.kind):
                 yield from kernel._offers(op, node, options, conv)
 
@@ -93,11 +115,10 @@ class CpuWinograd(CpuGemm):
         return True
 
     @abstractmethod
-    def cost(self, conv: ConvProblem, work: _WinogradWork) -> float: ...
+    def cost(self, conv: ConvProblem, work: WinogradWork) -> float: ...
 
-    @property
-    def weight_layout(self) -> Layout:
-        return Layout((0, 2, 3, 1), ((0, self.tile_n),))
+    def weight_layout(self, rank: int) -> Layout:
+        return Layout((0, *range(2, rank), 1), ((0, self.tile_n),))
 
     def _offers(
         self, op: Conv, node: Node, options: CpuLayoutOptions, conv: ConvProblem
@@ -109,41 +130,44 @@ class CpuWinograd(CpuGemm):
         gathered = self._work(conv).inputs / _ITEMSIZE * costs.SCATTER * 1.5
         for data in options.types(conv.data):
             reading = 0 if Strides.of(data).is_contiguous(1) else gathered
-            reading += costs.strided_access(self.machine, data, 3)
+            reading += costs.strided_access(self.machine, data, data.rank - 1)
             for result in options.types(conv.result):
                 extras, results = epilogue_layouts(node, result.layout)
                 writing = epilogue_cost(self.machine, op, node, stores_vectors(conv, result))
-                writing += costs.strided_access(self.machine, result, 3)
+                writing += costs.strided_access(self.machine, result, data.rank - 1)
                 layouts = [data.layout, filters_last(data.rank), *extras]
                 candidate = self.offer(layouts, results, base + reading + writing)
                 yield with_transformed_weights(
-                    candidate, op, self.tile, transform.algorithm, self.weight_layout
+                    candidate, op, self.tile, transform.algorithm, self.weight_layout(data.rank)
                 )
 
     def _total_cost(self, conv: ConvProblem) -> float:
         return self.cost(conv, self._work(conv))
 
-    def _work(self, conv: ConvProblem) -> _WinogradWork:
+    def _work(self, conv: ConvProblem) -> WinogradWork:
         machine, problem = self.machine, WinogradProblem(conv, self.tile)
         tiles, positions, k = problem.tiles, problem.positions, conv.group_inputs
         inputs, outputs = conv.data.shape[1], conv.result.shape[1]
 
-        def transforming(matrix: Matrix, channels: int) -> float:
-            return tiles * costs.vector_count(machine, channels) * transform_cycles(matrix)
+        down, across = (axis.matrices for axis in problem.axes)
+
+        def transforming(channels: int, *matrices: Matrix) -> float:
+            vectors = tiles * costs.vector_count(machine, channels)
+            return vectors * transform_cycles(*matrices) * 2 / machine.vector_ports
 
         reading = costs.traffic(machine, conv.data.nbytes)
-        return _WinogradWork(
+        return WinogradWork(
             blocks=ceil_div(tiles, self.block_m),
             panels=ceil_div(outputs, self.tile_n),
-            input_transform=transforming(problem.matrices.input, inputs) + reading,
+            input_transform=transforming(inputs, down.input, across.input) + reading,
             gemms=positions * self.compute_cycles(tiles, outputs, k),
-            output_transform=transforming(problem.matrices.output, outputs),
+            output_transform=transforming(outputs, down.output, across.output),
             weights=positions * k * outputs * _ITEMSIZE,
             inputs=positions * tiles * inputs * _ITEMSIZE,
             sums=positions * tiles * outputs * _ITEMSIZE,
         )
 
-    def _weights_again(self, work: _WinogradWork, beside: float) -> float:
+    def _weights_again(self, work: WinogradWork, beside: float) -> float:
         """Every block reads all the weights."""
         again = (work.blocks - 1) * work.weights
         cold = costs.cold(self.machine, work.weights)
@@ -166,10 +190,10 @@ class CpuFusedWinograd(CpuWinograd):
             for line in code.spans(stages.inputs, LINE):
                 stages.transform_inputs(code, block, line, inputs)
             for panel in code.spans(stages.outputs, self.tile_n):
-                stages.finish_panel(code, block, panel, inputs, sums)
+                stages.finish_panel(code, block, panel, inputs, sums, is_fused=True)
         stages.epilogue.finish()
 
-    def cost(self, conv: ConvProblem, work: _WinogradWork) -> float:
+    def cost(self, conv: ConvProblem, work: WinogradWork) -> float:
         own = (work.inputs + work.sums / work.panels) / work.blocks
         memory = self._weights_again(work, own)
         memory += costs.traffic(self.machine, work.panels * work.inputs, resident=0.7 * own)
@@ -199,7 +223,7 @@ class CpuPanelWinograd(CpuWinograd):
                 stages.finish_panel(code, block, panel, inputs, sums)
         stages.epilogue.finish()
 
-    def cost(self, conv: ConvProblem, work: _WinogradWork) -> float:
+    def cost(self, conv: ConvProblem, work: WinogradWork) -> float:
         machine, own = self.machine, (work.inputs + work.sums / work.panels) / work.blocks
         memory = self._weights_again(work, own) + costs.traffic(machine, work.inputs)
         # Nothing fetches the inputs ahead of time, so they are waited for.
@@ -215,18 +239,18 @@ class CpuStagedWinograd(CpuWinograd):
     """It suits layers whose weights and image are both too large for a cache."""
 
     name = "staged_winograd"
+    stages: ClassVar[type[WinogradStages]] = WinogradStages
 
     @classmethod
     def suits(cls, conv: ConvProblem) -> bool:
         channels = conv.group_inputs, conv.group_outputs
         return conv.groups == 1 and all(count % LINE == 0 for count in channels)
 
-    @property
-    def weight_layout(self) -> Layout:
-        return Layout((2, 3, 0, 1), ((0, self.tile_n),))
+    def weight_layout(self, rank: int) -> Layout:
+        return Layout((*range(2, rank), 0, 1), ((0, self.tile_n),))
 
     def lower(self, op: Conv, routine: Routine) -> None:
-        stages = WinogradStages(self, self.tile, op, routine)
+        stages = self.stages(self, self.tile, op, routine)
         inputs, sums = (stages.planes(x, per_thread=False) for x in (stages.inputs, stages.outputs))
         stages.launch_input_transform(inputs)
         with routine.launch() as code, code.tasks(stages.blocks, stages.positions) as (block, at):
@@ -237,13 +261,15 @@ class CpuStagedWinograd(CpuWinograd):
                 stages.transform_sums(code, block, line, sums.at((block, 0, 0, line.start)))
         stages.epilogue.finish()
 
-    def cost(self, conv: ConvProblem, work: _WinogradWork) -> float:
+    def cost(self, conv: ConvProblem, work: WinogradWork) -> float:
         machine, staged = self.machine, work.inputs + work.sums
         positions = WinogradProblem(conv, self.tile).positions
         own = 3 * staged / work.blocks / positions
         memory = self._weights_again(work, staged) + costs.traffic(machine, staged)
         memory += costs.traffic(machine, (work.panels - 1) * work.inputs, resident=own)
-        first = work.input_transform + costs.traffic(machine, work.inputs, resident=staged)
-        last = work.output_transform + costs.traffic(machine, work.sums, resident=staged)
+        # Nothing hides the transforms' traffic, and the images and weights share the cache.
+        resident = 1.5 * staged + work.weights
+        first = work.input_transform + costs.traffic(machine, work.inputs, resident=resident)
+        last = work.output_transform + costs.traffic(machine, work.sums, resident=resident)
         products = costs.launch(costs.overlapped(work.gemms, memory), work.blocks * positions)
         return costs.launch(first, 64) + products + costs.launch(last, 64)

@@ -21,7 +21,6 @@ from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.conv.channels import has_vectors
 from layoutc.codegen.cpu.conv.filter_gradient import TASKS, CpuFilterGradient
 from layoutc.codegen.cpu.conv.winograd_transform import (
-    plane_size,
     tile_at,
     tile_in,
     tile_into,
@@ -31,7 +30,7 @@ from layoutc.codegen.cpu.conv.winograd_transform import (
 from layoutc.codegen.cpu.gemm.base import tile_shapes
 from layoutc.codegen.cpu.kernel import CpuLayoutOptions
 from layoutc.codegen.cpu.loops.register_tile import reduce_tile
-from layoutc.codegen.cpu.machine import Machine
+from layoutc.codegen.cpu.machine import Machine, odd_lines
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Code, Expr, Index, Span, ceil_div, index
 from layoutc.codegen.tir.formulas import constant
@@ -163,7 +162,7 @@ class _GradientStages:
                 transform(code, self._for_sums, span.size, load, store)
 
     def _planes(self, routine: Routine, rows: int, columns: int) -> View:
-        shape = self._problem.side, self._problem.side, plane_size(rows * columns)
+        shape = self._problem.side, self._problem.side, odd_lines(rows * columns)
         view = routine.scratch(TensorType.plain(DType.f32, shape), per_thread=True)
         matrix = (Mode(rows, columns),), (Mode(columns, 1),)
         return replace(view, strides=Strides((*matrix, *view.strides.axes[:2])))

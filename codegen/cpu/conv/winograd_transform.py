@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from layoutc.codegen.common.conv.winograd_matvec import matvec
-from layoutc.codegen.cpu.conv.channels import LINE
-from layoutc.codegen.tir.builder import VECTORIZED, Code, Expr, Index, ceil_div
+from layoutc.codegen.tir.builder import VECTORIZED, Code, Expr, Index
 from layoutc.codegen.tir.formulas import constant
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType
@@ -15,13 +14,23 @@ Store = Callable[[Expr, int, Expr, Expr], None]  # of row, column, lane and valu
 
 
 def transform(
-    code: Code, matrix: Matrix, lanes: int, load: Load, store: Store, rows: Expr | None = None
+    code: Code,
+    matrix: Matrix,
+    lanes: int,
+    load: Load,
+    store: Store,
+    rows: Expr | None = None,
+    across: Matrix | None = None,
 ) -> None:
-    """Store the first `rows` rows of `matrix @ tile @ matrix.T`: down columns, then along rows."""
-    size, side = len(matrix), len(matrix[0])
+    """Store the first `rows` rows of `matrix @ tile @ across.T`: down columns, then along rows.
+
+    By default both matrices are the same.
+    """
+    across = across or matrix
+    size, side = len(matrix), len(across[0])
     half = code.local((size, side, lanes), "float32")
     with code.loop(side) as column, code.loop(lanes, kind=VECTORIZED) as lane:
-        values = [code.let(load(row, column, lane)) for row in range(side)]
+        values = [code.let(load(row, column, lane)) for row in range(len(matrix[0]))]
         for row, value in enumerate(matvec(code, matrix, values)):
             code.store(half, (row, column, lane), value)
     with (
@@ -29,16 +38,18 @@ def transform(
         code.loop(lanes, kind=VECTORIZED) as lane,
     ):
         values = [code.let(half[row, column, lane]) for column in range(side)]
-        for column, value in enumerate(matvec(code, matrix, values)):
+        for column, value in enumerate(matvec(code, across, values)):
             store(row, column, lane, value)
 
 
-def tile_at(images: View, origin: Index, checked: Sequence[int] = ()) -> Load:
+def tile_at(
+    images: View, origin: Index, checked: Sequence[int] = (), dilations: Sequence[int] = (1, 1)
+) -> Load:
     """Lanes are channels. Outside the images along the `checked` axes there are zeros."""
     sample, channel, top, left = origin
 
     def load(row: Expr, column: Expr, lane: Expr) -> Expr:
-        index = sample, channel + lane, top + row, left + column
+        index = sample, channel + lane, top + row * dilations[0], left + column * dilations[1]
         return images.load_or(constant(0, DType.f32), index, checked)
 
     return load
@@ -53,13 +64,12 @@ def tile_into(code: Code, view: View) -> Store:
     return lambda row, column, lane, x: view.shifted(lane).store(code, (0, 0, row, column), x)
 
 
-def plane_size(elements: int) -> int:
-    """An odd number of cache lines, or the planes of all positions would share a cache set."""
-    return (ceil_div(elements, LINE) | 1) * LINE
-
-
-def transform_cycles(matrix: Matrix) -> float:
+def transform_cycles(matrix: Matrix, across: Matrix | None = None) -> float:
     """For one vector of channels: bound by loads and stores more than by arithmetic."""
-    size, side = len(matrix), len(matrix[0])
+    across = across or matrix
+    return len(across[0]) * _matvec_cycles(matrix) + len(matrix) * _matvec_cycles(across)
+
+
+def _matvec_cycles(matrix: Matrix) -> float:
     terms = sum(coefficient != 0 for row in matrix for coefficient in row)
-    return (size + side) * (0.3 * terms + 0.6 * (size + side))
+    return 0.3 * terms + 0.6 * (len(matrix) + len(matrix[0]))

@@ -52,8 +52,8 @@ class CpuGemm(CpuKernel):
     def compute_cycles(self, m: int, n: int, k: int) -> float:
         """For a product of these sizes, with its operands in cache."""
         total = 0.0
-        for rows, down in _pieces(m, self.tile_m):
-            for columns, across in _pieces(n, self.tile_n):
+        for rows, down in pieces(m, self.tile_m):
+            for columns, across in pieces(n, self.tile_n):
                 step = _step_cycles(self.machine, rows, ceil_div(columns, self.machine.lanes))
                 total += down * across * (k * step + _TILE_OVERHEAD)
         return total
@@ -93,7 +93,7 @@ def block_sizes(m: int, tile_m: int) -> list[int]:
     return [count * tile_m for count in sorted(counts, reverse=True)]
 
 
-def _pieces(extent: int, step: int) -> list[tuple[int, int]]:
+def pieces(extent: int, step: int) -> list[tuple[int, int]]:
     """The sizes that an extent is cut into, and how many there are of each."""
     return [(step, extent // step), (extent % step, int(extent % step > 0))]
 

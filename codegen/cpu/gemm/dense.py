@@ -78,8 +78,9 @@ class CpuDense(CpuGemm):
             loop = MainLoop(gemm, code, routine, m, block)
             for columns in code.spans(n, self.tile_n, first=panel, count=1, edges=edges):
                 operands = a.at((matrix, 0, 0)), b.at((matrix, 0, columns.start))
-                for row, column, total in self._multiply(loop, *operands, columns.size):
-                    epilogue.store(code, (matrix, row, columns.start + column), total)
+                for tile in self._multiply(loop, *operands, columns.size):
+                    index = tile.index(columns.start, matrix)
+                    epilogue.store_tile(code, tile.shape, index, tile.sums)
 
     def _multiply(self, loop: MainLoop, a: View, panel: View, n: int) -> SumLoop:
         is_packed = bool(panel.type.layout.blocks)

@@ -1,15 +1,23 @@
 """What happens to a vector of sums on its way from registers to memory."""
 
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
 from layoutc.codegen.common.conv.statistics import SQUARES, SUMS, Statistics
 from layoutc.codegen.common.epilogue import AxisGroups, Epilogue
 from layoutc.codegen.cpu import costs
-from layoutc.codegen.cpu.loops.register_tile import reduce_tile
+from layoutc.codegen.cpu.loops.register_tile import TileValues, reduce_tile
 from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.kernel.routine import Routine
-from layoutc.codegen.tir.builder import Code, Expr, Index, Span
-from layoutc.codegen.tir.formulas import constant, operation_count
-from layoutc.ir import DType, Node
+from layoutc.codegen.tir.builder import VECTORIZED, Code, Expr, Index, Span
+from layoutc.codegen.tir.formulas import constant, dtype_of, operation_count
+from layoutc.codegen.tir.view import View
+from layoutc.ir import DType, Node, TensorType
 from layoutc.ops import Contraction
+
+TileIndex = Callable[[Expr, Expr], Index]  # of row and column
+
+_LONG_FORMULA, _IN_STEP = 12, 4  # operations, and vectors
 
 
 class CpuEpilogue(Epilogue):
@@ -30,6 +38,7 @@ class CpuEpilogue(Epilogue):
         self._routine, self._lanes = routine, lanes
         self._statistics = Statistics(routine, slots) if routine.outputs[1:] else None
         self._slot: Expr = 0
+        self.is_long = operation_count(op.epilogue) >= _LONG_FORMULA
 
     def open(self, code: Code, slot: Expr, first_channel: Expr, channels: int) -> None:
         self._slot = slot
@@ -39,7 +48,48 @@ class CpuEpilogue(Epilogue):
                 self._statistics.partial.store(code, index, constant(0, DType.f64))
 
     def store(self, code: Code, index: Index, total: Expr) -> None:
-        value = self.apply(code, total, [extra[index] for extra in self.extras])
+        self._write(code, index, self.apply(code, total, [extra[index] for extra in self.extras]))
+
+    def store_tile(
+        self, code: Code, shape: tuple[int, int], index: TileIndex, sums: TileValues
+    ) -> None:
+        """A long formula is a chain of latencies, so it takes several vectors in step."""
+        (rows, columns), lanes = shape, self._lanes
+        if not self.is_long or columns % lanes:
+            for row, column in code.tile(rows, columns, lanes):
+                self.store(code, index(row, column), sums(row, column))
+            return
+
+        vectors = list(itertools.product(range(rows), range(0, columns, lanes)))
+        for first in range(0, len(vectors), _IN_STEP):
+            self._store_in_step(code, vectors[first : first + _IN_STEP], index, sums)
+
+    def _store_in_step(
+        self, code: Code, vectors: Sequence[tuple[int, int]], index: TileIndex, sums: TileValues
+    ) -> None:
+        """As one wide vector, each operation on which LLVM splits into some side by side."""
+        lanes = self._lanes
+
+        def elements() -> Iterator[tuple[Expr, Expr, Expr]]:
+            for number, (row, column) in enumerate(vectors):
+                for lane in code.vectors(lanes, lanes):
+                    yield number * lanes + lane, code.index(row), column + lane
+
+        def wide(dtype: DType) -> View:
+            return View.local(code, TensorType.plain(dtype, (len(vectors) * lanes,)))
+
+        totals, results = wide(dtype_of(sums(0, 0))), wide(self.result.type.dtype)
+        extras = [wide(extra.type.dtype) for extra in self.extras]
+        for at, row, column in elements():
+            totals.store(code, [at], sums(row, column))
+            for gathered, extra in zip(extras, self.extras, strict=True):
+                gathered.store(code, [at], extra[index(row, column)])
+        with code.loop(totals.type.size, kind=VECTORIZED) as at:
+            results.store(code, [at], self.apply(code, totals[[at]], [x[[at]] for x in extras]))
+        for at, row, column in elements():
+            self._write(code, index(row, column), results[[at]])
+
+    def _write(self, code: Code, index: Index, value: Expr) -> None:
         if self._statistics:
             sums, wide = self._statistics.partial, value.astype("float64")
             for moment, term in ((SUMS, wide), (SQUARES, wide * wide)):

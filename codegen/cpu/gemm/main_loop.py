@@ -6,7 +6,7 @@
                 C += A[:, k] * B[k, :]
             after the last k-block, hand C to the caller
 
-Kernels plug in where A and B lie, and loop over the sums that come out.
+Kernels plug in where A and B lie, and loop over the tiles of sums that come out.
 """
 
 import math
@@ -27,10 +27,33 @@ from layoutc.ir import DType, TensorType
 from layoutc.ir.sizes import highest, is_fixed
 from layoutc.ops.axes import replace_at
 
-SumLoop = Iterator[tuple[Expr, Expr, Expr]]  # a loop over rows of A, the panel's columns, and sums
-
 _K_BLOCKS_IN_L2 = 8
 _MAX_UNPACKED_K = 32  # more rows of an unpacked B do not stay in cache: they share a few sets
+
+
+@dataclass(frozen=True, eq=False)
+class SumTile:
+    """The `sums` of some `rows` of A with `n` columns of a panel."""
+
+    rows: Span
+    n: int
+    sums: TileValues
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.size, self.n
+
+    def index(self, first_column: Expr, *outer: Expr) -> Callable[[Expr, Expr], Index]:
+        """From a row and a column of the tile to an index into C."""
+        return lambda row, column: (*outer, self.rows.start + row, first_column + column)
+
+    def elements(self, code: Code, lanes: int) -> Iterator[tuple[Expr, Expr, Expr]]:
+        """Loop over rows of A, the panel's columns, and their sums."""
+        for row, column in code.tile(*self.shape, lanes):
+            yield self.rows.start + row, column, self.sums(row, column)
+
+
+SumLoop = Iterator[SumTile]
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +100,7 @@ class MainLoop:
     def multiply(self, product: PanelProduct, prefetches: Sequence[Prefetch] = ()) -> SumLoop:
         """With k whole. The tiles share out the `prefetches`."""
         for rows in self._gemm.row_tiles(self._code, self._m, self._block):
-            yield from self._elements(rows, product, self._tile(rows, product, prefetches))
+            yield SumTile(rows, product.n, self._tile(rows, product, prefetches))
 
     def multiply_packed(self, product: PanelProduct, panel: View) -> SumLoop:
         """In k-blocks if the panel would not fit in L2 beside the next, which is prefetched."""
@@ -128,7 +151,7 @@ class MainLoop:
                     held = waiting.at((rows.start - self._block * gemm.block_m, 0))
                     sums = self._accumulated(sums, held, (rows.size, product.n), number)
                 with code.when(number == count - 1):
-                    yield from self._elements(rows, product, sums)
+                    yield SumTile(rows, product.n, sums)
 
     def _packed_k_blocks(self, product: PanelProduct, dtype: DType) -> int:
         gemm, extent = self._gemm, product.k_extents[product.outer_k_axis]
@@ -170,10 +193,6 @@ class MainLoop:
                     (own,) = converted([sums(*at)], held.type.dtype)
                     held.store(code, at, own if is_first else held[at] + own)
         return lambda *at: converted([held[at]], dtype_of(sums(*at)))[0]
-
-    def _elements(self, rows: Span, product: PanelProduct, sums: TileValues) -> SumLoop:
-        for row, column in self._code.tile(rows.size, product.n, self._lanes):
-            yield rows.start + row, column, sums(row, column)
 
 
 def unpacked_k_block(k: int) -> int:

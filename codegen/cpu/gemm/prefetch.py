@@ -37,8 +37,8 @@ class Prefetch:
         stride = ceil_div(self.lines * self.pitch, steps)
         if not is_fixed(stride):
             line, count = tirx.Var("line", "int64"), index(ceil_div(stride, self.pitch))
-            fetch = _fetch(self.buffer[self.start + step * stride + line * self.pitch])
-            return [tirx.For(line, index(0), count, SERIAL, fetch)]
+            one = _fetch(self.buffer[self.start + step * stride + line * self.pitch])
+            return [tirx.For(line, index(0), count, SERIAL, one)]
         offsets = (step * stride + at for at in range(0, stride, self.pitch))
         return [_fetch(self.buffer[self.start + offset]) for offset in offsets]
 
@@ -69,7 +69,11 @@ def fetch_rows(code: Code, view: View, shape: tuple[int, int], pitch: int) -> No
     """All at once, from the view's origin on. Rows lie `pitch` elements apart."""
     (rows, columns), line = shape, CACHE_LINE // view.type.dtype.numpy.itemsize
     for row, column in itertools.product(range(rows), range(0, columns, line)):
-        code.emit(_fetch(view.buffer[index(view.base + row * pitch + column)]))
+        fetch(code, view.buffer[index(view.base + row * pitch + column)])
+
+
+def fetch(code: Code, element: Expr) -> None:
+    code.emit(_fetch(element))
 
 
 def _fetch(element: Expr) -> Stmt:

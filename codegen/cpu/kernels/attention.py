@@ -16,10 +16,10 @@ from tvm import tirx
 from layoutc.codegen.common.batched_matmul import transposed
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.gemm.dense import CpuDense
-from layoutc.codegen.cpu.gemm.main_loop import MainLoop, PanelProduct, SumLoop
+from layoutc.codegen.cpu.gemm.main_loop import MainLoop, PanelProduct
 from layoutc.codegen.cpu.kernel import CpuKernel, CpuLayoutOptions
 from layoutc.codegen.cpu.kernels.reduction import SOFTMAX_CYCLES, softmax_of_row
-from layoutc.codegen.cpu.machine import CACHE_LINE
+from layoutc.codegen.cpu.machine import odd_lines
 from layoutc.codegen.kernel.layout_options import unblocked_views
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Code, Expr, Index, ceil_div, index
@@ -75,8 +75,7 @@ class CpuAttention(CpuKernel):
             view.stretched((*batch, *view.type.shape[-2:])).merged(axes)
             for view in (*routine.inputs, *routine.outputs)
         )
-        line = CACHE_LINE // 4  # an odd count of lines keeps a tile's rows in different cache sets
-        pitch = (ceil_div(highest(n), line) | 1) * line
+        pitch = odd_lines(highest(n))
         scores = routine.scratch(TensorType.plain(DType.f32, (1, _BLOCK_M, pitch)), per_thread=True)
         first = self._gemm(keys.type.layout.block(len(batch) + 1))
 
@@ -97,7 +96,9 @@ class CpuAttention(CpuKernel):
             for row, column, total in self._product(code, loop, second, own, b):
                 result.store(code, (matrix, row, column), total)
 
-    def _product(self, code: Code, loop: MainLoop, gemm: CpuDense, a: View, b: View) -> SumLoop:
+    def _product(
+        self, code: Code, loop: MainLoop, gemm: CpuDense, a: View, b: View
+    ) -> Iterator[tuple[Expr, Expr, Expr]]:
         """The block's rows of A, times each panel of B."""
         k, n = b.type.shape[-2:]
         for columns in code.spans(n, gemm.tile_n, edges=(self.machine.lanes, 4)):
@@ -109,8 +110,9 @@ class CpuAttention(CpuKernel):
                 k_extents=[k],
                 is_padded=bool(b.type.layout.blocks) and is_fixed(n),
             )
-            for row, column, total in loop.multiply(product):
-                yield row, columns.start + column, total
+            for tile in loop.multiply(product):
+                for row, column, total in tile.elements(code, self.machine.lanes):
+                    yield row, columns.start + column, total
 
     def _gemm(self, n: int) -> CpuDense:
         """The largest tile that leaves a quarter of the registers for the operands."""

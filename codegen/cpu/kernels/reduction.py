@@ -8,11 +8,12 @@ Softmax makes three passes: the maximum, the exponentials, and their scaling.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 
 from layoutc.codegen.common.combiners import COMBINERS, MAX, SUM, Combiner
 from layoutc.codegen.common.conv.statistics import mean_and_variance
 from layoutc.codegen.cpu.kernel import CpuKernel, CpuLayoutOptions
+from layoutc.codegen.cpu.loops.lanes import across_lanes
 from layoutc.codegen.cpu.loops.register_tile import TileValues, reduce_tile
 from layoutc.codegen.cpu.loops.tiling import Tile, Tiling
 from layoutc.codegen.cpu.machine import Machine
@@ -132,7 +133,7 @@ class _TileLines:
         for width in [*widths, extent % lanes if is_fixed(extent % lanes) else 1]:
             if width and highest(steps := (extent - first) // width):
                 shares.append(
-                    _halved(self.code, by_lane(first, steps, width), width, lanes, combiner)
+                    across_lanes(self.code, by_lane(first, steps, width), width, lanes, combiner)
                 )
                 first += steps * width
         total = reduce(lambda a, b: self.code.let(combiner.combine(a, b)), shares)
@@ -162,24 +163,6 @@ class _TileLines:
     def _index(self, row: Expr, column: Expr, axes: list[int], at: Index) -> list[Expr]:
         moved = dict(zip(axes, at, strict=True))
         return [moved.get(axis, x) for axis, x in enumerate(self.tile.index(row, column))]
-
-
-def _halved(code: Code, row: TileValues, width: int, lanes: int, combiner: Combiner) -> Expr:
-    """Combine a row of partial results: its halves, then the halves of that, down to one."""
-    odd = []
-    while width > 1:
-        odd += [code.let(row(0, width - 1))] * (width % 2)
-        width //= 2
-        # A fresh array for each width, or LLVM would split it into scalars.
-        half = View.local(code, TensorType.plain(dtype_of(row(0, 0)), (1, width)))
-        for at in code.vectors(width, lanes):
-            half.store(code, (0, at), combiner.combine(row(0, at), row(0, width + at)))
-        row = partial(_element, half)
-    return reduce(lambda a, b: code.let(combiner.combine(a, b)), odd, code.let(row(0, 0)))
-
-
-def _element(view: View, *index: Expr) -> Expr:
-    return view[index]
 
 
 def _reduce(lines: _TileLines, op: Reduce, data: View, result: View) -> None:

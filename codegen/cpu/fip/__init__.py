@@ -1,0 +1,1 @@
+"""GEMMs by the fast inner product, for CPUs whose adders work beside their multipliers."""

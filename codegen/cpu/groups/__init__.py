@@ -1,0 +1,1 @@
+"""Kernels for groups of nodes, made of the kernels of their members."""
