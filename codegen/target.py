@@ -1,7 +1,7 @@
 """A target: the three jobs that each kind of processor does in its own way."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +22,15 @@ class Target:
     """`kernels` offer and lower candidates, the `emitter` builds them, a `benchmarker` times them.
 
     There is no benchmarker if this machine cannot. Its `passes` run just before selection.
+    A library for several CPUs holds all the `variants`, by name and best first. The other fields
+    are then those of the one that this machine would take.
     """
 
     kernels: KernelLibrary[Any]
     emitter: Emitter[Any]
     benchmarker: Benchmarker | None = None
     passes: Sequence[Pass] = ()
+    variants: Mapping[str, "Target"] = field(default_factory=dict)
 
     @property
     def machine(self) -> Hardware:

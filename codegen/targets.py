@@ -1,6 +1,9 @@
 """The targets, by the names that users give them."""
 
-from layoutc.codegen.cpu.machine import MACHINES, machine_named
+from collections.abc import Mapping
+from dataclasses import replace
+
+from layoutc.codegen.cpu.machine import MACHINES, TUNED, Machine, host, machine_named
 from layoutc.codegen.cpu.target import cpu_target
 from layoutc.codegen.cuda.emit.nvcc import find_nvcc
 from layoutc.codegen.cuda.gpu import Precision, gpu_named
@@ -22,14 +25,27 @@ def target_named(name: str, precision: Precision = "fp32", device: int = 0) -> T
         find_compiler()
         find_nvcc().require(gpu)
         return cuda_target(gpu, device)
-    known = ["cpu", *(machine.name for machine in MACHINES)]
-    if name not in known:
+    first, *others = (part.strip() for part in name.split(","))
+    names = [first, *(x if x.startswith("cpu") else f"cpu:{x}" for x in others)]
+    known = ["cpu", *(machine.name for machine in MACHINES), *TUNED]
+    for unknown in (x for x in names if x not in known):
         raise UsageError(
-            f"there is no target {name!r}. The targets are {', '.join(known)}, cuda, "
+            f"there is no target {unknown!r}. The targets are {', '.join(known)}, cuda, "
             "and cuda with architectures, such as cuda:sm_90."
         )
     if precision != "fp32":
         raise UsageError(f"precision {precision} needs tensor cores. Add --target cuda.")
-    machine = machine_named(name)
-    find_compiler(machine.architecture)
-    return cpu_target(machine)
+    machines = {x: machine_named(x) for x in names}
+    find_compiler(machines[first].architecture)
+    return cpu_target(machines[first]) if len(machines) == 1 else _several_cpus(machines)
+
+
+def _several_cpus(machines: Mapping[str, Machine]) -> Target:
+    if "cpu" in machines or any(x.architecture != "x86_64" for x in machines.values()):
+        raise UsageError(
+            "only named kinds of x86-64 can share a library, as in cpu:avx512,avx2,x86-64"
+        )
+    best_first = sorted(machines, key=lambda x: (-machines[x].lanes, not machines[x].family))
+    variants = {name: cpu_target(machines[name]) for name in best_first}
+    own = next((name for name in best_first if machines[name].suits(host())), best_first[-1])
+    return replace(variants[own], variants=variants)

@@ -22,10 +22,11 @@ from layoutc.codegen import (
     Progress,
     Target,
     Tune,
+    Variant,
     plan_program,
     quietly,
     target_named,
-    write_library,
+    write_variants,
 )
 from layoutc.errors import BuildError, UsageError
 from layoutc.frontends import read
@@ -89,10 +90,22 @@ class Compiler:
         return plan_program(graph, self.target.kernels, state)
 
     def build(self, graph: Graph, destination: Destination, batch: Sequence[int] = ()) -> Bundle:
+        variants = self.variants(graph, batch)
+        write_variants(variants, destination, self.progress)
+        return variants[0].bundle
+
+    def variants(self, graph: Graph, batch: Sequence[int]) -> list[Variant]:
+        """The graph as it is planned for each of the target's processors."""
         verify(graph)
+        compilers = [
+            replace(self, target=target, dump=self.dump and self.dump / name.removeprefix("cpu:"))
+            for name, target in self.target.variants.items()
+        ]
+        return [x._variant(graph, batch) for x in compilers or [self]]
+
+    def _variant(self, graph: Graph, batch: Sequence[int]) -> Variant:
         bundle = self._decoder(graph, batch) if self.keep_cache else self._bundle(graph, batch)
-        write_library(bundle, self.target.emitter, destination, self.progress)
-        return bundle
+        return Variant(bundle, self.target.emitter)
 
     def _decoder(self, graph: Graph, batch: Sequence[int]) -> Bundle:
         if batch:
@@ -151,10 +164,11 @@ def compile(
         chosen = target_named(target, precision, device)
         compiler = Compiler(chosen, choices, pipeline, tune, dumps, keep_cache=keep_cache)
         graph = model if isinstance(model, Graph) else read(model)
-        bundle = compiler.build(graph, destination, [batch] if isinstance(batch, int) else batch)
+        variants = compiler.variants(graph, [batch] if isinstance(batch, int) else batch)
+        write_variants(variants, destination)
         if destination.is_archive:  # which cannot be loaded
             destination = Destination(shared, "model")
-            write_library(bundle, compiler.target.emitter, destination)
+            write_variants(variants, destination)
         return load(destination.library, device=device)
 
 

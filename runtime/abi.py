@@ -11,10 +11,12 @@ DRIVER_ERROR = "driver_error"  # in the header too, but the first libraries of A
 SHAPE_FUNCTIONS = ("output_shapes", "run_shaped", "enqueue_shaped", "shape_error")  # likewise
 INSTRUMENT = "instrument"  # exported, but not in the header. Each target has its own parameters
 STATE_FUNCTIONS = ("call", "transfer")  # likewise, by libraries that train
+VARIANT = "variant"  # likewise, by a library for several CPUs: the number of the one in use
 BAD_INDEX, BAD_SHAPE = 6, 13  # the statuses of a run that its inputs cause
 NO_DRIVER = 7  # the first of the statuses that the NVIDIA driver causes
 
-# An ELF section with JSON in it, which describes the library without running its code.
+# An ELF section that describes the library without running its code: for each variant, JSON and
+# then zeros.
 MANIFEST_SECTION = ".layoutc"
 
 # In the order of `model_dtype`, which counts from 1.

@@ -62,6 +62,7 @@ class Manifest:
     digest: str  # alike for libraries of one model
     state: dict[str, tuple[Tensor, int]]  # with their offsets
     layoutc_version: str | None  # the first libraries of ABI 1 do not tell
+    variants: int  # each for another CPU, with kernels of its own and the same tensors
 
     @property
     def is_sized(self) -> bool:
@@ -72,9 +73,10 @@ class Manifest:
         return self.target.startswith("cuda")
 
 
-def read_manifest(path: Path) -> Manifest:
+def read_manifest(path: Path, variant: int = 0) -> Manifest:
     try:
-        manifest = json.loads(read_section(path, MANIFEST_SECTION).rstrip(b"\0"))
+        texts = [text for text in read_section(path, MANIFEST_SECTION).split(b"\0") if text]
+        manifest = json.loads(texts[variant])
         name, version = str(manifest["name"]), int(manifest["abi"])
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}. Check the path.") from None
@@ -100,6 +102,7 @@ def read_manifest(path: Path) -> Manifest:
         manifest["digest"],
         state,
         manifest.get("layoutc_version"),
+        len(texts),
     )
 
 

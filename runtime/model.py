@@ -22,10 +22,11 @@ from layoutc.runtime.abi import (
     FUNCTIONS,
     NO_DRIVER,
     SHAPE_FUNCTIONS,
+    VARIANT,
     declarations,
 )
 from layoutc.runtime.forks import postponing_forks
-from layoutc.runtime.manifest import read_manifest
+from layoutc.runtime.manifest import Manifest, read_manifest
 from layoutc.runtime.shapes import ShapeArrays
 from layoutc.runtime.signature import Signature
 from layoutc.runtime.tensors import Operand, RunContext, address_of, overlap
@@ -62,6 +63,9 @@ class Model:
         self._ffi = ffi = cffi.FFI()
         self._declare(declarations(name))
         self._library = library = _open(ffi, Path(path))
+        if self._manifest.variants > 1:
+            self._declare(f"int {name}_{VARIANT}(void);")
+            self._manifest = read_manifest(Path(path), getattr(library, f"{name}_{VARIANT}")())
         functions = FUNCTIONS + SHAPE_FUNCTIONS * self._manifest.is_sized
         self._c = {function: getattr(library, f"{name}_{function}") for function in functions}
         self._driver_error = getattr(library, f"{name}_{DRIVER_ERROR}", None)
@@ -188,6 +192,12 @@ class Model:
 def load(path: str | os.PathLike[str], *, threads: int | None = None, device: int = 0) -> Model:
     """Load a compiled library. By default it uses every CPU that the process may, or GPU 0."""
     return Model(path, threads=threads, device=device)
+
+
+def manifest_in_use(path: Path) -> Manifest:
+    """That of the variant which the library takes on this machine."""
+    manifest = read_manifest(path)
+    return Model(path)._manifest if manifest.variants > 1 else manifest
 
 
 def _open(ffi: cffi.FFI, path: Path) -> Any:

@@ -35,3 +35,7 @@ class Emitter(ABC, Generic[H]):
         self, bundle: Bundle, symbols: Symbols, weight: WeightOffset, sizes: SizeTable
     ) -> str:
         """The C that defines `lc_model` for its runtime."""
+
+    def preference(self) -> str:
+        """A C condition, under which a library with several variants takes this one."""
+        return "1"

@@ -16,9 +16,10 @@ from typing import Any
 
 from layoutc.atomic import drafts_for
 from layoutc.codegen.emit.c_source import HEADER_MARK, WEIGHTS_FILE, header, model_source
+from layoutc.codegen.emit.dispatch import Variant, variant_prefix
 from layoutc.codegen.emit.driver import SizeTable
 from layoutc.codegen.emit.emitter import Emitter, Symbols
-from layoutc.codegen.emit.linking import link
+from layoutc.codegen.emit.linking import link, link_variants
 from layoutc.codegen.emit.toolchain import find_compiler
 from layoutc.codegen.plan.bundle import Bundle
 from layoutc.codegen.plan.weights import WeightBlob
@@ -87,18 +88,53 @@ def write_library(
     """
     name, library = destination.name, destination.library
     with drafts_for(library) as folder:
-        symbols = emitter.symbols(dict.fromkeys(step.launch for _, step in bundle.steps))
-        _run_jobs(emitter.kernel_jobs(symbols, folder), progress)
-        progress("Packing weights", 0, 1)
-        weight_bytes = _write_sources(bundle, emitter, name, symbols, folder, weightless)
+        weight_bytes = _write_parts(bundle, emitter, name, folder, progress, weightless)
         progress("Linking", 0, 1)
         compiler = find_compiler(emitter.machine.architecture)
         linked = link(compiler, bundle, emitter, name, library.name, folder)
-        (folder / "header").write_text(header(bundle, emitter.machine, name))
-        _require_replaceable(destination.header)  # again, since a compile can take minutes
-        (folder / "header").replace(destination.header)
-        linked.replace(library)
+        _publish(linked, header(bundle, emitter.machine.name, name), destination)
     return weight_bytes
+
+
+def write_variants(
+    variants: Sequence[Variant], destination: Destination, progress: Progress = quietly
+) -> None:
+    """One library that holds them all, and as it loads takes the first that suits the CPU."""
+    first, name, library = variants[0], destination.name, destination.library
+    if len(variants) == 1:
+        write_library(first.bundle, first.emitter, destination, progress)
+        return
+    with drafts_for(library) as folder:
+        for number, variant in enumerate(variants):
+            (own := folder / variant_prefix(number)).mkdir()
+            _write_parts(variant.bundle, variant.emitter, name, own, progress)
+        progress("Linking", 0, 1)
+        compiler = find_compiler(first.emitter.machine.architecture)
+        linked = link_variants(compiler, variants, name, library.name, folder)
+        targets = ", ".join(dict.fromkeys(x.emitter.machine.name for x in variants))
+        _publish(linked, header(first.bundle, targets, name), destination)
+
+
+def _write_parts(
+    bundle: Bundle,
+    emitter: Emitter[Any],
+    name: str,
+    folder: Path,
+    progress: Progress,
+    weightless: bool = False,
+) -> int:
+    """All that is linked, but for the runtime. Gives the size of the weights."""
+    symbols = emitter.symbols(dict.fromkeys(step.launch for _, step in bundle.steps))
+    _run_jobs(emitter.kernel_jobs(symbols, folder), progress)
+    progress("Packing weights", 0, 1)
+    return _write_sources(bundle, emitter, name, symbols, folder, weightless)
+
+
+def _publish(linked: Path, header_text: str, destination: Destination) -> None:
+    (draft := linked.with_name("header")).write_text(header_text)
+    _require_replaceable(destination.header)  # again, since a compile can take minutes
+    draft.replace(destination.header)
+    linked.replace(destination.library)
 
 
 def _require_replaceable(header: Path) -> None:

@@ -1,12 +1,13 @@
 """Joining a model's objects with the runtime, into a shared library or a static archive."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from layoutc.codegen.cache import Cache, key_of
+from layoutc.codegen.emit.dispatch import Variant, dispatch_source, variant_prefix
 from layoutc.codegen.emit.emitter import Emitter
 from layoutc.codegen.emit.glibc import system_libraries, warn_if_too_new
 from layoutc.codegen.emit.toolchain import run_compiler, run_tool
@@ -18,6 +19,7 @@ from layoutc.runtime.abi import (
     SHAPE_FUNCTIONS,
     SOURCES,
     STATE_FUNCTIONS,
+    VARIANT,
     declarations,
 )
 
@@ -36,34 +38,62 @@ def link(
     folder: Path,
 ) -> Path:
     """The folder holds model.c and the kernels' objects. Only the interface stays visible."""
-    runtime = emitter.runtime
+    parts = _with_runtime(compiler, emitter.runtime, name, folder)
+    exported = [f"{name}_{function}" for function in _functions(bundle)]
+    return _link(compiler, emitter.machine.architecture, parts, exported, name, file_name, folder)
+
+
+def link_variants(
+    compiler: Sequence[str],
+    variants: Sequence[Variant],
+    name: str,
+    file_name: str,
+    folder: Path,
+) -> Path:
+    """The folder holds one for each variant, named by its prefix and filled as for `link`."""
+    functions, objects = _functions(variants[0].bundle), []
+    for number, variant in enumerate(variants):
+        own = folder / (prefix := variant_prefix(number))
+        parts = _with_runtime(compiler, variant.emitter.runtime, name, own)
+        renamed = {f"{name}_{function}": f"{prefix}_{function}" for function in functions}
+        objects.append(f"{prefix}/{_merge(compiler, parts, renamed, prefix, own)}")
+    conditions = [variant.emitter.preference() for variant in variants]
+    (folder / "dispatch.c").write_text(dispatch_source(name, functions, conditions))
+    parts = [*_C_FLAGS, "dispatch.c", *objects]
+    exported = [f"{name}_{function}" for function in (*functions, VARIANT)]
+    architecture = variants[0].emitter.machine.architecture
+    return _link(compiler, architecture, parts, exported, name, file_name, folder)
+
+
+def _functions(bundle: Bundle) -> list[str]:
+    return [*_PUBLIC, INSTRUMENT, *(STATE_FUNCTIONS if bundle.state else ())]
+
+
+def _with_runtime(compiler: Sequence[str], runtime: str, name: str, folder: Path) -> list[str]:
+    """Adds the runtime to the folder, and gives the compiler's arguments for all that is there."""
     (folder / "model.h").write_text(_RUNTIME_HEADER)
     for object_name, content in _runtime_objects(name, runtime, tuple(compiler)).items():
         (folder / object_name).write_bytes(content)
-    parts = [
-        *_C_FLAGS,
-        f"-I{SOURCES / runtime}",
-        "model.c",
-        *sorted(x.name for x in folder.glob("*.o")),
-    ]
-    private = [INSTRUMENT, *(STATE_FUNCTIONS if bundle.state else ())]
-    exported = [f"{name}_{function}" for function in (*_PUBLIC, *private)]
+    objects = sorted(x.name for x in folder.glob("*.o"))
+    return [*_C_FLAGS, f"-I{SOURCES / runtime}", "model.c", *objects]
 
+
+def _link(
+    compiler: Sequence[str],
+    architecture: str,
+    parts: Sequence[str],
+    exported: Sequence[str],
+    name: str,
+    file_name: str,
+    folder: Path,
+) -> Path:
     if file_name.endswith(".a"):
-        run_compiler(
-            compiler, [*parts, "-r", "-nostdlib", "-Wl,-z,noexecstack", "-o", "model"], folder
-        )
-        objcopy, ar = (
-            run_tool(tool, [*compiler, f"-print-prog-name={tool}"]).strip()
-            for tool in ("objcopy", "ar")
-        )
-        kept = (f"--keep-global-symbol={symbol}" for symbol in exported)
-        run_tool("objcopy", [objcopy, *kept, "model", f"{name}.o"], folder)
-        run_tool("ar", [ar, "rcsD", "library", f"{name}.o"], folder)
+        merged = _merge(compiler, parts, {symbol: symbol for symbol in exported}, name, folder)
+        run_tool("ar", [_program(compiler, "ar"), "rcsD", "library", merged], folder)
     else:
         (folder / "exports").write_text(f"{{ global: {'; '.join(exported)}; local: *; }};")
         naming = "-Wl,--version-script=exports", "-Xlinker", f"-soname={file_name}"
-        libraries = system_libraries(compiler, emitter.machine.architecture, folder)
+        libraries = system_libraries(compiler, architecture, folder)
         run_compiler(
             compiler,
             [*parts, "-shared", *_LINKER_FLAGS, *naming, *libraries, "-o", "library"],
@@ -71,6 +101,23 @@ def link(
         )
         warn_if_too_new(folder / "library")
     return folder / "library"
+
+
+def _merge(
+    compiler: Sequence[str], parts: Sequence[str], kept: Mapping[str, str], stem: str, folder: Path
+) -> str:
+    """Makes one object file, whose only global symbols are those `kept`, under their new names."""
+    run_compiler(
+        compiler, [*parts, "-r", "-nostdlib", "-Wl,-z,noexecstack", "-o", "merged"], folder
+    )
+    options = [f"--redefine-sym={old}={new}" for old, new in kept.items() if old != new]
+    options += [f"--keep-global-symbol={new}" for new in kept.values()]
+    run_tool("objcopy", [_program(compiler, "objcopy"), *options, "merged", f"{stem}.o"], folder)
+    return f"{stem}.o"
+
+
+def _program(compiler: Sequence[str], tool: str) -> str:
+    return run_tool(tool, [*compiler, f"-print-prog-name={tool}"]).strip()
 
 
 @cache

@@ -46,7 +46,7 @@ def bench(
 ) -> None:
     """Time a compiled library on seeded inputs, or on those given."""
     from layoutc.cli.workload import Workload
-    from layoutc.runtime.manifest import read_manifest
+    from layoutc.runtime.model import manifest_in_use
 
     threads = threads or len(os.sched_getaffinity(0))
     if scaling or plot:
@@ -58,7 +58,7 @@ def bench(
             )
         show_scaling(library, threads, batch, seconds, plot, as_json)
         return
-    manifest = read_manifest(library)
+    manifest = manifest_in_use(library)
     files = by_name("--input", input or (), list(manifest.entries[0].inputs))
     workload = Workload.of(manifest, batch, sizes_by_name("--at", at), files)
     if profile:

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from layoutc.ir import Graph
 
 _TARGETS = (
-    "cpu (this machine), cpu:x86-64, cpu:avx2, cpu:avx512, cpu:aarch64, cuda, "
-    "or cuda with architectures, such as cuda:sm_90."
+    "cpu (this machine), cpu:x86-64, cpu:avx2, cpu:avx512, cpu:zen4, cpu:aarch64, "
+    "several CPUs such as cpu:avx512,avx2, cuda, or cuda with architectures, such as cuda:sm_90."
 )
 
 

@@ -24,7 +24,6 @@ def program_source(
         for at, (_, step) in enumerate(bundle.steps)
     )
     steps = "".join(_step(at, step, sizes) for at, (_, step) in enumerate(bundle.steps))
-    supported = " && ".join(f'__builtin_cpu_supports("{x}")' for x in machine.features) or "1"
     return f"""\
 {prototypes}
 
@@ -32,7 +31,7 @@ def program_source(
 
 static const lc_step steps[] = {{{steps}{{0}}}};
 
-static int cpu_is_supported(void) {{ return {supported}; }}
+static int cpu_is_supported(void) {{ return {supports(machine)}; }}
 
 const lc_program lc_model = {{
     .thread_bytes = {max(entry.program.thread_bytes for entry in bundle.entries)},
@@ -42,6 +41,11 @@ const lc_program lc_model = {{
     .cpu_is_supported = cpu_is_supported,
 }};
 """
+
+
+def supports(machine: Machine) -> str:
+    """A C condition: whether the CPU that runs it has the machine's instructions."""
+    return " && ".join(f'__builtin_cpu_supports("{x}")' for x in machine.features) or "1"
 
 
 def _step(number: int, step: Step, sizes: SizeTable) -> str:

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from layoutc.codegen.cache import Cache
-from layoutc.codegen.cpu.emit.c_source import program_source
+from layoutc.codegen.cpu.emit.c_source import program_source, supports
 from layoutc.codegen.cpu.emit.llvm import fingerprint, object_code
 from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.emit.driver import SizeTable
@@ -50,3 +50,7 @@ class CpuEmitter(Emitter[Machine]):
         self, bundle: Bundle, symbols: Symbols, weight: WeightOffset, sizes: SizeTable
     ) -> str:
         return program_source(bundle, self.machine, symbols, weight, sizes)
+
+    def preference(self) -> str:
+        family, supported = self.machine.family, supports(self.machine)
+        return f'{supported} && __builtin_cpu_is("{family}")' if family else supported
