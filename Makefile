@@ -27,6 +27,9 @@ bench: $(READY)
 	$(BIN)/pip install --quiet --no-deps mnn ncnn openvino pnnx
 	$(BIN)/pip install --quiet --editable ".[exports]"
 	$(BIN)/python -m bench.compare
+	$(BIN)/python -m bench.ablation
+	$(BIN)/python -m bench.tuning
+	$(BIN)/python -m bench.tasks
 	$(BIN)/python -m bench.data_sets
 	$(BIN)/python -m bench.training
 

@@ -13,22 +13,21 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
 import layoutc
 from bench import report
-from bench.ablation import ablated
-from bench.networks import NAMES, network
-from bench.peers import PEERS, Arrays, OnnxRuntime
+from bench.networks import NAMES, RECENT, case
+from bench.peers import PEERS, Arrays, OnnxRuntime, can_run
+from bench.revisions import check_out, run_python
 from bench.side_by_side import Engine, median_times
 from bench.tolerance import TOLERANCE, relative_error
 from layoutc.codegen.cpu.roofline import measure_roofline
 from layoutc.runtime.manifest import read_manifest
 from layoutc.runtime.timing import sample_inputs
 
-CASES: dict[str, tuple[str, int]] = {name: (name, 1) for name in NAMES} | {
-    f"{x}×16": (x, 16) for x in ("ResNet-18", "ResNet-50")
-}
+CASES = *NAMES, *RECENT, "ResNet-18×16", "ResNet-50×16"
 RESULTS = Path(__file__).parents[1] / "build" / "compare"
 
 # A child's peak starts at its parent's size, so a small process stands between.
@@ -51,27 +50,15 @@ def error_of(engine: Engine, inputs: Arrays, expected: Arrays) -> float:
     return max(relative_error(actual.reshape(wanted.shape), wanted) for actual, wanted in pairs)
 
 
-def peers(model: Path, threads: int) -> dict[str, Engine]:
-    engines: dict[str, Engine] = {}
-    for name, engine in PEERS.items():
-        try:
-            engines[name] = engine(model, threads)
-        except (RuntimeError, subprocess.CalledProcessError) as error:
-            print(f"{name} does not load {model.name}: {error}", file=sys.stderr)
-    return engines
-
-
-def race(model: Path, libraries: dict[str, Path], threads: int) -> dict[str, Any]:
-    ours = {name: layoutc.load(path, threads=threads) for name, path in libraries.items()}
-    engines, inputs = ours | peers(model, threads), sample_inputs(ours["tuned"])
+def race(model: Path, ours: dict[str, Path], peers: list[str], threads: int) -> dict[str, Any]:
+    loaded = {name: layoutc.load(path, threads=threads) for name, path in ours.items()}
+    engines = loaded | {name: PEERS[name](model, threads) for name in peers}
+    inputs = inputs_for(loaded["layoutc"])
     expected = OnnxRuntime(model).run(inputs)
     errors = {name: error_of(engine, inputs, expected) for name, engine in engines.items()}
     if wrong := [name for name in ours if not errors[name] <= TOLERANCE]:
         sys.exit(f"{model.name} gives wrong results: {wrong}")
-    limits, kernels = (
-        measure_roofline(threads),
-        read_manifest(libraries["tuned"]).entries[0].kernels,
-    )
+    limits, kernels = measure_roofline(threads), read_manifest(ours["layoutc"]).entries[0].kernels
     multiplying = sum(kernel.flops for kernel in kernels) / limits.gflops
     reading = sum(kernel.weight_bytes for kernel in kernels) / limits.gigabytes
     return {
@@ -82,35 +69,46 @@ def race(model: Path, libraries: dict[str, Path], threads: int) -> dict[str, Any
     }
 
 
-def measure(folder: Path, name: str, batch: int) -> dict[str, Any]:
-    model, libraries = folder / "model.onnx", {x: folder / f"{x}.so" for x in ("tuned", "untuned")}
-    onnx.save(network(name, batch), model)
+def inputs_for(model: layoutc.Model) -> Arrays:
+    inputs = sample_inputs(model)
+    if (mask := inputs.get("attention_mask")) is not None:
+        mask[:] = 1
+        inputs["input_ids"] = np.random.default_rng(0).integers(1000, 30000, mask.shape)
+    return inputs
+
+
+def measure(folder: Path, name: str) -> dict[str, Any]:
+    model, ours = folder / "model.onnx", {"layoutc": folder / "model.so"}
+    onnx.save(case(name), model)
     os.environ["LAYOUTC_CACHE"] = str(folder)  # empty, as for a first compile
-    seconds, megabytes = command_cost("compile", model, "-o", libraries["untuned"])
-    tuning, _ = command_cost("compile", model, "-o", libraries["tuned"], "--tune")
-    variants = ablated(model) if batch == 1 else {}
+    seconds, megabytes = command_cost("compile", model, "-o", ours["layoutc"])
+    if name in NAMES:
+        ours[report.RELEASE] = folder / "release.so"
+        tree = check_out(report.RELEASE, folder)
+        run_python(tree, "-m", "layoutc", "compile", model, "-o", ours[report.RELEASE])
+    inputs = inputs_for(layoutc.load(ours["layoutc"]))
+    peers = [peer for peer in PEERS if can_run(peer, model, inputs)]
     return {
-        "batch": batch,
-        "compile": [seconds, megabytes, tuning],
-        "library": libraries["tuned"].stat().st_size / 1e6,
-        "running": command_cost("bench", libraries["tuned"], "--seconds", "0")[1],
-        "1": race(model, libraries | variants, threads=1),
-        "2": race(model, libraries, threads=2),
+        "compile": [seconds, megabytes],
+        "library": ours["layoutc"].stat().st_size / 1e6,
+        "running": command_cost("bench", ours["layoutc"], "--seconds", "0")[1],
+        "1": race(model, ours, peers, threads=1),
+        "2": race(model, ours, peers, threads=2),
     }
 
 
 def main(cases: list[str]) -> None:
     if unknown := set(cases) - set(CASES):
-        sys.exit(f"there is no {min(unknown)}. The networks are {', '.join(CASES)}.")
+        sys.exit(f"there is no {min(unknown)}. The networks are {'; '.join(CASES)}.")
     RESULTS.mkdir(parents=True, exist_ok=True)
-    for case in cases or CASES:
+    paths = {name: RESULTS / f"{name.replace('/', '-')}.json" for name in CASES}
+    for name in cases or CASES:
         with tempfile.TemporaryDirectory() as folder:
-            result = measure(Path(folder), *CASES[case])
-        (RESULTS / f"{case}.json").write_text(json.dumps(result, indent=1))
-        print(case, *(report.summary(result[n]) for n in "12"), sep="\n  ", flush=True)
-    paths = {case: RESULTS / f"{case}.json" for case in CASES}
+            result = measure(Path(folder), name)
+        paths[name].write_text(json.dumps(result, indent=1))
+        print(name, *(report.summary(result[n]) for n in "12"), sep="\n  ", flush=True)
     if all(path.exists() for path in paths.values()):
-        report.write({case: json.loads(path.read_text()) for case, path in paths.items()})
+        report.write({name: json.loads(path.read_text()) for name, path in paths.items()})
 
 
 if __name__ == "__main__":

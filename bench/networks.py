@@ -1,4 +1,4 @@
-"""The ten networks that engines are compared on."""
+"""The networks that engines are compared on: ten classic ones, and four recent exports."""
 
 import os
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from bench.exports import MINILM, exported_classifier, minilm
 from bench.light import light_network, seeded
 from bench.resnet18 import resnet18, trained_weights
 from bench.writer import OnnxWriter
@@ -24,6 +25,8 @@ NAMES = (
     "AlexNet", "VGG-19", "GoogLeNet", "ResNet-18", "ResNet-50", "SqueezeNet", "DenseNet-121",
     "MobileNetV2", "U-Net", "YOLOX-nano",
 )  # fmt: skip
+_CLASSIFIERS = "EfficientNet-B0", "ConvNeXt-T", "ViT-B/16"
+RECENT = *_CLASSIFIERS, *(f"{MINILM}, {tokens}" for tokens in (16, 128, 512))
 
 
 class _Seeded(OnnxWriter):
@@ -110,3 +113,13 @@ def network(name: str, batch: int = 1) -> onnx.ModelProto:
                 node.op_type = "Flatten"  # its shape has the batch written into it
                 del node.input[1:]
     return model
+
+
+def case(label: str) -> onnx.ModelProto:
+    """One of `NAMES` or `RECENT`, or the former with a batch, as in ResNet-50×16."""
+    if label in _CLASSIFIERS:
+        return exported_classifier(label)
+    if label in RECENT:
+        return minilm(int(label.removeprefix(f"{MINILM}, ")))
+    name, _, batch = label.partition("×")
+    return network(name, int(batch or 1))

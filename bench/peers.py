@@ -62,9 +62,12 @@ class Mnn:
         self._session = self._net.createSession(settings)
 
     def run(self, inputs: Arrays) -> dict[str, NDArray[Any]]:
-        (x,), mnn = inputs.values(), self._mnn
+        mnn = self._mnn
         order, dtype = mnn.Tensor_DimensionType_Caffe, mnn.Halide_Type_Float
-        self._net.getSessionInput(self._session).copyFrom(mnn.Tensor(x.shape, dtype, x, order))
+        for name, x in inputs.items():
+            own, array = (dtype, x) if x.dtype.kind == "f" else (mnn.Halide_Type_Int, np.int32(x))
+            tensor = mnn.Tensor(x.shape, own, array, order)
+            self._net.getSessionInput(self._session, name).copyFrom(tensor)
         self._net.runSession(self._session)
         output = self._net.getSessionOutput(self._session)
         output.copyToHostTensor(host := mnn.Tensor(output.getShape(), dtype, order))
@@ -92,10 +95,12 @@ class Ncnn:
             raise RuntimeError("ncnn cannot load the model")
 
     def run(self, inputs: Arrays) -> dict[str, NDArray[Any]]:
-        (x,), results = inputs.values(), []
-        for sample in x:
+        results = []
+        arrays = (x if x.dtype.kind == "f" else x.astype(np.int32) for x in inputs.values())
+        for sample in zip(*arrays, strict=True):
             with self._net.create_extractor() as extractor:
-                extractor.input("in0", self._ncnn.Mat(sample))
+                for at, x in enumerate(sample):
+                    extractor.input(f"in{at}", self._ncnn.Mat(x))
                 results.append(np.array(extractor.extract("out0")[1]))
         return {"0": np.stack(results)}
 
@@ -108,5 +113,19 @@ PEERS: dict[str, Callable[[Path, int], Any]] = {
 }
 
 
+def can_run(peer: str, model: Path, inputs: Arrays) -> bool:
+    """Tried in a process of its own, since some crash on what they cannot do."""
+    np.savez(file := model.with_suffix(".npz"), allow_pickle=False, **inputs)
+    try:
+        _quietly(sys.executable, "-m", "bench.peers", peer, model, file)
+    except subprocess.CalledProcessError:
+        return False
+    return True
+
+
 def _quietly(*command: str | Path) -> None:
     subprocess.run(command, check=True, capture_output=True)
+
+
+if __name__ == "__main__":
+    PEERS[sys.argv[1]](Path(sys.argv[2]), 1).run(dict(np.load(sys.argv[3])))

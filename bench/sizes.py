@@ -19,12 +19,11 @@ import onnx
 
 import layoutc
 from bench import corpus, report
+from bench.exports import MINILM, minilm
 from bench.peers import Arrays, OnnxRuntime, OpenVino
 from bench.side_by_side import median_times
 from bench.tolerance import TOLERANCE, relative_error
 from layoutc.ir import Shape
-
-_MINILM = "all-MiniLM-L6-v2"
 
 # It reports what one run adds to the resident memory of a process that has run the smallest size.
 _MEMORY_PROBE = """
@@ -45,16 +44,14 @@ class RangedModel:
     shapes: tuple[Shape, ...]
 
     def load(self, folder: Path, *, logits: bool = False) -> onnx.ModelProto:
-        if self.name == _MINILM:
-            from huggingface_hub import hf_hub_download
-
-            return onnx.load(hf_hub_download(f"Xenova/{_MINILM}", "onnx/model.onnx"))
+        if self.name == MINILM:
+            return minilm()
         (entry,) = (x for x in corpus.MODELS if x.name == self.name)
         return entry.load(folder, logits=logits)
 
     def inputs(self, shape: Shape) -> Arrays:
         random = np.random.default_rng(shape)
-        if self.name != _MINILM:
+        if self.name != MINILM:
             return {"x": random.uniform(0, 1, shape).astype(np.float32)}
         words = random.integers(1000, 30000, shape)
         mask, kinds = np.ones_like(words), np.zeros_like(words)
@@ -72,7 +69,7 @@ MODELS = (
         (1, 3, 32, (16, 1024)),
         tuple((1, 3, 32, width) for width in (16, 100, 320, 613, 1024)),
     ),
-    RangedModel(_MINILM, (1, (1, 512)), tuple((1, tokens) for tokens in (1, 16, 53, 128, 512))),
+    RangedModel(MINILM, (1, (1, 512)), tuple((1, tokens) for tokens in (1, 16, 53, 128, 512))),
 )
 
 

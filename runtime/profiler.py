@@ -66,6 +66,11 @@ class Profiler(Model):
             return np.diff(np.cumsum(totals)[self._starts]) / 1e6
         return np.diff(self._stamps[self._starts]) / 1e6
 
+    def step_milliseconds(self) -> NDArray[np.float64]:
+        """Likewise each step's, of a library whose sizes are fixed."""
+        self.milliseconds()
+        return np.diff(self._stamps[: self._starts[-1] + 1]) / 1e6
+
 
 class GpuProfiler(Model):
     """A loaded library for CUDA that times its kernels, by events between them in one graph.

@@ -1,5 +1,7 @@
 """The CPU target. A new kernel is listed here."""
 
+from collections.abc import Iterable
+
 from layoutc.codegen.cpu.benchmarker import CpuBenchmarker
 from layoutc.codegen.cpu.conv.depthwise import CpuDepthwise
 from layoutc.codegen.cpu.conv.direct import CpuDirect
@@ -37,7 +39,7 @@ from layoutc.codegen.cpu.kernels.sizes import CpuSizes
 from layoutc.codegen.cpu.kernels.top_k import CpuTopK
 from layoutc.codegen.cpu.kernels.unpooling import CpuUnpooling
 from layoutc.codegen.cpu.machine import Machine, host
-from layoutc.codegen.kernel.library import KernelLibrary
+from layoutc.codegen.kernel.library import KernelClass, KernelLibrary
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.target import Target
 from layoutc.errors import ModelError
@@ -103,7 +105,7 @@ class CpuKernelLibrary(KernelLibrary[Machine]):
         return super().lower(node)
 
 
-def cpu_target(machine: Machine) -> Target:
-    kernels, emitter = CpuKernelLibrary(machine, KERNELS, CpuShuffle), CpuEmitter(machine)
+def cpu_target(machine: Machine, offered: Iterable[KernelClass] = KERNELS) -> Target:
+    kernels, emitter = CpuKernelLibrary(machine, offered, CpuShuffle), CpuEmitter(machine)
     benchmarker = CpuBenchmarker(kernels, emitter) if host().can_run(machine) else None
     return Target(kernels, emitter, benchmarker, PASSES)

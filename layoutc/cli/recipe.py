@@ -84,7 +84,7 @@ class Recipe:
         typer.Option(help="Keep every image tensor in one layout, or choose for each."),
     ] = "auto"
     winograd: Annotated[
-        Literal["auto", "off"], typer.Option(help="Whether convolutions may use Winograd.")
+        Literal["auto", "off"], typer.Option(help="Whether products may use Winograd or Strassen.")
     ] = "auto"
     tune: Annotated[
         bool, typer.Option("--tune", help="Choose kernels by measuring them on this machine.")

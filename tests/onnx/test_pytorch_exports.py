@@ -3,6 +3,7 @@
 import pytest
 
 import layoutc
+from bench.exports import calibrated, classifier
 from bench.peers import OnnxRuntime
 from bench.tolerance import relative_error
 from tests.support import assert_matches, normal
@@ -34,39 +35,21 @@ def unet(torch):
 
 
 def network(name, torch, transformers):
-    if name == "unet":
-        return unet(torch)
-    if name == "dinov2":
+    if name == "U-Net":
+        return calibrated(unet(torch))
+    if name == "DINOv2":
         return transformers.AutoModel.from_pretrained("facebook/dinov2-small")
-    b0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280, "image_size": 224}
-    config = {
-        "mobilenet_v2": transformers.MobileNetV2Config(num_labels=1000),
-        "efficientnet_b0": transformers.EfficientNetConfig(num_labels=1000, **b0),
-        "convnext_tiny": transformers.ConvNextConfig(num_labels=1000, layer_scale_init_value=0.5),
-    }[name]
-    return transformers.AutoModelForImageClassification.from_config(config)
-
-
-def calibrate(module, torch):
-    """Untrained weights let the signal die out, unless batchnorm has seen some data."""
-    for layer in module.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.reset_parameters()
-            layer.momentum = 1.0
-            layer.train()
-    with torch.no_grad():
-        module(torch.from_numpy(normal(4, 3, 224, 224)))
+    return classifier(name)
 
 
 @pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
 @pytest.mark.parametrize(
-    "name", ["mobilenet_v2", "efficientnet_b0", "convnext_tiny", "unet", "dinov2"]
+    "name", ["MobileNetV2", "EfficientNet-B0", "ConvNeXt-T", "U-Net", "DINOv2"]
 )
 def test_an_export_matches(name, dynamo, tmp_path):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     torch.manual_seed(0)
     module = network(name, torch, transformers).eval()
-    calibrate(module, torch)
     x, path = normal(1, 3, 224, 224), tmp_path / "model.onnx"
     torch.onnx.export(module.eval(), (torch.from_numpy(x),), path, input_names=["x"], dynamo=dynamo)
 
