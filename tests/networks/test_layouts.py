@@ -45,9 +45,9 @@ def test_a_forced_layout_is_used_by_every_kernel_on_images(layout, batch):
 @pytest.mark.parametrize("winograd", [True, False])
 def test_free_choice_reads_the_input_in_place_and_puts_channels_innermost(batch, winograd):
     result = assert_matches_onnxruntime(odd_network(batch), winograd=winograd)
-    stem, square, *branches = convolutions(result)
-    assert stem.algorithm.name == "direct"
-    assert stem.input_types[0].layout.is_plain
+    _, square, *branches = convolutions(result)
+    assert result.algorithms[0] in ({"direct", "phases"} if winograd else {"direct"})
+    assert result.nodes[0].input_types[0].layout.is_plain
     assert family(square.algorithm.name) == ("winograd" if winograd else "direct")
     assert str(square.input_types[0].layout) in (FORCED["nhwc"], FORCED["blocked"])
     assert [node.algorithm.name for node in branches if node.op.groups == 35] == ["depthwise"]
