@@ -26,9 +26,7 @@ _UNFUSED = STANDARD.without(
 # Each kernel or pass, with a network that takes it.
 _USERS = {
     "depthwise_strips": "MobileNetV2×16",
-    "pointwise_strips": "MobileNetV2×16",
     "pool_strips": "SqueezeNet×16",
-    "prologue_strips": "EfficientNet-B0",
     "flash_attention": "all-MiniLM-L6-v2, 512",
     "strassen": "ViT-B/16",
     "pool-first": "DenseNet-121",

@@ -20,9 +20,7 @@ from layoutc.codegen.cpu.gemm.dense import CpuDense
 from layoutc.codegen.cpu.gemm.strassen import CpuStrassen
 from layoutc.codegen.cpu.groups.strips import (
     CpuDepthwiseStrips,
-    CpuPointwiseStrips,
     CpuPoolStrips,
-    CpuPrologueStrips,
 )
 from layoutc.codegen.cpu.kernels.attention import CpuAttention
 from layoutc.codegen.cpu.kernels.copy import CpuCopy, CpuOverwrite
@@ -85,8 +83,6 @@ KERNELS = (
     CpuPhases,
     CpuFlashAttention,
     CpuStrassen,
-    CpuPrologueStrips,
-    CpuPointwiseStrips,
     CpuDepthwiseStrips,
     CpuPoolStrips,
 )

@@ -186,8 +186,6 @@ class BlockGraph(TensorCoreGraph):
     """A block that one of the CPU's algorithms takes, and then random layers."""
 
     BLOCKS: ClassVar = {
-        "prologue_strips": ("formula", "pointwise"),
-        "pointwise_strips": ("any_conv", "pointwise"),
         "depthwise_strips": ("conv", "depthwise"),
         "pool_strips": ("conv", "max_pool"),
         "strassen": ("conv",),
@@ -231,19 +229,6 @@ class BlockGraph(TensorCoreGraph):
     def depthwise(self, x, batch, channels, *image):
         sizes, attributes = self.sliding(image)
         return self.activated(x, channels, channels, sizes, group=channels, **attributes)
-
-    def any_conv(self, x, *shape):
-        return self.rng.choice([self.conv, self.depthwise])(x, *shape)
-
-    def pointwise(self, x, batch, channels, *image):
-        outputs = self.rng.choice(self.widths)
-        y = self.activated(x, channels, outputs, [1, 1])
-        return self.net.Add(y, normal(self.rng.choice((1, batch)), outputs, *image))
-
-    def formula(self, x, *shape):
-        if self.rng.random() < 0.5:
-            return self.net.Relu(self.add_batchnorm(x, *shape))
-        return self.net.Mul(x, self.net.Sigmoid(self.net.GlobalAveragePool(x)))
 
     def max_pool(self, x, batch, channels, *image):
         sizes, attributes = self.sliding(image)

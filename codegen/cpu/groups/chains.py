@@ -1,12 +1,11 @@
-"""Finding two nodes that form a chain, and making one candidate of theirs."""
+"""Finding two nodes that form a chain."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from layoutc.ir import DType, Node
 from layoutc.ir.binding import symbols_in
-from layoutc.ops import Chain, Conv, Window
-from layoutc.passes.selection import Candidate, Match
+from layoutc.ops import Chain, Conv
+from layoutc.passes.selection import Match
 
 
 def match_chain(node: Node, takes: Callable[[Node, Node], bool]) -> Iterator[Match]:
@@ -26,23 +25,6 @@ def members_of(node: Node) -> tuple[Node, Node]:
     firsts, others = node.op.split(node.inputs)
     first = Node(node.op.first, tuple(firsts), (node.op.middle(node.input_types),))
     return first, Node(node.op.second, (first.output, *others), node.types)
-
-
-def prepared_as(
-    offer: Candidate, op: Chain, first: Candidate | None, second: Candidate
-) -> Candidate:
-    """With the ops and the preparations that its members' candidates have."""
-    steps = [replace(step, position=step.position + op.arity - 1) for step in second.prepare]
-    op = replace(op, second=second.op or op.second)
-    if first:
-        steps, op = [*first.prepare, *steps], replace(op, first=first.op or op.first)
-    return replace(offer, op=op, prepare=tuple(steps))
-
-
-def is_pointwise(node: Node) -> bool:
-    if not isinstance(node.op, Conv) or node.op.groups > 1:
-        return False
-    return set(node.op.windows(node.inputs[1].shape)) == {Window()}
 
 
 def _is_member(node: Node) -> bool:

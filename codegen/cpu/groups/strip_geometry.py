@@ -7,7 +7,7 @@ from layoutc.codegen.tir.builder import Span, ceil_div
 from layoutc.codegen.tir.strides import Mode, Strides
 from layoutc.codegen.tir.view import View
 from layoutc.ir import Op, TensorType
-from layoutc.ops import Chain, Conv, Elementwise, Pool, Window
+from layoutc.ops import Chain, Conv, Pool, Window
 from layoutc.ops.axes import replace_at
 
 ROWS = 2  # the axis that strips cut
@@ -22,8 +22,6 @@ class Reading:
 
     @classmethod
     def of(cls, op: Op, inputs: Sequence[TensorType], results: range) -> "Reading":
-        if isinstance(op, Elementwise):
-            return cls(op, results)
         window = window_of(op, inputs)
         start = results.start * window.stride - window.pads[0]
         stop = start + (len(results) - 1) * window.stride + window.reach
@@ -65,7 +63,8 @@ def window_of(op: Op, inputs: Sequence[TensorType]) -> Window:
     """Along the rows."""
     if isinstance(op, Conv):
         return op.windows(inputs[1].shape)[0]
-    return op.windows[ROWS] if isinstance(op, Pool) else Window()
+    assert isinstance(op, Pool)
+    return op.windows[ROWS]
 
 
 def part_of(view: View, spans: dict[int, Span]) -> View:

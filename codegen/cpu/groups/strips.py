@@ -4,14 +4,15 @@
         the first op's own kernel, into the thread's scratch space
         the second op's own kernel, out of it
 
-Rows that two strips need are computed twice. Channels are cut only if the second op allows it.
+Rows that two strips need are computed twice. Channels can be cut, since the second op keeps them
+apart.
 """
 
 import itertools
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from layoutc.codegen.cpu import costs
 from layoutc.codegen.cpu.conv.depthwise import CpuDepthwise
@@ -20,11 +21,10 @@ from layoutc.codegen.cpu.conv.winograd import CpuFusedWinograd, CpuWinograd
 from layoutc.codegen.cpu.fip.products import CpuFip
 from layoutc.codegen.cpu.fip.winograd import CpuFipFusedWinograd
 from layoutc.codegen.cpu.gemm.base import CpuGemm
-from layoutc.codegen.cpu.groups.chains import is_pointwise, match_chain, members_of, prepared_as
+from layoutc.codegen.cpu.groups.chains import match_chain, members_of
 from layoutc.codegen.cpu.groups.inlining import InlinedRoutine
 from layoutc.codegen.cpu.groups.strip_geometry import ROWS, Strip, part_of, strips_of, window_of
 from layoutc.codegen.cpu.kernel import CpuKernel, CpuLayoutOptions
-from layoutc.codegen.cpu.kernels.elementwise import CpuElementwise
 from layoutc.codegen.cpu.kernels.pooling import CpuPooling
 from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.kernel.routine import Routine
@@ -32,7 +32,7 @@ from layoutc.codegen.tir.builder import Code, Expr, Span, ceil_div
 from layoutc.codegen.tir.view import View
 from layoutc.ir import Algorithm, Graph, Layout, Node, Op, TensorType
 from layoutc.ir.binding import symbols_in
-from layoutc.ops import Chain, Conv, Elementwise, Pool, Window
+from layoutc.ops import Chain, Conv, Pool, Window
 from layoutc.passes.selection import Candidate, Choices, Match
 
 _MEMBERS: dict[str, type[CpuKernel]] = {
@@ -40,7 +40,6 @@ _MEMBERS: dict[str, type[CpuKernel]] = {
     for kernel in (
         CpuDepthwise,
         CpuDirect,
-        CpuElementwise,
         CpuFip,
         CpuFipFusedWinograd,
         CpuFusedWinograd,
@@ -57,7 +56,6 @@ class CpuStrips(CpuKernel):
     """A task computes so many `rows` and `channels` of the result, by two other kernels."""
 
     ops = (Chain,)
-    cuts_channels: ClassVar[bool] = False
 
     rows: int
     channels: int
@@ -87,11 +85,7 @@ class CpuStrips(CpuKernel):
         layout = _blocked(options.machine)
         for first, second in itertools.product(firsts, seconds):
             are_joined = first.outputs[0] == second.inputs[0] == layout
-            if (
-                are_joined
-                and _keeps_samples_apart(first, second)
-                and not (first.prepare and second.prepare)
-            ):
+            if are_joined and _keeps_samples_apart(first, second) and not second.prepare:
                 yield from cls._offers(op, node, options, first, second)
 
     @classmethod
@@ -120,8 +114,7 @@ class CpuStrips(CpuKernel):
         )
         strips, middle = strips_of(op, types, self.rows), op.middle(types)
         tallest = max(len(strip.second.rows) for strip in strips)
-        width = self.channels if self.cuts_channels else middle.shape[1]
-        held = middle.with_shape((1, width, tallest, middle.shape[-1]))
+        held = middle.with_shape((1, self.channels, tallest, middle.shape[-1]))
         scratch = routine.scratch(held.with_layout(_blocked(self.machine)), per_thread=True)
 
         grid = batch, len(strips), ceil_div(channels, self.channels)
@@ -149,7 +142,7 @@ class CpuStrips(CpuKernel):
         first_types, others = op.split(types)
         lower = down * window_of(op.second, [op.middle(types), *others]).stride
         lowest = lower * window_of(op.first, first_types).stride
-        cut = {1: channels} if self.cuts_channels else {}
+        cut = {1: channels}
 
         def images(rows: range, shift: Expr) -> dict[int, Span]:
             return {0: Span(sample, 1), ROWS: Span(rows.start + shift, len(rows))}
@@ -158,21 +151,19 @@ class CpuStrips(CpuKernel):
             """Of the inputs after the data. Filters lie along the first axis of weights."""
             count = len(member.extras([None, *views])) if isinstance(member, Conv) else len(views)
             extras = range(isinstance(member, Conv), isinstance(member, Conv) + count)
-            filters = {0: channels} if cut else {}
             return [
-                part_of(x, rows | cut if at in extras else filters) for at, x in enumerate(views)
+                part_of(x, rows | cut if at in extras else {0: channels})
+                for at, x in enumerate(views)
             ]
 
-        held = {ROWS: Span(0, len(strip.second.rows))} | (
-            {1: Span(0, channels.size)} if cut else {}
-        )
+        held = {ROWS: Span(0, len(strip.second.rows)), 1: Span(0, channels.size)}
         middle, written = part_of(scratch, held), images(strip.rows, down)
         inputs = [part_of(firsts[0], images(strip.first.rows, lowest))]
         inputs += parts(op.first, firsts[1:], images(strip.second.rows, lower))
         self.first.lower(strip.first.op, InlinedRoutine(routine, code, inputs, middle))
 
         second, result = strip.second.op, part_of(routine.outputs[0], written | cut)
-        if cut and isinstance(second, Conv):
+        if isinstance(second, Conv):
             second = replace(second, groups=channels.size)
         inputs = [middle, *parts(op.second, seconds, written)]
         self.second.lower(second, InlinedRoutine(routine, code, inputs, result))
@@ -184,7 +175,7 @@ class CpuStrips(CpuKernel):
         machine, (_, channels, height, _) = options.machine, node.output.shape
         members = [_configured(machine, x.algorithm) for x in (first, second)]
         widths = {channels}
-        if cls.cuts_channels and isinstance(members[0], CpuDirect):  # which packs nothing
+        if isinstance(members[0], CpuDirect):  # which packs nothing
             widths.add(min(members[0].tile_n, channels))
         heights = {ceil_div(height, count) for count in range(1, height + 1)}
         middle = op.middle(node.input_types)
@@ -199,7 +190,7 @@ class CpuStrips(CpuKernel):
             offer = kernel.offer(
                 [*first.inputs, *second.inputs[1:]], second.outputs, cycles[kernel]
             )
-            yield prepared_as(offer, op, first, second)
+            yield replace(offer, op=replace(op, first=first.op or op.first), prepare=first.prepare)
 
     def _cost(self, middle: TensorType, node: Node, first: float, second: float) -> float:
         """Those of the members alone, less the traffic that they save."""
@@ -218,33 +209,10 @@ class CpuStrips(CpuKernel):
 
 
 @dataclass(frozen=True)
-class CpuPrologueStrips(CpuStrips):
-    """A formula and a 1×1 conv: batchnorm with ReLU, or the scaling of a squeeze-and-excite."""
-
-    name = "prologue_strips"
-
-    @staticmethod
-    def takes(first: Node, second: Node) -> bool:
-        return isinstance(first.op, Elementwise) and is_pointwise(second)
-
-
-@dataclass(frozen=True)
-class CpuPointwiseStrips(CpuStrips):
-    """A conv and a 1×1 one: a separable conv, or the end of a bottleneck."""
-
-    name = "pointwise_strips"
-
-    @staticmethod
-    def takes(first: Node, second: Node) -> bool:
-        return isinstance(first.op, Conv) and is_pointwise(second)
-
-
-@dataclass(frozen=True)
 class CpuDepthwiseStrips(CpuStrips):
     """A conv and a depthwise one, as an inverted bottleneck starts."""
 
     name = "depthwise_strips"
-    cuts_channels = True
 
     @staticmethod
     def takes(first: Node, second: Node) -> bool:
@@ -260,7 +228,6 @@ class CpuPoolStrips(CpuStrips):
     """A conv and a max pool."""
 
     name = "pool_strips"
-    cuts_channels = True
 
     @staticmethod
     def takes(first: Node, second: Node) -> bool:
