@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
+import layoutc
 from bench.candidates import Fixed, Trial, sampled
+from bench.writer import OnnxWriter
+from layoutc.compiler import Compiler
 from layoutc.ir import Arg, call, from_text, interpret, to_text
 from layoutc.ops import Conv, MatMul
 from tests.kernels.harness import CPUS, ZEN, assert_close, check_candidates, names
@@ -110,3 +113,12 @@ def test_prepared_weights_go_through_text_and_the_interpreter(algorithm):
     graph = from_text(to_text(trial.graph, weights), weights)
     for name, actual in interpret(graph, trial.inputs).items():
         assert_close(actual, trial.expected[name], 1e-6, algorithm)
+
+
+@pytest.mark.parametrize(("fewest", "is_offered"), [(1, False), (128, True)])
+def test_strassen_is_not_offered_where_a_run_may_have_few_rows(fewest, is_offered):
+    net = OnnxWriter()
+    model = net.model({"y": net.MatMul(net.input("x", [1, "rows", 512]), normal(512, 512))})
+    graph = layoutc.read(model, shapes={"rows": (fewest, 512)})
+    offered = [x.algorithm for own in Compiler(CPUS[1]).select.offers(graph).values() for x in own]
+    assert ("strassen" in names(offered)) == is_offered

@@ -34,7 +34,7 @@ from layoutc.codegen.tir.formulas import constant
 from layoutc.codegen.tir.strides import Mode, Strides
 from layoutc.codegen.tir.view import View
 from layoutc.ir import Algorithm, DType, Layout, Node, TensorType
-from layoutc.ir.sizes import highest, is_fixed
+from layoutc.ir.sizes import highest, is_fixed, lowest
 from layoutc.ops import Contraction, Conv, MatMul, StrassenWeights
 from layoutc.ops.strassen import OF_DATA, OF_PRODUCTS, PRODUCTS
 from layoutc.passes.selection import Candidate, Preparation
@@ -58,7 +58,8 @@ class CpuStrassen(CpuGemm):
         product = RowProduct.of(node.op, node)
         if not is_fixed(product.n, product.k) or product.k % (2 * LINE):
             return False
-        is_large = min(highest(product.m), product.n // 2, product.k // 2) >= _SMALLEST_SIDE
+        # In every run: with few rows a product waits for its weights, and these are larger.
+        is_large = min(lowest(product.m), product.n // 2, product.k // 2) >= _SMALLEST_SIDE
         return is_large and can_equilibrate(node)
 
     @classmethod
