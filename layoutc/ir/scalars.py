@@ -35,6 +35,19 @@ def _cast(dtype: DType, x: Array) -> Array:
     return np.asarray(x).astype(dtype.numpy)
 
 
+def _saturate(dtype: DType, x: Array) -> Array:
+    """The nearest value of an integer type, with ties to even. NaN gives the lowest."""
+    low, high = dtype.limits
+    return np.asarray(np.rint(np.fmin(np.fmax(x, low), high))).astype(dtype.numpy)
+
+
+def _binade(x: Array) -> Array:
+    """The power of two at or below the magnitude of a normal number."""
+    return np.where(np.isfinite(x), np.ldexp(0.5, np.frexp(x)[1]) * (x != 0), np.inf)
+
+
+SATURATING = {f"saturate_{x}": x for x in (DType.i8, DType.u8, DType.i16, DType.u16)}
+
 _OF_ONE_FLOAT = (
     "sqrt", "exp", "expm1", "log", "log1p", "floor", "ceil", "rint", "sin", "cos", "tan",
     "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh",
@@ -53,6 +66,7 @@ SCALARS: dict[str, Scalar] = {
     "fmod": Scalar(2, np.fmod),
     **{name: Scalar(1, getattr(np, name), "f") for name in _OF_ONE_FLOAT},
     "erf": Scalar(1, _erf, "f"),
+    "binade": Scalar(1, _binade, "f"),
     "isnan": Scalar(1, np.isnan, result=DType.bool_),
     "equal": Scalar(2, np.equal, "fiub", DType.bool_),
     "less": Scalar(2, np.less, result=DType.bool_),
@@ -65,4 +79,5 @@ SCALARS: dict[str, Scalar] = {
     "shift_right": Scalar(2, np.right_shift, "iu"),
     "select": Scalar(3, np.where, "fiub", conditions=1),
     **{str(dtype): Scalar(1, partial(_cast, dtype), "fiub", dtype) for dtype in DType},
+    **{name: Scalar(1, partial(_saturate, x), "f", x) for name, x in SATURATING.items()},
 }

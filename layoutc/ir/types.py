@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from layoutc.errors import ModelError
 from layoutc.ir.layout import Layout
 from layoutc.ir.sizes import Size
+from layoutc.ir.storage import STORAGES
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]  # a dimension may also be a `Size`
@@ -112,10 +113,22 @@ class TensorType:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def bits(self) -> int:
+        """Of one element in memory."""
+        storage = self.layout.storage
+        return STORAGES[storage].bits if storage else 8 * self.dtype.numpy.itemsize
+
+    @property
+    def itemsize(self) -> int:
+        """Of the units that its memory is addressed in."""
+        return -(-self.bits // 8)
+
     @cached_property  # the cost model asks thousands of times
     def nbytes(self) -> int:
         """The bytes that the tensor takes in memory, padding included."""
-        return math.prod(self.layout.physical_shape(self.shape)) * self.dtype.numpy.itemsize
+        count = math.prod(self.layout.physical_shape(self.shape))
+        return count * self.itemsize if self.bits >= 8 else count * self.bits // 8
 
     def with_shape(self, shape: Shape) -> TensorType:
         return TensorType.plain(self.dtype, shape)

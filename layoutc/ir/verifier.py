@@ -7,6 +7,7 @@ from layoutc.ir.control import bodies_of
 from layoutc.ir.graph import Graph, Node, Value
 from layoutc.ir.op import Constant, Input
 from layoutc.ir.sizes import RUN, Symbol, may_equal
+from layoutc.ir.storage import STORAGES
 from layoutc.ir.types import DType, InvalidIR, TensorType, require
 
 
@@ -71,6 +72,8 @@ def _verify_types(node: Node) -> None:
     )
     for type in node.types:
         require(type.layout.fits(type.rank), f"{type.layout!r} does not fit rank {type.rank}")
+        storage = STORAGES.get(type.layout.storage)
+        require(not storage or storage.dtype == type.dtype.value, f"{type} cannot be stored so")
     if node.algorithm is None and not isinstance(node.op, Constant):
         layouts = [type.layout for type in (*node.input_types, *node.types)]
         require(all(x.is_plain for x in layouts), "it has layouts, but no algorithm that uses them")

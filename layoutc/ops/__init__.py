@@ -6,14 +6,16 @@ from layoutc.ops.caches import Overwrite, PrefixMatMul
 from layoutc.ops.chain import Chain
 from layoutc.ops.contraction import Contraction
 from layoutc.ops.control import If, Loop
-from layoutc.ops.conv import Conv
+from layoutc.ops.conv import Conv, Convolution
 from layoutc.ops.detection import NonMaxSuppression, RoiAlign
 from layoutc.ops.elementwise import Elementwise
 from layoutc.ops.fip import FipWeights
 from layoutc.ops.indexing import CheckIndex, Gather, Resample
+from layoutc.ops.integer import IntegerContraction, IntegerConv, IntegerMatMul
 from layoutc.ops.lines import Accumulate, TopK
 from layoutc.ops.matmul import MatMul
 from layoutc.ops.movement import Concat, Dimshuffle, Pad, Reshape, Slice
+from layoutc.ops.narrow_weights import NarrowMatMul
 from layoutc.ops.normalisation import Normalisation
 from layoutc.ops.partition import Partition
 from layoutc.ops.phases import Phases
@@ -35,6 +37,7 @@ __all__ = [
     "Concat",
     "Contraction",
     "Conv",
+    "Convolution",
     "Detach",
     "Dimshuffle",
     "Elementwise",
@@ -42,10 +45,14 @@ __all__ = [
     "FipWeights",
     "Gather",
     "If",
+    "IntegerContraction",
+    "IntegerConv",
+    "IntegerMatMul",
     "Iota",
     "Loop",
     "MatMul",
     "Moments",
+    "NarrowMatMul",
     "NonMaxSuppression",
     "Normalisation",
     "Overwrite",

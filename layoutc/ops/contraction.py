@@ -86,30 +86,37 @@ class Contraction(Op):
             sums, *_ = self._strassen_weights(weights.rank).infer([weights])
             require(sums.shape == inputs[1].shape, f"{inputs[1]} are not the sums of {weights}")
         require(self.mixed in (False, True, "bf16"), f"there is no mixed={self.mixed!r}")
-        dtypes = {self.dtypes(data).operand, self.dtypes(data).accumulator}
         require(
-            {data.dtype, weights.dtype} <= dtypes,
-            f"the data is {data} but the weights are {weights}",
+            self._multiplies(data, weights), f"the data is {data} but the weights are {weights}"
         )
         product = TensorType.plain(
             self.sum_dtype(data), self.product_shape(data.shape, weights.shape)
         )
         (result,) = Elementwise(self.epilogue).infer([product, *extras])
         problem = f"the epilogue turns {product} into {result}"
-        require(result.dtype in dtypes, problem)
+        require(self._stores(data, result), problem)
         expect_shape(result.shape, product.shape, problem)
         return (result.with_shape(product.shape),)
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
+        product = self._sums(inputs)
+        type = TensorType.plain(self.sum_dtype(types[0]), product.shape)
+        operands = [product, *self.extras(inputs)]
+        return Elementwise(self.epilogue).evaluate(operands, [type, *self.extras(types)])
+
+    def _multiplies(self, data: TensorType, weights: TensorType) -> bool:
+        return self._stores(data, data) and self._stores(data, weights)
+
+    def _stores(self, data: TensorType, result: TensorType) -> bool:
+        return result.dtype in (self.dtypes(data).operand, self.dtypes(data).accumulator)
+
+    def _sums(self, inputs: Sequence[Array]) -> Array:
         data, weights = map(widened, inputs[:2])
         if self.fip:
             weights = weights * inputs[-3] * inputs[-2]
         if self.strassen:
             weights = self._strassen_weights(inputs[-1].ndim).restored(weights, *inputs[-2:])
-        product = self.product(data, weights)
-        type = TensorType.plain(self.sum_dtype(types[0]), product.shape)
-        operands = [product, *self.extras(inputs)]
-        return Elementwise(self.epilogue).evaluate(operands, [type, *self.extras(types)])
+        return self.product(data, weights)
 
     @property
     def _prepared_inputs(self) -> int:

@@ -15,11 +15,10 @@ from layoutc.ops.winograd import common_tiles, filter_sizes, spatial_weights
 
 
 @dataclass(frozen=True)
-class Conv(Contraction):
+class Convolution(Contraction):
     """Data [N, C, ...] and weights [O, C / groups, ...] give [N, O, ...].
 
-    With `statistics`, the mean and variance of each channel of the result follow it. With
-    `winograd=m`, the weights are those of a filter after `WinogradWeights(m)`.
+    With `winograd=m`, the weights are those of a filter after its transform for tiles of m.
     """
 
     strides: tuple[int, ...]
@@ -29,15 +28,15 @@ class Conv(Contraction):
     statistics: bool = False
     winograd: int = 0
 
+    @property
+    def padding(self) -> int:
+        """What the data is padded with."""
+        return 0
+
     def windows(self, weights: Shape) -> tuple[Window, ...]:
         """One window for each spatial axis."""
         sizes = filter_sizes(weights[2:], self.winograd) if self.winograd else weights[2:]
         return tuple(map(Window, sizes, self.strides, self.dilations, self.pads))
-
-    @property
-    def moments(self) -> Moments:
-        """The op that `statistics` stands for."""
-        return Moments((0, *range(2, 2 + len(self.strides))))
 
     def product_shape(self, data: Shape, weights: Shape) -> Shape:
         ranks = {len(data) - 2, len(weights) - 2}
@@ -68,18 +67,39 @@ class Conv(Contraction):
         shape = self.product_shape(data.shape, weights.shape)
         windows = (Window(), Window(), *self.windows(weights.shape))
         if self.winograd:
-            weights = spatial_weights(weights, self.winograd)
+            weights = self._spatial(weights)
         grouped = weights.reshape(self.groups, -1, *weights.shape[1:])
         by_tap = grouped.transpose(*range(3, grouped.ndim), 0, 1, 2)
         total = sum(
             np.ascontiguousarray(by_tap[tap[2:]])
             @ seen.reshape(len(data), self.groups, weights.shape[1], -1)
-            for tap, seen in taps(data, windows, fill=0)
+            for tap, seen in taps(data, windows, self.padding)
         )
         return np.reshape(total, shape)
 
     def channel_axes(self, rank: int) -> tuple[int, int]:
         return 0, 1
+
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        extras = [all_but((), extra.rank) for extra in inputs[2:]]
+        return [{} if self.statistics else {0: 0}, {}, *extras]
+
+    def _spatial(self, transformed: Array) -> Array:
+        return spatial_weights(transformed, self.winograd)
+
+
+@dataclass(frozen=True)
+class Conv(Convolution):
+    """A convolution whose sums have the dtype of its operands, unless it is `mixed`.
+
+    With `statistics`, the mean and variance of each channel of the result follow it. With
+    `winograd=m`, the weights are those of a filter after `WinogradWeights(m)`.
+    """
+
+    @property
+    def moments(self) -> Moments:
+        """The op that `statistics` stands for."""
+        return Moments((0, *range(2, 2 + len(self.strides))))
 
     def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         result = super().infer(inputs)
@@ -88,7 +108,3 @@ class Conv(Contraction):
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
         result = super().evaluate(inputs, types)
         return result + self.moments.evaluate(result, ()) if self.statistics else result
-
-    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
-        extras = [all_but((), extra.rank) for extra in inputs[2:]]
-        return [{} if self.statistics else {0: 0}, {}, *extras]

@@ -11,7 +11,7 @@ from layoutc.ops.elementwise import broadcast_shape
 
 
 @dataclass(frozen=True)
-class MatMul(Contraction):
+class MatrixProduct(Contraction):
     """[..., M, K] times [..., K, N]. Both have one rank, and the leading axes broadcast."""
 
     def product_shape(self, data: Shape, weights: Shape) -> Shape:
@@ -31,3 +31,8 @@ class MatMul(Contraction):
         rank = inputs[0].rank
         extras = [all_but((), rank)] * len(inputs[2:])
         return [all_but([rank - 1], rank), all_but([rank - 2], rank), *extras]
+
+
+@dataclass(frozen=True)
+class MatMul(MatrixProduct):
+    """A matrix product whose sums have the dtype of its operands, unless it is `mixed`."""

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from layoutc.ir import Array, Axes, Carried, Op, TensorType, require
+from layoutc.ir import Array, Axes, Carried, DType, Op, TensorType, require
 from layoutc.ir.formula import widened
 from layoutc.ops.axes import Pads, permute
 from layoutc.ops.window import Window, taps
@@ -52,13 +52,15 @@ class Pool(Op):
         per_axis = (self.sizes, self.strides, self.dilations, self.pads, self.counted)
         require(all(len(x) == data.rank for x in per_axis), f"each axis of {data} needs a window")
         require(self.kind in ("max", "mean"), f"there is no pooling of kind {self.kind!r}")
-        require(data.dtype.is_float, f"{data} is not a float tensor")
+        kinds = "fiu" if self.kind == "max" else "f"
+        require(data.dtype.kind in kinds, f"{data} is not a float tensor")
         return (data.with_shape(tuple(map(Window.positions, self.windows, data.shape))),)
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
         data = widened(inputs[0])
         if self.kind == "max":
-            return (reduce(np.maximum, (seen for _, seen in taps(data, self.windows, -np.inf))),)
+            lowest, _ = DType.of(data.dtype).limits
+            return (reduce(np.maximum, (seen for _, seen in taps(data, self.windows, lowest))),)
         uncounted = [
             replace(window, pads=(window.pads[0] - before, window.pads[1] - after))
             for window, (before, after) in zip(self.windows, self.counted, strict=True)

@@ -39,7 +39,10 @@ def tiles_for(taps: int) -> list[int]:
 def transforms(tile: int, taps: int) -> Transforms:
     if taps == 1:
         return Transforms([[Fraction(1)]], [[Fraction(1)]], [[Fraction(1)]])
-    points = [Fraction(point) for point in POINTS[tile + taps - 1]]
+    return toom_cook(tile, taps, [Fraction(point) for point in POINTS[tile + taps - 1]])
+
+
+def toom_cook(tile: int, taps: int, points: Sequence[Fraction]) -> Transforms:
     others = [[other for other in points if other != point] for point in points]
     # Lagrange's denominators go to the weights, where they cost nothing at run time.
     weights = [
