@@ -4,7 +4,7 @@ import numpy as np
 
 from layoutc.ir import Arg, Array, Call, Formula, Node, Value
 from layoutc.ir.binding import symbols_in
-from layoutc.ops import Contraction
+from layoutc.ops import Contraction, IntegerContraction
 from layoutc.passes.fuse_epilogues import absorbing
 from layoutc.passes.rewriter import Replacement, Rewriter, Rule
 
@@ -44,7 +44,8 @@ def _as_line(op: Contraction, result: Value, extras: list[Value]) -> tuple[Array
     """The slope and intercept of an epilogue that is a constant, finite line in the sum."""
     arrays = [array for extra in extras if (array := extra.constant) is not None]
     slope = _slope(op.epilogue)
-    if slope is None or len(arrays) < len(extras) or not result.type.dtype.is_float:
+    is_real = result.type.dtype.is_float and not isinstance(op, IntegerContraction)
+    if slope is None or len(arrays) < len(extras) or not is_real:
         return None
     if symbols_in(op.epilogue):
         return None

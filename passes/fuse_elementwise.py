@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from layoutc.ir import Formula, Node, Value
-from layoutc.ops import Elementwise
+from layoutc.ops import Elementwise, IntegerContraction
 from layoutc.ops.axes import is_broadcast
 from layoutc.passes.operands import MAX_FORMULA_SIZE, Operands
 from layoutc.passes.rewriter import Replacement, Rewriter, Rule
@@ -36,4 +36,7 @@ class FuseElementwise(Rule):
 def why_not_joined(value: Value, reader: Node, has_one_reader: bool) -> str | None:
     if is_broadcast(value.shape, reader.output.shape):
         return "the operand is broadcast, so it would be computed over and over"
+    reads_sums = any(isinstance(x.node.op, IntegerContraction) for x in value.node.inputs)
+    if reads_sums and value.type.itemsize == 1:
+        return "the operand requantises sums, which their own kernel does before it stores them"
     return None if has_one_reader else "the operand is also read elsewhere, or returned"

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from layoutc.ir import Arg, Node, Value
-from layoutc.ops import Contraction, Elementwise
+from layoutc.ops import Contraction, Elementwise, IntegerContraction
 from layoutc.passes.operands import MAX_FORMULA_SIZE, Operands
 from layoutc.passes.rewriter import Replacement, Rewriter, Rule, can_stand_for
 
@@ -26,7 +26,8 @@ def why_not_absorbed(value: Value, reader: Node, has_one_reader: bool) -> str | 
     if not has_one_reader:
         return "the product is also read elsewhere, or returned"
     result = reader.output.type
-    is_alike = (value.type.dtype, value.type.layout) == (result.dtype, result.layout)
+    can_store = value.type.dtype is result.dtype or isinstance(value.node.op, IntegerContraction)
+    is_alike = can_store and value.type.layout == result.layout
     if not (is_alike and can_stand_for(value.shape, result.shape)):
         return "the formula changes the product's shape or dtype"
     return None

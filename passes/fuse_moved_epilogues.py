@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layoutc.ir import Node, Value
 from layoutc.ops import Dimshuffle, Elementwise, MatMul, Reshape
@@ -59,7 +59,9 @@ def _is_dense(node: Node, rewriter: Rewriter) -> bool:
 
 def _of_rank(rank: int, operand: Value, rewriter: Rewriter) -> Value:
     assert operand.constant is not None
-    return rewriter.constant(operand.constant.reshape((1,) * (rank - 2) + operand.shape[-2:]))
+    arrays = vars(operand.node.op).items()  # quantised weights have several
+    shaped = {name: x.reshape((1,) * (rank - 2) + x.shape[-2:]) for name, x in arrays}
+    return rewriter.add(replace(operand.node.op, **shaped))
 
 
 def _moved(data: Value, move: Node, rewriter: Rewriter) -> Value:

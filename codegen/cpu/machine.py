@@ -35,19 +35,35 @@ class Machine:
     l3_rate: float = 14
     memory_rate: float = 5.5
     family: str | None = None  # of the cores that it is tuned for, as `__builtin_cpu_is` has it
+    # Optional instructions, as LLVM names them. A library checks for those that it uses.
+    extensions: tuple[str, ...] = ()
+    precision: str = "fp32"  # or bf16, if products may round their operands to it
     favours_blocks = True
     overlaps_steps = False
 
     def can_run(self, other: "Machine") -> bool:
-        return self.architecture == other.architecture and {*self.features} >= {*other.features}
+        own, needed = ({*x.features, *x.extensions} for x in (self, other))
+        return self.architecture == other.architecture and own >= needed
 
     def suits(self, cpu: "Machine") -> bool:
         return cpu.can_run(self) and self.family in (None, cpu.family)
 
     @property
+    def has_x86_vectors(self) -> bool:
+        """Whether it is an x86 whose instructions are as wide as its `lanes`."""
+        widest = 16 if "avx512bw" in self.features else 8 if "avx2" in self.features else 4
+        return self.architecture == "x86_64" and self.lanes == widest
+
+    @property
+    def integer_ports(self) -> float:
+        """The vector instructions that it keeps up in a mix of integer products and sums."""
+        return 2 if self.lanes == 16 or self.architecture != "x86_64" else 2.9
+
+    @property
     def llvm_target(self) -> Target:
         triple = f"{self.architecture}-linux-gnu"
-        target = Target({"kind": "llvm", "mtriple": triple, "mcpu": self.llvm_cpu})
+        mattr = [f"+{extension}" for extension in self.extensions]
+        target = Target({"kind": "llvm", "mtriple": triple, "mcpu": self.llvm_cpu, "mattr": mattr})
         return target.with_host(target)
 
 
@@ -82,14 +98,22 @@ TUNED = {
         l2_rate=32,
         l3_rate=18,
         memory_rate=7,
+        extensions=("avx512vnni", "avx512bf16"),
     ),
 }
+# What may follow a target's name, as in cpu:avx512+vnni.
+EXTENSIONS = {
+    "cpu:avx512": {"vnni": "avx512vnni", "bf16": "avx512bf16"},
+    "cpu:avx2": {"vnni": "avxvnni"},
+    "cpu:aarch64": {"dotprod": "dotprod"},
+}
 _FAMILY_19H = "AuthenticAMD", "25"
+_LLVM_NAMES = {"bmi1": "bmi", "asimddp": "dotprod"}  # of flags in /proc/cpuinfo
 
 
-def odd_lines(elements: int) -> int:
+def odd_lines(elements: int, line: int = LINE) -> int:
     """A pitch of an odd number of cache lines, which keeps rows out of each other's cache sets."""
-    return (-(-elements // LINE) | 1) * LINE
+    return (-(-elements // line) | 1) * line
 
 
 def machine_named(name: str) -> Machine:
@@ -97,8 +121,15 @@ def machine_named(name: str) -> Machine:
         return host()
     if name in TUNED:
         return TUNED[name]
-    (machine,) = (machine for machine in MACHINES if machine.name == name)
-    return machine
+    base, *added = name.split("+")
+    (machine,) = (machine for machine in MACHINES if machine.name == base)
+    return replace(machine, extensions=tuple(EXTENSIONS[base][x] for x in sorted(set(added))))
+
+
+def is_named(name: str) -> bool:
+    base, *added = name.split("+")
+    known = ["cpu", *(machine.name for machine in MACHINES), *TUNED]
+    return base in known and set(added) <= EXTENSIONS.get(base, {}).keys()
 
 
 @cache
@@ -106,12 +137,15 @@ def host() -> Machine:
     """The best instruction set that this CPU has, with its own cache sizes."""
     if platform.system() == "Linux":
         lines = Path("/proc/cpuinfo").read_text().splitlines()
-        flags = next((line for line in lines if line.startswith("flags")), "")
-        present = {flag.replace("bmi1", "bmi") for flag in flags.split()}
+        flags = next((line for line in lines if line.startswith(("flags", "Features"))), "")
+        present = {_LLVM_NAMES.get(flag, flag.replace("_", "")) for flag in flags.split()}
         is_zen = tuple(line.split(":")[1].strip() for line in host_model()[:2]) == _FAMILY_19H
         for machine in (*TUNED.values(), *MACHINES) if is_zen else MACHINES:
             if machine.architecture == platform.machine() and present >= set(machine.features):
-                return replace(machine, l2_bytes=_l2_bytes() or machine.l2_bytes)
+                possible = EXTENSIONS.get(machine.name, {}).values()
+                extensions = tuple(x for x in possible if x in present)
+                l2_bytes = _l2_bytes() or machine.l2_bytes
+                return replace(machine, l2_bytes=l2_bytes, extensions=extensions)
     raise BuildError(f"layoutc needs Linux on x86-64 or AArch64, not {platform.platform()}")
 
 

@@ -37,6 +37,12 @@ from layoutc.codegen.cpu.kernels.sizes import CpuSizes
 from layoutc.codegen.cpu.kernels.top_k import CpuTopK
 from layoutc.codegen.cpu.kernels.unpooling import CpuUnpooling
 from layoutc.codegen.cpu.machine import Machine, host
+from layoutc.codegen.cpu.words.bfloat16 import CpuBfloat16
+from layoutc.codegen.cpu.words.binary import CpuBinary
+from layoutc.codegen.cpu.words.data_outliers import CpuMaddubsSmallData
+from layoutc.codegen.cpu.words.integers import CpuInt8, CpuInt16, CpuMaddubs
+from layoutc.codegen.cpu.words.narrow_dense import CpuNarrowDense
+from layoutc.codegen.cpu.words.winograd import CpuIntegerFusedWinograd, CpuIntegerPanelWinograd
 from layoutc.codegen.kernel.library import KernelClass, KernelLibrary
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.target import Target
@@ -46,6 +52,8 @@ from layoutc.passes.absorb_space_to_depth import AbsorbSpaceToDepth
 from layoutc.passes.fold_score_scales import FoldScoreScales
 from layoutc.passes.fuse_moved_epilogues import FuseMovedEpilogues
 from layoutc.passes.pool_first import PoolFirst
+from layoutc.passes.quantisation.narrow_weights import MultiplyNarrowWeights
+from layoutc.passes.quantisation.signed_data import SignData
 
 # Of candidates that cost the same, the earlier wins. So a new kernel goes last.
 KERNELS = (
@@ -85,6 +93,15 @@ KERNELS = (
     CpuStrassen,
     CpuDepthwiseStrips,
     CpuPoolStrips,
+    CpuInt8,
+    CpuMaddubs,
+    CpuInt16,
+    CpuIntegerFusedWinograd,
+    CpuIntegerPanelWinograd,
+    CpuBfloat16,
+    CpuBinary,
+    CpuNarrowDense,
+    CpuMaddubsSmallData,
 )
 PASSES = FoldScoreScales(), FuseMovedEpilogues(), PoolFirst(), AbsorbSpaceToDepth()
 
@@ -97,11 +114,12 @@ class CpuKernelLibrary(KernelLibrary[Machine]):
         casts = {term.function for x in formulas for term in x.terms if isinstance(term, Call)}
         dtypes = {str(type.dtype) for type in (*node.input_types, *node.types)}
         if str(DType.bf16) in {*casts, *dtypes, getattr(node.op, "mixed", None)}:
-            raise ModelError(f"{node} uses bfloat16, which only the CUDA target has")
+            raise ModelError(f"{node} uses bfloat16 as a dtype, which only the CUDA target has")
         return super().lower(node)
 
 
 def cpu_target(machine: Machine, offered: Iterable[KernelClass] = KERNELS) -> Target:
     kernels, emitter = CpuKernelLibrary(machine, offered, CpuShuffle), CpuEmitter(machine)
     benchmarker = CpuBenchmarker(kernels, emitter) if host().can_run(machine) else None
-    return Target(kernels, emitter, benchmarker, PASSES)
+    passes = [*PASSES, MultiplyNarrowWeights(), *[SignData()] * ("dotprod" in machine.extensions)]
+    return Target(kernels, emitter, benchmarker, passes)

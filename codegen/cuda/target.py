@@ -30,6 +30,7 @@ from layoutc.codegen.cuda.winograd.fused import CudaFusedWinograd, CudaFusedWino
 from layoutc.codegen.cuda.winograd.gradient import CudaWinogradGradient
 from layoutc.codegen.cuda.winograd.unfused import CudaWinograd
 from layoutc.codegen.cuda.winograd.weight_transform import CudaWeightTransform
+from layoutc.codegen.cuda.words.gemm import CudaBinary, CudaInt8, CudaInt16
 from layoutc.codegen.kernel.library import KernelLibrary
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.target import Target
@@ -73,6 +74,9 @@ KERNELS = (
     CudaFusedWinograd4x4,
     CudaWinogradGradient,
     CudaAttention,
+    CudaInt8,
+    CudaInt16,
+    CudaBinary,
 )
 
 _HALVES = {"fp16": DType.f16, "bf16": DType.bf16}

@@ -25,6 +25,7 @@ from layoutc.codegen.plan.bundle import Bundle
 from layoutc.codegen.plan.weights import WeightBlob
 from layoutc.errors import UsageError
 from layoutc.ir import Value
+from layoutc.ops.narrow_weights import LoadedConstant
 
 # A stage, and how many of its items are done, of how many.
 Progress = Callable[[str, int, int], None]
@@ -124,7 +125,8 @@ def _write_parts(
     weightless: bool = False,
 ) -> int:
     """All that is linked, but for the runtime. Gives the size of the weights."""
-    symbols = emitter.symbols(dict.fromkeys(step.launch for _, step in bundle.steps))
+    steps = [*(step for _, step in bundle.steps), *bundle.loads]
+    symbols = emitter.symbols(dict.fromkeys(step.launch for step in steps))
     _run_jobs(emitter.kernel_jobs(symbols, folder), progress)
     progress("Packing weights", 0, 1)
     return _write_sources(bundle, emitter, name, symbols, folder, weightless)
@@ -176,6 +178,8 @@ def _write_sources(
             assert value.constant is not None
             if weightless:
                 return blob.reserve(value.type.nbytes)
+            if isinstance(value.node.op, LoadedConstant):
+                return blob.reserve_loaded(value)
             return blob.add(value.constant, value.type.layout)
 
         sizes = SizeTable()

@@ -23,6 +23,8 @@ class Kernel(ABC, Generic[H]):
     ops: ClassVar[tuple[type[Op], ...]]
     # With run-time sizes, `candidates` gets the node at a few fixed ones, unless this is set.
     is_symbolic: ClassVar[bool] = False
+    # Nodes that are alike share their candidates, unless these depend on the weights' values.
+    reads_weights: ClassVar[bool] = False
 
     machine: H
 

@@ -103,7 +103,8 @@ class KernelLibrary(Generic[H]):
         self, kernels: tuple[KernelClass, ...], node: Node, options: LayoutOptions[H]
     ) -> list[Candidate]:
         are_computed = tuple(value.constant is None for value in node.inputs)
-        key = kernels, node.op, node.input_types, node.types, are_computed, options
+        weights = node.inputs[1].node.op if any(x.reads_weights for x in kernels) else None
+        key = kernels, node.op, node.input_types, node.types, are_computed, weights, options
         if key not in self._candidates:
             offers = (kernel.candidates(node.op, node, options) for kernel in kernels)
             self._candidates[key] = [candidate for own in offers for candidate in own]

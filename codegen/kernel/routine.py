@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Protocol
 
@@ -60,6 +60,7 @@ class Launch:
     arguments: tuple[Argument, ...]
     tasks: int
     rounds: int = 1
+    extensions: tuple[str, ...] = field(default=(), kw_only=True)
 
 
 class Routine:
@@ -111,7 +112,8 @@ class Routine:
         code = Code()
         yield code
         function, arguments = self.function(code.body, code.task)
-        self.launches.append(Launch(function, arguments, code.task_count, rounds))
+        used = tuple(sorted(code.extensions))
+        self.launches.append(Launch(function, arguments, code.task_count, rounds, extensions=used))
 
     def function(self, body: Stmt, *scalars: Expr) -> tuple[Any, tuple[Argument, ...]]:
         """The function of the arguments that a body uses, and then of the given `scalars`."""

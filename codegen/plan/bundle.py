@@ -92,6 +92,10 @@ class Bundle:
         return ((entry, step) for entry in self.entries for step in entry.program.steps)
 
     @property
+    def loads(self) -> list[Step]:
+        return [step for entry in self.entries for step in entry.program.loads]
+
+    @property
     def arena_bytes(self) -> int:
         return max(entry.program.arena_bytes for entry in self.entries)
 

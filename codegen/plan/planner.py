@@ -1,10 +1,11 @@
 """From a selected graph to its program."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 from layoutc.codegen.kernel.library import KernelLibrary
+from layoutc.codegen.kernel.routine import Role
 from layoutc.codegen.plan.buffer_assignment import (
     Address,
     BufferAssignment,
@@ -16,11 +17,12 @@ from layoutc.codegen.plan.program import Program, Step
 from layoutc.codegen.plan.script import Check, ReadCount, Scriptwriter
 from layoutc.ir import Graph, Node
 from layoutc.ir.binding import Binding, symbols_in
-from layoutc.ir.control import Control
+from layoutc.ir.control import Control, all_nodes
 from layoutc.ir.sampling import usual_sizes
 from layoutc.ir.sizes import RUN
 from layoutc.ir.verifier import verify_symbols
 from layoutc.ops import ReadSize
+from layoutc.ops.narrow_weights import LoadedConstant
 
 
 def plan_program(
@@ -62,7 +64,19 @@ def plan_program(
         guards=tuple(guards),
         floors=memory.arena.floors,
         script=tuple(script[len(guards) :]),
+        loads=tuple(step for node in all_nodes(graph) for step in _loads(node, kernels)),
     )
+
+
+def _loads(node: Node, kernels: KernelLibrary[Any]) -> Iterator[Step]:
+    if isinstance(node.op, LoadedConstant):
+        recipe = node.op.recipe
+        for value in recipe.inputs:
+            yield from _loads(value.node, kernels)
+        places = {Role.INPUT: recipe.inputs, Role.OUTPUT: node.outputs}
+        for launch in kernels.lower(recipe).launches:
+            arguments = tuple(places[x.role][x.position] for x in launch.arguments)
+            yield Step(recipe, launch, arguments, ())
 
 
 def _usual_sizes(graph: Graph) -> Binding:

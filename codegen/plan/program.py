@@ -14,7 +14,7 @@ from layoutc.codegen.tir.builder import ceil_div
 from layoutc.ir import Node, Op, Size, Symbol, TensorType
 from layoutc.ir.binding import Binding, bound, symbols_in
 from layoutc.ir.sizes import is_fixed, substituted
-from layoutc.ops import Attention, Chain, Contraction, Conv, FilterGradient
+from layoutc.ops import Attention, Chain, Contraction, Convolution, FilterGradient
 from layoutc.runtime.manifest import KernelRecord
 
 
@@ -56,6 +56,7 @@ class Program:
     guards: tuple[Check, ...]
     floors: Floors
     script: tuple[Command, ...]
+    loads: tuple[Step, ...] = ()  # which compute constants, once, as the library loads
 
     @property
     def outputs_follow_data(self) -> bool:
@@ -108,9 +109,9 @@ def _flops(op: Op, inputs: Sequence[TensorType], result: TensorType) -> int:
     data, weights = inputs[0], op.weights_type(inputs)
     if isinstance(op, FilterGradient):  # as if it were direct
         return 2 * result.size * weights.size // weights.shape[1]
-    if isinstance(op, Conv) and op.winograd:
+    if isinstance(op, Convolution) and op.winograd:
         steps = (1 if side == 1 else op.winograd for side in weights.shape[2:])
         tiles = result.shape[0] * math.prod(map(ceil_div, result.shape[2:], steps))
         return 2 * tiles * weights.size
-    k = weights.size // weights.shape[0] if isinstance(op, Conv) else data.shape[-1]
+    k = weights.size // weights.shape[0] if isinstance(op, Convolution) else data.shape[-1]
     return 2 * result.size * (k * 7 // 8 if op.strassen else k)

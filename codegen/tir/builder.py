@@ -64,12 +64,18 @@ class Code:
     def __init__(self) -> None:
         self.task = tirx.Var("task", self.index_type)
         self.task_count = 0
+        self.extensions: set[str] = set()  # of the instruction set, which it uses
         self._scopes: list[list[Stmt]] = [[]]
         self._vector: tuple[Expr, int, list[Stmt]] | None = None  # lane, lanes and outer scope
 
     @property
     def body(self) -> Stmt:
         return _sequence(self._scopes[0])
+
+    @property
+    def is_vectorised(self) -> bool:
+        """Whether what is written now is within a loop that becomes a vector."""
+        return self._vector is not None
 
     def index(self, value: Expr) -> Expr:
         return lowered(value, self.index_type) if isinstance(value, int | Size) else value

@@ -14,8 +14,10 @@ from tvm import ir, tirx
 
 from layoutc.codegen.tir import polynomials
 from layoutc.codegen.tir.builder import Code, Expr
+from layoutc.codegen.tir.saturation import SATURATE, clamped
 from layoutc.codegen.tir.sizes import lowered
 from layoutc.ir import Call, DType, Formula, Literal, Size
+from layoutc.ir.scalars import SATURATING
 
 _LARGEST_UNROLLED_POWER = 8
 # TVM does not know that it is, and would run any statement that holds it one lane at a time.
@@ -29,12 +31,20 @@ _ONES = {Literal(1), Literal(1.0)}
 
 def lower_formula(code: Code, formula: Formula, arguments: Sequence[Expr]) -> Expr:
     let, flushing = code.let, _exponentials_beside_one(formula)
+    rounded: dict[Formula, Expr] = {}  # levels that go straight back to floats need no integer
 
     def apply(term: Call, dtype: DType, operands: list[Expr]) -> Expr:
         if dtype is DType.f32 and term in flushing:
             return let(polynomials.flushing_exp(operands[0], let))
         if dtype is DType.f32 and term.function in polynomials.FUNCTIONS:
             return let(polynomials.FUNCTIONS[term.function](operands[0], let))
+        if levels := SATURATING.get(term.function):
+            rounded[term] = tirx.nearbyint(clamped(operands[0], levels))
+            if code.is_vectorised:
+                return let(tirx.call_intrin(levels.value, SATURATE, operands[0]))
+            return let(rounded[term].astype("int32").astype(levels.value))
+        if term.function == str(DType.f32) and dtype.kind == "u" and term.operands[0] in rounded:
+            return let(rounded[term.operands[0]].astype("float32"))
         lowering = _LOWERINGS.get(term.function, partial(_libm, term.function))
         if dtype.is_float and term.function in _ARITHMETIC | _COMPARISONS:
             return code.opaque(lowering(*_disguised(code, operands)))
@@ -106,7 +116,7 @@ def _extreme(a: Expr, b: Expr, loses: Callable[[Expr, Expr], Expr]) -> Expr:
     return tirx.Let(term, b, tirx.Select(tirx.isnan(term), term, extreme))
 
 
-def _wrapping(operation: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
+def wrapping(operation: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
     """TVM tells LLVM that integers of 32 bits never overflow, so they are computed in 64."""
     if (dtype := dtype_of(a)) not in (DType.i32, DType.u32):
         return operation(a, b)
@@ -116,7 +126,7 @@ def _wrapping(operation: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr
 
 def _negate(x: Expr) -> Expr:
     dtype = dtype_of(x)
-    return x * constant(-1, dtype) if dtype.is_float else _wrapping(tirx.Sub, constant(0, dtype), x)
+    return x * constant(-1, dtype) if dtype.is_float else wrapping(tirx.Sub, constant(0, dtype), x)
 
 
 def _divide(a: Expr, b: Expr) -> Expr:
@@ -191,11 +201,17 @@ def _cast(dtype: DType, x: Expr) -> Expr:
     return x.astype(dtype.value)
 
 
+def _binade(x: Expr) -> Expr:
+    real = dtype_of(x)
+    bits, exponent = (DType.i32, 0xFF << 23) if real is DType.f32 else (DType.i64, 0x7FF << 52)
+    return tirx.reinterpret(real.value, tirx.reinterpret(bits.value, x) & constant(exponent, bits))
+
+
 # Functions that are not here go to libm, one element at a time.
 _LOWERINGS: dict[str, Callable[..., Expr]] = {
-    "add": partial(_wrapping, tirx.Add),
-    "sub": partial(_wrapping, tirx.Sub),
-    "mul": partial(_wrapping, tirx.Mul),
+    "add": partial(wrapping, tirx.Add),
+    "sub": partial(wrapping, tirx.Sub),
+    "mul": partial(wrapping, tirx.Mul),
     "div": _divide,
     "neg": _negate,
     "abs": tirx.abs,
@@ -207,6 +223,7 @@ _LOWERINGS: dict[str, Callable[..., Expr]] = {
     "floor": tirx.floor,
     "ceil": tirx.ceil,
     "rint": tirx.nearbyint,
+    "binade": _binade,
     "isnan": tirx.isnan,
     "equal": _by_kind(lambda a, b: tirx.Not(_differ(a, b)), tirx.EQ),
     "less": tirx.LT,
@@ -225,5 +242,6 @@ _LOWERINGS: dict[str, Callable[..., Expr]] = {
 def operation_count(formula: Formula) -> int:
     """Roughly how many vector instructions the formula takes."""
     heavy = {"div": 8, "sqrt": 8, "pow": 24, "exp": 16, "log": 30, "erf": 24, "tanh": 22}
+    heavy |= dict.fromkeys(SATURATING, 4)
     functions = (term.function for term in formula.terms if isinstance(term, Call))
     return sum(heavy.get(function, 1 if function in _LOWERINGS else 50) for function in functions)

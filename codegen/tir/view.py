@@ -11,6 +11,7 @@ from layoutc.codegen.tir.builder import Buffer, Code, Expr, index
 from layoutc.codegen.tir.strides import Strides
 from layoutc.ir import DType, Shape, TensorType
 from layoutc.ir.sizes import highest
+from layoutc.ir.storage import STORAGES
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,7 @@ class View:
 
     @classmethod
     def declare(cls, name: str, type: TensorType) -> View:
-        itemsize = type.dtype.numpy.itemsize
+        itemsize = type.itemsize
         size = index(highest(type.nbytes) // itemsize)
         # Callers' arrays have only their natural alignment.
         buffer = tirx.decl_buffer([size], _stored(type), name, data_alignment=itemsize, layout=None)
@@ -36,6 +37,10 @@ class View:
 
     def __getitem__(self, position: Sequence[Expr]) -> Expr:
         value = tirx.BufferLoad(self.buffer, [self.offset(position)])
+        if self.type.layout.storage == "bf16":
+            return tirx.reinterpret("float32", value.astype("uint32") << 16)
+        if self.type.layout.storage == "f16":
+            return value.astype("float32")
         return tirx.NE(value, tirx.const(0, "uint8")) if self.type.dtype is DType.bool_ else value
 
     def load_or(self, fill: Expr, position: Sequence[Expr], checked: Sequence[int]) -> Expr:
@@ -52,6 +57,8 @@ class View:
     def store(self, code: Code, position: Sequence[Expr], value: Expr) -> None:
         if self.type.dtype is DType.bool_:
             value = tirx.Select(value, tirx.const(1, "uint8"), tirx.const(0, "uint8"))
+        if self.type.layout.storage == "bf16":
+            value = _bfloat16_bits(code.let(value))
         code.store(self.buffer, [self.offset(position)], value)
 
     def offset(self, position: Sequence[Expr]) -> Expr:
@@ -83,5 +90,15 @@ class View:
         return replace(self, strides=self.strides.sampled(axis, count, step))
 
 
+def _bfloat16_bits(x: Expr) -> Expr:
+    """Of the nearest one, with ties to even. A NaN must not carry into an infinity or a zero."""
+    bits = tirx.Select(
+        tirx.isnan(x), tirx.const(0x7FC00000, "uint32"), tirx.reinterpret("uint32", x)
+    )
+    return (bits + (bits >> 16 & 1) + 0x7FFF >> 16).astype("uint16")
+
+
 def _stored(type: TensorType) -> str:
+    if type.layout.storage:
+        return STORAGES[type.layout.storage].units
     return "uint8" if type.dtype is DType.bool_ else type.dtype.value

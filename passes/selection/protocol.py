@@ -30,6 +30,7 @@ class Choices:
     breadth: int = 1  # how many schedules to offer for each algorithm
     statistics: bool = True  # whether a conv may gather the moments that a batchnorm takes of it
     samples: tuple[Sample, ...] = ()  # where run-time sizes are priced
+    at_load: bool = False  # whether float weights may go only through what a library can do at load
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import cache
 from layoutc.errors import ModelError
 from layoutc.ir import Builder, Graph, Layout, Node, TensorType, Value
 from layoutc.ir.control import all_nodes, bodies_of, with_bodies
-from layoutc.ops import Dimshuffle, PrefixMatMul
+from layoutc.ops import Chain, Dimshuffle, IntegerContraction, PrefixMatMul, WinogradWeights
 from layoutc.passes.selection.match import Match
 from layoutc.passes.selection.pins import Offers, checked, covered_by, pinned
 from layoutc.passes.selection.problem import Plan, Problem, members
@@ -95,6 +95,8 @@ class Select:
         offered = self.kernels.candidates(node, replace(self.choices, layout=layout, pins=()))
         pins = {pin.algorithm for pin in self.choices.pins if pin.layer in node.sources}
         offered = [x for x in offered if not x.needs_pin or x.algorithm.name in pins]
+        if self.choices.at_load and not isinstance(node.op, IntegerContraction):
+            offered = [x for x in offered if _can_prepare_at_load(node, x)]
         if isinstance(node.op, PrefixMatMul):  # to convert a cache would be to copy it
             return [candidate for candidate in offered if candidate.inputs[1].is_plain]
         return offered
@@ -150,3 +152,11 @@ class Select:
                 new.update(zip(node.outputs, builder.append(node).outputs, strict=True))
         outputs = {name: converted(new[x], x.type.layout) for name, x in graph.outputs.items()}
         return with_bodies(builder.finish(outputs), in_bodies or self.for_bodies(graph))
+
+
+def _can_prepare_at_load(node: Node, candidate: Candidate) -> bool:
+    """Of all that weights go through, only Winograd's transform of square filters has a kernel."""
+    if not candidate.prepare:
+        return not isinstance(node.op, Chain)
+    is_square = node.inputs[1].shape[2:] in ((3, 3), (5, 5)) and not isinstance(node.op, Chain)
+    return is_square and all(isinstance(step.op, WinogradWeights) for step in candidate.prepare)

@@ -25,8 +25,8 @@ T insert_field(T a, T b, uint32_t start, uint32_t length) {
 }
 
 // Of the equal parts of `a` and the low bytes of `b`.
-template <int PARTS, class T>
-T dot_product(T a, T b, T total) {
+template <int PARTS, class T, class B>
+T dot_product(T a, B b, T total) {
   for (int at = 0; at < PARTS; at++)
     total += extract_field(a, at * 32 / PARTS, 32 / PARTS) * extract_field(b, at * 8, 8);
   return total;
@@ -116,6 +116,16 @@ Handlers integers() {
   return own + comparisons<T>();
 }
 
+// Of a signed operand and an unsigned one.
+template <class A, class B>
+Handlers dots() {
+  return {
+      {"dp2a.lo", LANEWISE((A a, B b, A c), dot_product<2>(a, b, c))},
+      {"dp2a.hi", LANEWISE((A a, B b, A c), dot_product<2>(a, B(b >> 16), c))},
+      {"dp4a", LANEWISE((A a, B b, A c), dot_product<4>(a, b, c))},
+  };
+}
+
 // A predicate is the lowest bit of a word, so the bitwise ops serve it too.
 void decode(Opcode &opcode, Instruction &in) {
   static const Handlers SIGNED[] = {
@@ -123,6 +133,8 @@ void decode(Opcode &opcode, Instruction &in) {
   static const Handlers UNSIGNED[] = {
       integers<uint16_t, uint32_t>(), integers<uint32_t, uint64_t>(), integers<uint64_t, unsigned __int128>()};
   Type type = in.type;
+  if (opcode.name.starts_with("dp") && type.kind != in.source_type.kind)
+    in.handler = take_handler(type.kind == 's' ? dots<int32_t, uint32_t>() : dots<uint32_t, int32_t>(), opcode);
   if (type.is_float() || type.bits < 16 || type.bits > 64 || type.kind != in.source_type.kind) return;
   if (opcode.name == "mov" && in.operands.size() > 2) return;
   if (opcode.name == "setp" && in.operands.size() > 3) return;

@@ -99,7 +99,42 @@ void multiply(Warp &warp, const Instruction &in, Mask mask) {
       memcpy(warp.row<float>(d[word]) + 4 * row, &sums[word / 2 * 8 + row][word % 2 * 4], 16);
 }
 
+uint32_t dot_of_bytes(uint32_t a, uint32_t b) {
+  uint32_t total = 0;
+  for (int shift = 0; shift < 32; shift += 8) total += uint8_t(a >> shift) * int8_t(b >> shift);
+  return total;
+}
+
+uint32_t differing_bits(uint32_t a, uint32_t b) { return std::popcount(a ^ b); }
+
+// The same for integers, over eight words of k.
+template <uint32_t (*DOT)(uint32_t, uint32_t)>
+void multiply_words(Warp &warp, const Instruction &in, Mask mask) {
+  require_all(mask);
+  const Operand *d = &in.operands[0], *a = d + 4, *b = a + 4, *c = b + 2;
+  uint32_t sums[4][LANES];
+  for (int word = 0; word < 4; word++)
+    for (int lane = 0; lane < LANES; lane++) {
+      int row = lane / 4, column = lane % 4 * 2 + word % 2;
+      sums[word][lane] = warp.row<uint32_t>(c[word])[lane];
+      for (int k = 0; k < 8; k++)
+        sums[word][lane] += DOT(warp.row<uint32_t>(a[k / 4 * 2 + word / 2])[4 * row + k % 4],
+                                warp.row<uint32_t>(b[k / 4])[4 * column + k % 4]);
+    }
+  for (int word = 0; word < 4; word++) memcpy(warp.row<uint32_t>(d[word]), sums[word], sizeof sums[word]);
+}
+
+Handler integer_multiplier(Opcode &opcode) {
+  Type a = opcode.types[1], b = opcode.types[2];
+  if (!opcode.take("row") || !opcode.take("col")) return nullptr;
+  if (a.bits == 1)
+    return opcode.take("m16n8k256") && opcode.take("xor") && opcode.take("popc") ? multiply_words<differing_bits> : nullptr;
+  bool is_mixed = a.kind == 'u' && b.kind == 's' && a.bits == 8 && b.bits == 8;
+  return is_mixed && opcode.take("m16n8k32") ? multiply_words<dot_of_bytes> : nullptr;
+}
+
 Handler multiplier(Opcode &opcode) {
+  if (opcode.types.size() == 4 && opcode.types[0].kind == 's') return integer_multiplier(opcode);
   auto is_float32 = [](Type type) { return type.kind == 'f' && type.bits == 32; };
   if (opcode.types.size() != 4 || !is_float32(opcode.types[0]) || !is_float32(opcode.types[3])) return nullptr;
   if (!opcode.take("row") || !opcode.take("col")) return nullptr;

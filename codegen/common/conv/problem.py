@@ -9,7 +9,7 @@ from functools import cached_property
 from layoutc.codegen.common.windows import tap_index
 from layoutc.codegen.tir.builder import Expr, Index
 from layoutc.ir import TensorType
-from layoutc.ops import Conv, Pad, Window
+from layoutc.ops import Convolution, Pad, Window
 from layoutc.ops.axes import Pads
 
 
@@ -27,7 +27,7 @@ class ConvProblem:
     groups: int
 
     @classmethod
-    def of(cls, op: Conv, data: TensorType, weights: TensorType) -> ConvProblem:
+    def of(cls, op: Convolution, data: TensorType, weights: TensorType) -> ConvProblem:
         shapes = data.shape, weights.shape, op.product_shape(data.shape, weights.shape)
         data, weights, result = map(data.with_shape, shapes)
         return cls(data, weights, result, op.windows(weights.shape), op.groups)

@@ -13,7 +13,7 @@ from tvm import tirx
 from layoutc.codegen.common.conv.problem import ConvProblem
 from layoutc.codegen.tir.builder import Expr, ceil_div, unflatten
 from layoutc.ir import Algorithm, Layout
-from layoutc.ops import Conv, Window, WinogradWeights
+from layoutc.ops import Convolution, Window, WinogradWeights
 from layoutc.ops.winograd import Transforms, transforms
 from layoutc.passes.selection import Candidate, Preparation
 
@@ -116,7 +116,7 @@ def is_interior(top: Expr, left: Expr, side: int, height: int, width: int) -> Ex
 
 
 def with_transformed_weights(
-    candidate: Candidate, op: Conv, tile: int, transform: Algorithm, layout: Layout
+    candidate: Candidate, op: Convolution, tile: int, transform: Algorithm, layout: Layout
 ) -> Candidate:
     """The weights first go through the `transform` into a layout: when compiling, if constant."""
     preparation = Preparation(1, WinogradWeights(tile), transform, layout)

@@ -26,11 +26,11 @@ from layoutc.codegen.cpu.loops.tiling import Tile, Tiling
 from layoutc.codegen.cpu.loops.windows import load_cost
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Code, Expr, Index, ceil_div, unflatten
-from layoutc.codegen.tir.formulas import constant
+from layoutc.codegen.tir.formulas import constant, converted
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType, Layout, Node, TensorType
 from layoutc.ir.sizes import is_fixed, lowest
-from layoutc.ops import Conv, Window
+from layoutc.ops import Conv, Convolution, IntegerConv, Window
 from layoutc.ops.axes import replace_at
 from layoutc.passes.selection import Candidate
 
@@ -42,11 +42,13 @@ class CpuDepthwise(CpuKernel):
     """Reads its windows in place, and keeps the data's layout."""
 
     name = "depthwise"
-    ops = (Conv,)
+    ops = (Conv, IntegerConv)
     match = staticmethod(match_statistics)
 
     @classmethod
-    def candidates(cls, op: Conv, node: Node, options: CpuLayoutOptions) -> Iterator[Candidate]:
+    def candidates(
+        cls, op: Convolution, node: Node, options: CpuLayoutOptions
+    ) -> Iterator[Candidate]:
         kernel, conv = cls(options.machine), ConvProblem.of(op, *node.input_types[:2])
         for data in options.types(conv.data):
             result = conv.result.with_layout(data.layout)
@@ -65,7 +67,7 @@ class CpuDepthwise(CpuKernel):
             extras, results = epilogue_layouts(node, data.layout)
             yield kernel.offer([data.layout, weights, *extras], results, cost)
 
-    def lower(self, op: Conv, routine: Routine) -> None:
+    def lower(self, op: Convolution, routine: Routine) -> None:
         data, weights, *_ = routine.inputs
         conv = ConvProblem.of(op, data.type, weights.type)
         tiling = self._tiling(conv, routine.outputs[0].type)
@@ -73,7 +75,7 @@ class CpuDepthwise(CpuKernel):
         with routine.launch() as code, code.tasks(math.prod(tiling.grid)) as (task,):
             epilogue.open(code, task, 0, conv.result.shape[1])
             for tile in tiling.tiles_of(code, unflatten(task, tiling.grid)):
-                sums = self._sums(code, conv, data, weights, tile)
+                sums = self._sums(code, op, conv, data, weights, tile)
                 self._store(code, epilogue, conv, tile, sums)
         epilogue.finish()
 
@@ -99,9 +101,9 @@ class CpuDepthwise(CpuKernel):
         epilogue.store_tile(code, tile.shape, tile.index, sums)
 
     def _sums(
-        self, code: Code, conv: ConvProblem, data: View, weights: View, tile: Tile
+        self, code: Code, op: Convolution, conv: ConvProblem, data: View, weights: View, tile: Tile
     ) -> TileValues:
-        zero, masked = constant(0, data.type.dtype), _masked_axis(conv, tile.tiling)
+        fill, masked = constant(op.padding, data.type.dtype), _masked_axis(conv, tile.tiling)
         checked = [axis for axis in tile.boundary_axes if axis != masked]
 
         def term(row: Expr, column: Expr, k: Index) -> Expr:
@@ -110,8 +112,9 @@ class CpuDepthwise(CpuKernel):
             if masked is not None and masked in tile.boundary_axes:
                 seen = _masked_load(data, index, masked, checked)
             else:
-                seen = data.load_or(zero, index, checked)
-            return seen * weights[output[1], *k]
+                seen = data.load_or(fill, index, checked)
+            x, weight = converted([seen, weights[output[1], *k]], op.sum_dtype(data.type))
+            return x * weight
 
         return reduce_tile(code, tile.shape, self.machine.lanes, weights.type.shape[1:], term)
 

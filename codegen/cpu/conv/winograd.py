@@ -14,7 +14,7 @@ The three algorithms run the same stages, and differ in what they keep in cache:
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from layoutc.codegen.common.conv.problem import ConvProblem
 from layoutc.codegen.common.conv.statistics import match_statistics
@@ -38,9 +38,9 @@ from layoutc.codegen.kernel.layout_options import filters_last
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import ceil_div
 from layoutc.codegen.tir.strides import Strides
-from layoutc.ir import DType, Layout, Node, TensorType
+from layoutc.ir import DType, Layout, Node, Op, TensorType
 from layoutc.ir.binding import symbols_in
-from layoutc.ops import Conv, WinogradWeights
+from layoutc.ops import Conv, Convolution, WinogradWeights
 from layoutc.ops.winograd import Matrix, common_tiles
 from layoutc.passes.selection import Candidate
 
@@ -65,8 +65,9 @@ class WinogradWork:
 class CpuWinograd(CpuGemm):
     """F(`tile`×`tile`, r×r). The GEMMs' m counts tiles."""
 
-    ops = (Conv,)
+    ops: ClassVar[tuple[type[Op], ...]] = (Conv,)
     match = staticmethod(match_statistics)
+    stages: ClassVar[type[WinogradStages]] = WinogradStages
 
     tile: int
 
@@ -77,7 +78,7 @@ class CpuWinograd(CpuGemm):
         return max(node.op.strides) == 1 or not symbols_in(node.op)
 
     @classmethod
-    def candidates(cls, op: Conv, node: Node, options: CpuLayoutOptions) -> Iterator[Candidate]:
+    def candidates(cls, op: Any, node: Node, options: CpuLayoutOptions) -> Iterator[Candidate]:
         data, weights, *_ = node.input_types
         if not options.choices.winograd or op.dtypes(data).operand is not DType.f32:
             return
@@ -97,9 +98,15 @@ class CpuWinograd(CpuGemm):
         if not (can_transform and cls.suits(conv)):
             return
         for tile in common_tiles(sizes):
-            kernels = list(cls._schedules(options.machine, WinogradProblem(conv, tile)))
-            for kernel in options.shortlist(kernels, lambda x: x._total_cost(conv), cls.kind):
-                yield from kernel._offers(op, node, options, conv)
+            yield from cls._of_tile(op, node, options, conv, tile)
+
+    @classmethod
+    def _of_tile(
+        cls, op: Convolution, node: Node, options: CpuLayoutOptions, conv: ConvProblem, tile: int
+    ) -> Iterator[Candidate]:
+        kernels = list(cls._schedules(options.machine, WinogradProblem(conv, tile)))
+        for kernel in options.shortlist(kernels, lambda x: x._total_cost(conv), cls.kind):
+            yield from kernel._offers(op, node, options, conv)
 
     @classmethod
     def _schedules(cls, machine: Machine, problem: WinogradProblem) -> Iterator[Self]:
@@ -121,7 +128,7 @@ class CpuWinograd(CpuGemm):
         return Layout((0, *range(2, rank), 1), ((0, self.tile_n),))
 
     def _offers(
-        self, op: Conv, node: Node, options: CpuLayoutOptions, conv: ConvProblem
+        self, op: Convolution, node: Node, options: CpuLayoutOptions, conv: ConvProblem
     ) -> Iterator[Candidate]:
         transform = CpuWeightTransform(self.machine)
         base = self._total_cost(conv)
@@ -137,9 +144,14 @@ class CpuWinograd(CpuGemm):
                 writing += costs.strided_access(self.machine, result, data.rank - 1)
                 layouts = [data.layout, filters_last(data.rank), *extras]
                 candidate = self.offer(layouts, results, base + reading + writing)
-                yield with_transformed_weights(
-                    candidate, op, self.tile, transform.algorithm, self.weight_layout(data.rank)
-                )
+                yield self._transformed(candidate, op)
+
+    def _transformed(self, candidate: Candidate, op: Convolution) -> Candidate:
+        transform, layout = (
+            CpuWeightTransform(self.machine),
+            self.weight_layout(2 + len(op.strides)),
+        )
+        return with_transformed_weights(candidate, op, self.tile, transform.algorithm, layout)
 
     def _total_cost(self, conv: ConvProblem) -> float:
         return self.cost(conv, self._work(conv))
@@ -183,11 +195,11 @@ class CpuFusedWinograd(CpuWinograd):
     def kind(self) -> Hashable:
         return self.tile_n, self.block_m
 
-    def lower(self, op: Conv, routine: Routine) -> None:
-        stages = WinogradStages(self, self.tile, op, routine)
-        inputs, sums = stages.planes(stages.inputs, per_thread=True), stages.panel_sums()
+    def lower(self, op: Convolution, routine: Routine) -> None:
+        stages = self.stages(self, self.tile, op, routine)
+        inputs, sums = stages.input_planes(per_thread=True), stages.panel_sums()
         with routine.launch() as code, code.tasks(stages.blocks) as (block,):
-            for line in code.spans(stages.inputs, LINE):
+            for line in code.spans(stages.inputs, stages.line):
                 stages.transform_inputs(code, block, line, inputs)
             for panel in code.spans(stages.outputs, self.tile_n):
                 stages.finish_panel(code, block, panel, inputs, sums, is_fused=True)
@@ -213,9 +225,9 @@ class CpuPanelWinograd(CpuWinograd):
 
     name = "winograd"
 
-    def lower(self, op: Conv, routine: Routine) -> None:
-        stages = WinogradStages(self, self.tile, op, routine)
-        inputs, sums = stages.planes(stages.inputs, per_thread=False), stages.panel_sums()
+    def lower(self, op: Convolution, routine: Routine) -> None:
+        stages = self.stages(self, self.tile, op, routine)
+        inputs, sums = stages.input_planes(per_thread=False), stages.panel_sums()
         stages.launch_input_transform(inputs)
         panels = ceil_div(stages.outputs, self.tile_n)
         with routine.launch() as code, code.tasks(stages.blocks, panels) as (block, at):
@@ -239,7 +251,6 @@ class CpuStagedWinograd(CpuWinograd):
     """It suits layers whose weights and image are both too large for a cache."""
 
     name = "staged_winograd"
-    stages: ClassVar[type[WinogradStages]] = WinogradStages
 
     @classmethod
     def suits(cls, conv: ConvProblem) -> bool:
@@ -249,7 +260,7 @@ class CpuStagedWinograd(CpuWinograd):
     def weight_layout(self, rank: int) -> Layout:
         return Layout((*range(2, rank), 0, 1), ((0, self.tile_n),))
 
-    def lower(self, op: Conv, routine: Routine) -> None:
+    def lower(self, op: Convolution, routine: Routine) -> None:
         stages = self.stages(self, self.tile, op, routine)
         inputs, sums = (stages.planes(x, per_thread=False) for x in (stages.inputs, stages.outputs))
         stages.launch_input_transform(inputs)

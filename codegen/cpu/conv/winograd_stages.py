@@ -17,20 +17,22 @@ from layoutc.codegen.cpu.gemm.base import CpuGemm
 from layoutc.codegen.cpu.gemm.epilogue import CpuEpilogue
 from layoutc.codegen.cpu.gemm.main_loop import MainLoop, PanelProduct, SumLoop, SumTile
 from layoutc.codegen.cpu.gemm.prefetch import Prefetch, fetch
-from layoutc.codegen.cpu.machine import LINE, odd_lines
+from layoutc.codegen.cpu.machine import CACHE_LINE, LINE, odd_lines
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Code, Expr, Index, Span, ceil_div, index
 from layoutc.codegen.tir.strides import Mode, Strides, merged_type
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType, TensorType
 from layoutc.ir.sizes import is_fixed, usual
-from layoutc.ops import Conv
+from layoutc.ops import Convolution
 
 
 class WinogradStages:
     """The input transform, the GEMMs and the output transform, for a kernel to put in launches."""
 
-    def __init__(self, gemm: CpuGemm, tile: int, op: Conv, routine: Routine) -> None:
+    input_dtype = sum_dtype = DType.f32
+
+    def __init__(self, gemm: CpuGemm, tile: int, op: Convolution, routine: Routine) -> None:
         self._gemm, self._routine, self._lanes = gemm, routine, gemm.machine.lanes
         data, weights, *_ = routine.inputs
         self._conv = ConvProblem.of(op, data.type, weights.type)
@@ -39,30 +41,36 @@ class WinogradStages:
         as_images = [[0], [1], spatial[:-1], spatial[-1:]]
         self._data = replace(data.merged(as_images), type=merged_type(data.type, as_images))
         self._problem = WinogradProblem(self._conv, tile)
-        self._has_whole_lines = self._conv.group_inputs % LINE == 0
+        self._matrices = tuple(axis.matrices for axis in self._problem.axes)
+        self._padding = op.padding
+        self.line = CACHE_LINE // self.input_dtype.numpy.itemsize  # of transformed inputs
+        self._has_whole_lines = self._conv.group_inputs % self.line == 0
         self.inputs, self.outputs = self._conv.data.shape[1], self._conv.result.shape[1]
         self.positions = self._problem.positions
         self.blocks = ceil_div(self._problem.tiles, gemm.block_m)
         self.epilogue = CpuEpilogue(op, routine, self._lanes, self.blocks, as_images)
 
-    def planes(self, channels: int, per_thread: bool) -> View:
+    def planes(self, channels: int, per_thread: bool, dtype: DType = DType.f32) -> View:
         """Scratch space in which each position's matrix is contiguous, as a GEMM likes it."""
-        tiles = self._gemm.block_m
-        shape = 1 if per_thread else self.blocks, self.positions, odd_lines(tiles * channels)
-        view = self._routine.scratch(TensorType.plain(DType.f32, shape), per_thread=per_thread)
+        tiles, line = self._gemm.block_m, CACHE_LINE // dtype.numpy.itemsize
+        shape = 1 if per_thread else self.blocks, self.positions, odd_lines(tiles * channels, line)
+        view = self._routine.scratch(TensorType.plain(dtype, shape), per_thread=per_thread)
         inner: tuple[tuple[Mode, ...], ...] = (Mode(tiles, channels),), (Mode(channels, 1),)
         if not per_thread and self._has_whole_lines:
             # A task transforms one line of channels, and so writes straight ahead at each position.
-            inner = (Mode(tiles, LINE),), (Mode(channels // LINE, tiles * LINE), Mode(LINE, 1))
+            inner = (Mode(tiles, line),), (Mode(channels // line, tiles * line), Mode(line, 1))
         return replace(view, strides=Strides((*view.strides.axes[:2], *inner)))
 
+    def input_planes(self, per_thread: bool) -> View:
+        return self.planes(self.inputs, per_thread, self.input_dtype)
+
     def panel_sums(self) -> View:
-        return self.planes(self._gemm.tile_n, per_thread=True)
+        return self.planes(self._gemm.tile_n, per_thread=True, dtype=self.sum_dtype)
 
     def launch_input_transform(self, inputs: View) -> None:
-        grid = self.blocks, ceil_div(self.inputs, LINE)
+        grid = self.blocks, ceil_div(self.inputs, self.line)
         with self._routine.launch() as code, code.tasks(*grid) as (block, at):
-            for line in code.spans(self.inputs, LINE, first=at, count=1):
+            for line in code.spans(self.inputs, self.line, first=at, count=1):
                 self.transform_inputs(code, block, line, inputs)
 
     def transform_inputs(self, code: Code, block: Expr, line: Span, inputs: View) -> None:
@@ -74,15 +82,24 @@ class WinogradStages:
             inside = tirx.all(
                 top >= 0, top + down.reach <= height, left >= 0, left + across.reach <= width
             )
-            for span in code.spans(line.size, self._lanes):
+            for span in code.spans(line.size, self._lanes * self.line // LINE):
                 first = line.start + span.start
                 origin, target = (sample, first, top, left), inputs.at((block, 0, tile, first))
                 store = partial(self._store_input, code, target)
                 for condition, checked in ((inside, ()), (tirx.Not(inside), (2, 3))):
                     with code.when(condition):
-                        load = tile_at(self._data, origin, checked, dilations)
-                        matrices = down.matrices.input, across.matrices.input
-                        transform(code, matrices[0], span.size, load, store, across=matrices[1])
+                        load = tile_at(self._data, origin, checked, dilations, self._padding)
+                        vertical, horizontal = (x.input for x in self._matrices)
+                        transform(
+                            code,
+                            vertical,
+                            span.size,
+                            load,
+                            store,
+                            None,
+                            horizontal,
+                            self.input_dtype,
+                        )
 
     def finish_panel(
         self, code: Code, block: Expr, panel: Span, inputs: View, sums: View, is_fused: bool = False
@@ -153,9 +170,10 @@ class WinogradStages:
     def _fetch_row(self, code: Code, images: View, corner: Index, channels: Span) -> None:
         """A tile's width of it, once for each cache line."""
         (sample, y, x), (_, across) = corner, self._problem.axes
-        step = min(images.type.layout.block(1), LINE) if images.type.layout.blocks else LINE
+        line = CACHE_LINE // images.type.itemsize
+        step = min(images.type.layout.block(1), line) if images.type.layout.blocks else line
         for span in code.spans(channels.size, step):
-            for column in range(0, across.tile, LINE // step):
+            for column in range(0, across.tile, line // step):
                 at = sample, channels.start + span.start, y, x + column * across.window.dilation
                 fetch(code, images[at])
 
@@ -226,19 +244,19 @@ class WinogradStages:
         def store(row: Expr, column: int, lane: Expr, value: Expr) -> None:
             at = sample, channel + lane, y + row * step_y, x + column * step_x
             with code.when(*[at[3] < across.outputs] * _may_overhang(across, column)):
-                self.epilogue.store(code, at, value)
+                self.epilogue.store(code, at, self._output(value))
 
-        rows, matrices = down.tile, (down.matrices.output, across.matrices.output)
+        rows, matrices, dtype = down.tile, [x.output for x in self._matrices], self.sum_dtype
         if _may_overhang(down, down.tile - 1):
             rows = tirx.min((down.outputs - y + (step_y - 1)) // step_y, down.tile)
         if not self.epilogue.is_long:
-            transform(code, matrices[0], lanes, load, store, rows, matrices[1])
+            transform(code, matrices[0], lanes, load, store, rows, matrices[1], dtype)
             return
 
         # A long epilogue takes each whole row as a tile.
-        held = View.local(code, TensorType.plain(DType.f32, (1, 1, down.tile, across.tile, lanes)))
+        held = View.local(code, TensorType.plain(dtype, (1, 1, down.tile, across.tile, lanes)))
         held = held.merged([[0], [1, 4], [2], [3]])
-        transform(code, matrices[0], lanes, load, tile_into(code, held), rows, matrices[1])
+        transform(code, matrices[0], lanes, load, tile_into(code, held), rows, matrices[1], dtype)
         is_whole = index(x + (across.tile - 1) * step_x) < across.outputs
         with code.when(is_whole), code.loop(rows) as row:
             self.epilogue.store_tile(
@@ -250,13 +268,17 @@ class WinogradStages:
                     y + row * step_y,
                     x + column * step_x,
                 ),
-                lambda column, lane: held[0, lane, row, column],
+                lambda column, lane: self._output(held[0, lane, row, column]),
             )
         columns = (across.outputs - x + (step_x - 1)) // step_x
         with code.when(tirx.Not(is_whole)), code.loops([rows, columns]) as (row, column):
             for lane in code.vectors(lanes, lanes):
                 at = sample, channel + lane, y + row * step_y, x + column * step_x
-                self.epilogue.store(code, at, held[0, lane, row, column])
+                self.epilogue.store(code, at, self._output(held[0, lane, row, column]))
+
+    def _output(self, value: Expr) -> Expr:
+        """The conv's sum, given the output transform's result."""
+        return value
 
 
 def _may_overhang(axis: WinogradAxis, output: int) -> bool:

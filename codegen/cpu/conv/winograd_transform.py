@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from layoutc.codegen.common.conv.winograd_matvec import matvec
 from layoutc.codegen.tir.builder import VECTORIZED, Code, Expr, Index
-from layoutc.codegen.tir.formulas import constant
+from layoutc.codegen.tir.formulas import constant, converted
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType
 from layoutc.ops.winograd import Matrix
@@ -21,6 +21,7 @@ def transform(
     store: Store,
     rows: Expr | None = None,
     across: Matrix | None = None,
+    dtype: DType = DType.f32,
 ) -> None:
     """Store the first `rows` rows of `matrix @ tile @ across.T`: down columns, then along rows.
 
@@ -28,9 +29,10 @@ def transform(
     """
     across = across or matrix
     size, side = len(matrix), len(across[0])
-    half = code.local((size, side, lanes), "float32")
+    half = code.local((size, side, lanes), dtype.value)
     with code.loop(side) as column, code.loop(lanes, kind=VECTORIZED) as lane:
-        values = [code.let(load(row, column, lane)) for row in range(len(matrix[0]))]
+        loaded = [load(row, column, lane) for row in range(len(matrix[0]))]
+        values = [code.let(value) for value in converted(loaded, dtype)]
         for row, value in enumerate(matvec(code, matrix, values)):
             code.store(half, (row, column, lane), value)
     with (
@@ -43,14 +45,18 @@ def transform(
 
 
 def tile_at(
-    images: View, origin: Index, checked: Sequence[int] = (), dilations: Sequence[int] = (1, 1)
+    images: View,
+    origin: Index,
+    checked: Sequence[int],
+    dilations: Sequence[int] = (1, 1),
+    fill: int = 0,
 ) -> Load:
-    """Lanes are channels. Outside the images along the `checked` axes there are zeros."""
+    """Lanes are channels. Outside the images along the `checked` axes there is the `fill`."""
     sample, channel, top, left = origin
 
     def load(row: Expr, column: Expr, lane: Expr) -> Expr:
         index = sample, channel + lane, top + row * dilations[0], left + column * dilations[1]
-        return images.load_or(constant(0, DType.f32), index, checked)
+        return images.load_or(constant(fill, images.type.dtype), index, checked)
 
     return load
 

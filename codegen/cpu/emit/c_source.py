@@ -1,5 +1,7 @@
 """A program's steps, as C for the CPU runtime."""
 
+from dataclasses import replace
+
 from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.emit.driver import SizeTable
 from layoutc.codegen.emit.emitter import Symbols
@@ -24,19 +26,31 @@ def program_source(
         for at, (_, step) in enumerate(bundle.steps)
     )
     steps = "".join(_step(at, step, sizes) for at, (_, step) in enumerate(bundle.steps))
+    loads = "".join(
+        f"\n  for (int64_t task = 0; task < {step.launch.tasks}; task++) "
+        f"{symbols[step.launch]}({_arguments(step, weight, sizes)}, task);"
+        for step in bundle.loads
+    )
+    loaded = (weight(x) for step in bundle.loads for x in step.arguments if isinstance(x, Value))
+    used = tuple(sorted({extension for launch in symbols for extension in launch.extensions}))
     return f"""\
+{"#include <sys/auxv.h>" * ("dotprod" in used)}
 {prototypes}
 
 {functions}
 
 static const lc_step steps[] = {{{steps}{{0}}}};
 
-static int cpu_is_supported(void) {{ return {supports(machine)}; }}
+static void load(const lc_memory *m) {{{loads}
+}}
+static int cpu_is_supported(void) {{ return {supports(replace(machine, extensions=used))}; }}
 
 const lc_program lc_model = {{
     .thread_bytes = {max(entry.program.thread_bytes for entry in bundle.entries)},
     .weights = lc_weights,
     .weights_end = lc_weights_end,
+    .loaded_bytes = {-min(loaded, default=0)},
+    .load = load,
     .steps = steps,
     .cpu_is_supported = cpu_is_supported,
 }};
@@ -45,7 +59,10 @@ const lc_program lc_model = {{
 
 def supports(machine: Machine) -> str:
     """A C condition: whether the CPU that runs it has the machine's instructions."""
-    return " && ".join(f'__builtin_cpu_supports("{x}")' for x in machine.features) or "1"
+    if machine.architecture == "aarch64":
+        return "!!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)" if machine.extensions else "1"
+    needed = *machine.features, *machine.extensions
+    return " && ".join(f'__builtin_cpu_supports("{x}")' for x in needed) or "1"
 
 
 def _step(number: int, step: Step, sizes: SizeTable) -> str:

@@ -1,6 +1,7 @@
 """Building a CPU's kernels, through the cache of object files."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -29,7 +30,7 @@ class CpuEmitter(Emitter[Machine]):
         symbols = {}
         for launch in launches:
             if launch not in self._fingerprints:
-                self._fingerprints[launch] = fingerprint(launch.function, self.machine)
+                self._fingerprints[launch] = fingerprint(launch.function, self._for(launch))
             symbols[launch] = f"lc_{self._fingerprints[launch]}"
         return symbols
 
@@ -40,7 +41,8 @@ class CpuEmitter(Emitter[Machine]):
             (folder / f"{symbol}.o").write_bytes(content)
 
         def build(symbol: str) -> None:
-            content = object_code(launches[symbol].function, symbol, self.machine)
+            launch = launches[symbol]
+            content = object_code(launch.function, symbol, self._for(launch))
             (folder / f"{symbol}.o").write_bytes(content)
             cache.put({symbol: content})
 
@@ -54,3 +56,7 @@ class CpuEmitter(Emitter[Machine]):
     def preference(self) -> str:
         family, supported = self.machine.family, supports(self.machine)
         return f'{supported} && __builtin_cpu_is("{family}")' if family else supported
+
+    def _for(self, launch: Launch) -> Machine:
+        """LLVM may use only the extensions that the launch is known to need."""
+        return replace(self.machine, extensions=launch.extensions)

@@ -25,7 +25,7 @@ from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Code, Expr, Span
 from layoutc.codegen.tir.view import View
 from layoutc.ir import Node
-from layoutc.ops import Conv, FipWeights
+from layoutc.ops import Convolution, FipWeights
 from layoutc.passes.selection import Candidate
 
 _OVER_CHANNELS = FipWeights(0, (1,))
@@ -72,7 +72,7 @@ class CpuFipStagedWinograd(CpuStagedWinograd, CpuFipGemm):
                 yield cls(machine, tile_m, tile_n, block_m, problem.tile)
 
     def _offers(
-        self, op: Conv, node: Node, options: CpuLayoutOptions, conv: ConvProblem
+        self, op: Convolution, node: Node, options: CpuLayoutOptions, conv: ConvProblem
     ) -> Iterator[Candidate]:
         for offer in super()._offers(op, node, options, conv):
             yield self.prepared(offer, op, _OVER_CHANNELS)
@@ -93,7 +93,7 @@ class CpuFipFusedWinograd(CpuFipStagedWinograd):
     def suits(cls, conv: ConvProblem) -> bool:
         return True
 
-    def lower(self, op: Conv, routine: Routine) -> None:
+    def lower(self, op: Convolution, routine: Routine) -> None:
         stages = FipWinogradStages(self, self.tile, op, routine)
         inputs, sums = (stages.planes(x, per_thread=True) for x in (stages.inputs, stages.outputs))
         with routine.launch() as code, code.tasks(stages.blocks) as (block,):

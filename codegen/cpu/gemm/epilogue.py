@@ -38,7 +38,8 @@ class CpuEpilogue(Epilogue):
         self._routine, self._lanes = routine, lanes
         self._statistics = Statistics(routine, slots) if routine.outputs[1:] else None
         self._slot: Expr = 0
-        self.is_long = operation_count(op.epilogue) >= _LONG_FORMULA
+        is_packed = self.result.type.itemsize == 1  # which costs less for several vectors at once
+        self.is_long = is_packed or operation_count(op.epilogue) >= _LONG_FORMULA
 
     def open(self, code: Code, slot: Expr, first_channel: Expr, channels: int) -> None:
         self._slot = slot

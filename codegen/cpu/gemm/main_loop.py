@@ -126,7 +126,7 @@ class MainLoop:
 
     def prefetch_of(self, panel: View, k: int) -> Prefetch:
         """One tile's share of a packed panel."""
-        pitch = CACHE_LINE // panel.type.dtype.numpy.itemsize
+        pitch = CACHE_LINE // panel.type.itemsize
         lines = ceil_div(k * self._gemm.tile_n, pitch * self._gemm.tiles_per_block)
         return Prefetch(panel.buffer, panel.base, lines, pitch)
 

@@ -5,7 +5,7 @@ than the operands, tiles are transposed on their way out.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layoutc.codegen.cpu.kernel import CpuKernel, CpuLayoutOptions
 from layoutc.codegen.cpu.loops.tiling import Tiling
@@ -15,7 +15,7 @@ from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Expr, Index
 from layoutc.codegen.tir.formulas import lower_formula, operation_count
 from layoutc.codegen.tir.strides import mergeable_axes, merged_type, minor_axis
-from layoutc.ir import Layout, Node, TensorType
+from layoutc.ir import DType, Layout, Node, TensorType
 from layoutc.ops import Elementwise
 from layoutc.ops.axes import is_broadcast
 from layoutc.passes.selection import Candidate
@@ -82,7 +82,10 @@ class CpuElementwise(CpuKernel):
             groups = mergeable_axes(inputs, result)
             result = merged_type(result, groups)
         effort = 1 + operation_count(op.formula) // 8
-        return Tiling.over(self.machine, result, effort=effort), groups
+        machine = self.machine
+        if result.itemsize == 1 and result.dtype is not DType.bool_ and not result.layout.blocks:
+            machine = replace(machine, lanes=4 * machine.lanes)  # a whole vector of bytes
+        return Tiling.over(machine, result, effort=effort), groups
 
 
 def _full_operand(inputs: Sequence[TensorType], result: TensorType) -> TensorType | None:

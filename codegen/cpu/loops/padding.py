@@ -7,7 +7,7 @@ from layoutc.codegen.cpu.loops.tiling import Tiling
 from layoutc.codegen.cpu.machine import Machine
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Code, Expr, Index
-from layoutc.codegen.tir.formulas import constant
+from layoutc.codegen.tir.formulas import constant, converted
 from layoutc.codegen.tir.view import View
 from layoutc.ir import Layout
 from layoutc.ops.axes import Pads, replace_at
@@ -46,7 +46,7 @@ def copy_padded(
         return [at + start for at, start in zip(index, corner, strict=True)]
 
     for index in region(shape):
-        result.store(code, moved(index, starts), data[index])
+        result.store(code, moved(index, starts), *converted([data[index]], result.type.dtype))
     for axis in reversed(result.type.layout.order):
         before, after = pads[axis]
         for start, size in ((0, before), (before + shape[axis], after)):

@@ -29,7 +29,7 @@ from layoutc.codegen.tir.builder import SERIAL, UNROLLED, Expr, Index, ceil_div,
 from layoutc.codegen.tir.formulas import constant, converted
 from layoutc.codegen.tir.strides import Strides
 from layoutc.ir import Layout, Node
-from layoutc.ops import Conv
+from layoutc.ops import Conv, Convolution, IntegerConv
 from layoutc.passes.selection import Candidate
 
 _LONGEST_UNROLLED_STRIP = 4
@@ -43,13 +43,15 @@ class CudaDepthwise(CudaKernel):
     """
 
     name = "depthwise"
-    ops = (Conv,)
+    ops = (Conv, IntegerConv)
     match = staticmethod(match_statistics)
 
     strip: int
 
     @classmethod
-    def candidates(cls, op: Conv, node: Node, options: CudaLayoutOptions) -> Iterator[Candidate]:
+    def candidates(
+        cls, op: Convolution, node: Node, options: CudaLayoutOptions
+    ) -> Iterator[Candidate]:
         gpu, conv = options.machine, ConvProblem.of(op, *node.input_types[:2])
         result, width = conv.result, conv.result.shape[-1]
         for data in options.types(conv.data):
@@ -69,7 +71,7 @@ class CudaDepthwise(CudaKernel):
             cost += statistics_cost(gpu, node)
             yield cls(gpu, strip).offer([data.layout, weights, *extras], results, cost)
 
-    def lower(self, op: Conv, routine: Routine) -> None:
+    def lower(self, op: Convolution, routine: Routine) -> None:
         type = routine.outputs[0].type
         batch, _, *planes, width = type.shape
         strips = [batch, *planes, ceil_div(width, self.strip or 1)]
@@ -94,14 +96,14 @@ class CudaDepthwise(CudaKernel):
                 yield vector_along([sample, first, *plane, strip * self.strip + step], 1, lanes)
 
 
-def _sums(code: Block, op: Conv, routine: Routine, vector: Vector) -> list[Expr]:
+def _sums(code: Block, op: Convolution, routine: Routine, vector: Vector) -> list[Expr]:
     data, weights, *_ = routine.inputs
     conv, dtype = ConvProblem.of(op, data.type, weights.type), op.dtypes(data.type).accumulator
-    zero = constant(0, data.type.dtype)
+    fill = constant(op.padding, data.type.dtype)
 
     def terms(k: Index) -> list[Expr]:
         sources = [conv.data_index(output, k) for output in vector]
-        seen = converted(load(code, data, sources, zero, conv.padded_axes), dtype)
+        seen = converted(load(code, data, sources, fill, conv.padded_axes), dtype)
         filters = converted(load(code, weights, [[output[1], *k] for output in vector]), dtype)
         return [x * w for x, w in zip(seen, filters, strict=True)]
 

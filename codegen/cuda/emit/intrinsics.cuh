@@ -105,9 +105,11 @@ LC_INLINE void lc_store_relaxed(void *to, int value) {
 }
 
 // 16 bytes that another block of this launch has stored.
-LC_INLINE void lc_load16_l2(float *to, const void *from) {
+LC_INLINE void lc_load16_l2(void *to, const void *from) {
+  float4 sums;
   asm volatile("ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];"
-               : "=f"(to[0]), "=f"(to[1]), "=f"(to[2]), "=f"(to[3])
+               : "=f"(sums.x), "=f"(sums.y), "=f"(sums.z), "=f"(sums.w)
                : "l"(__cvta_generic_to_global(from))
                : "memory");
+  memcpy(to, &sums, sizeof sums);
 }

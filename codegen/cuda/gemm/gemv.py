@@ -23,7 +23,8 @@ from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import ceil_div, unflatten
 from layoutc.codegen.tir.formulas import converted
 from layoutc.ir import DType, Node, TensorType
-from layoutc.ops import MatMul, PrefixMatMul
+from layoutc.ops import IntegerMatMul, MatMul, PrefixMatMul
+from layoutc.ops.matmul import MatrixProduct
 from layoutc.passes.selection import Candidate
 
 
@@ -32,10 +33,12 @@ class CudaGemv(CudaKernel):
     """Keeps nothing for reuse, and takes any dtype."""
 
     name = "gemv"
-    ops = (MatMul,)
+    ops = (MatMul, IntegerMatMul)
 
     @classmethod
-    def candidates(cls, op: MatMul, node: Node, options: CudaLayoutOptions) -> Iterator[Candidate]:
+    def candidates(
+        cls, op: MatrixProduct, node: Node, options: CudaLayoutOptions
+    ) -> Iterator[Candidate]:
         gpu, (data, weights, *_), result = options.machine, node.input_types, node.output.type
         grid, _ = _grid(op, data.shape[-1], weights.dtype, result)
         products = result.size * data.shape[-1]
@@ -46,7 +49,7 @@ class CudaGemv(CudaKernel):
         b = weights.layout if isinstance(op, PrefixMatMul) else transposed(result.rank)
         yield cls(gpu).offer([data.layout, b, *extras], results, cost)
 
-    def lower(self, op: MatMul, routine: Routine) -> None:
+    def lower(self, op: MatrixProduct, routine: Routine) -> None:
         a, b, groups = as_matrices(routine)
         result, dtype = routine.outputs[0].type, op.dtypes(a.type).accumulator
         grid, width = _grid(op, a.type.shape[-1], b.type.dtype, result)
@@ -66,7 +69,7 @@ class CudaGemv(CudaKernel):
                 epilogue.store(code, [(matrix, row, column)], total)
 
 
-def _grid(op: MatMul, k: int, dtype: DType, result: TensorType) -> tuple[ReductionGrid, int]:
+def _grid(op: MatrixProduct, k: int, dtype: DType, result: TensorType) -> tuple[ReductionGrid, int]:
     """The groups, and the width of the vectors that they count in."""
     if isinstance(op, PrefixMatMul):  # a cache is read as it lies, with its columns side by side
         return ReductionGrid(result.size, k, is_contiguous=False), 1

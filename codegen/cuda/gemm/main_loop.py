@@ -118,9 +118,10 @@ class _TileStore:
     def _staging(self, sums: WarpTile) -> View:
         """Shared memory for a slab, lying as the result does."""
         shape, (down, across) = (self.tiling.slab, self.tiling.tile_n), sums.runs
+        dtype = sums.sums.type.dtype
         if self.output.is_row_major:
-            return swizzled_sums(self.code, shape, down, self._width)
-        return swizzled_sums(self.code, shape[::-1], across, self._width).merged([[1], [0]])
+            return swizzled_sums(self.code, shape, down, self._width, dtype)
+        return swizzled_sums(self.code, shape[::-1], across, self._width, dtype).merged([[1], [0]])
 
     def _store_slab(self, staged: View, top: Expr) -> None:
         """A few vectors at a time, all computed before any is stored, so that the loads overlap."""

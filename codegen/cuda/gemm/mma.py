@@ -39,7 +39,7 @@ def round_tf32(code: Block, held: View) -> None:
 
 def mma(code: Block, instruction: MathInstruction, sums: View, a: View, b: View) -> None:
     """sums[m / 16, n / 8, 4] += a[m / 16, 4] × b[n / 16, 4]ᵀ. Turing takes each half of k alone."""
-    name, halves = f"lc_mma_{instruction.name}", 1
+    name, halves = f"lc_mma_{instruction.packing or instruction.name}", 1
     if instruction.is_turing:
         name, halves = f"{name}_k8", 2
     with code.loops([halves, *sums.type.shape[:2]], UNROLLED) as (half, i, j):

@@ -8,7 +8,7 @@ offset for k, and a sum and a test of the mask for each access.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm import tirx
 
@@ -18,6 +18,7 @@ from layoutc.codegen.cuda.loops.vectors import store, vector_along
 from layoutc.codegen.tir.builder import UNROLLED, Expr, Index, ceil_div, unflatten
 from layoutc.codegen.tir.formulas import constant, converted
 from layoutc.codegen.tir.view import View
+from layoutc.codegen.tir.words import as_words
 from layoutc.ir import DType, TensorType
 from layoutc.ir.sizes import is_fixed
 
@@ -31,7 +32,7 @@ class GemmOperand:
 
     `locate` gives the index of a row's element, which counts as zero if it is outside the tensor
     along one of the `checked` axes. If k counts the `taps` of a window over the last axes and then
-    channels, those checks are made ahead.
+    channels, those checks are made ahead. With a `word_axis`, k counts the words along that axis.
     """
 
     view: View
@@ -41,6 +42,7 @@ class GemmOperand:
     locate: Callable[[Expr, Expr], Index]
     checked: Sequence[int] = ()
     taps: Sequence[int] = ()
+    word_axis: int | None = None
 
 
 class TileCopy:
@@ -60,6 +62,8 @@ class TileCopy:
         group: int | None = None,
         k_stop: Expr = None,
     ) -> None:
+        if operand.word_axis is not None:
+            operand = replace(operand, view=as_words(code, operand.view, operand.word_axis))
         self._code, self._operand, self._first_row = code, operand, first_row
         self._k_stop = operand.k if k_stop is None else k_stop
         self._width = operand.access.width(instruction)

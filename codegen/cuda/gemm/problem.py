@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Literal
 
 from layoutc.codegen.cuda.gpu import VECTOR_BYTES, Gpu, Precision
 from layoutc.codegen.tir.builder import ceil_div
@@ -11,6 +12,7 @@ from layoutc.ir import DType, TensorType
 from layoutc.ops import Contraction
 from layoutc.ops.contraction import ProductDTypes
 
+Packing = Literal["int8", "int16", "binary"]
 _TENSOR_CORE_NAMES: dict[DType, Precision] = {DType.f16: "fp16", DType.bf16: "bf16"}
 
 
@@ -24,12 +26,20 @@ class MathInstruction:
     dtypes: ProductDTypes
     tensor_cores: bool
     is_turing: bool = False
+    packing: Packing | None = None  # if the operands are words, what each holds
 
     @classmethod
     def of(cls, op: Contraction, data: TensorType, gpu: Gpu) -> "MathInstruction":
         """In a library of halves, a layer that they cannot hold uses TF32 if the GPU has it."""
         dtypes, may_round = op.dtypes(data), gpu.precision != "fp32" and gpu.has_tf32
         return cls(dtypes, dtypes.operand.is_half or may_round, is_turing=not gpu.has_cp_async)
+
+    @classmethod
+    def of_words(cls, packing: Packing, gpu: Gpu) -> "MathInstruction":
+        """Tensor cores multiply bytes from Ampere on, and bits only until Hopper."""
+        is_native = packing == "int8" or (packing == "binary" and not gpu.has_wgmma)
+        dtypes = ProductDTypes(DType.i32, DType.i32)
+        return cls(dtypes, is_native and gpu.has_tf32, not gpu.has_cp_async, packing)
 
     @property
     def is_supported(self) -> bool:
@@ -38,6 +48,7 @@ class MathInstruction:
 
     @property
     def name(self) -> Precision:
+        """Words are multiplied as fast as the floats of their size."""
         return _TENSOR_CORE_NAMES.get(self.dtypes.operand, "tf32") if self.tensor_cores else "fp32"
 
     @property

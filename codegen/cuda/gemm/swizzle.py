@@ -46,8 +46,10 @@ def swizzled(code: Block, dtype: DType, shape: Sequence[int], unit: int = VECTOR
     return SwizzledView.of(view, units * vectors, lambda at: at // period % units * vectors)
 
 
-def swizzled_sums(code: Block, shape: Sequence[int], run: int, width: int) -> View:
-    """float32 sums, of which a warp writes 32 bytes in each of four rows that lie `run` apart.
+def swizzled_sums(
+    code: Block, shape: Sequence[int], run: int, width: int, dtype: DType = DType.f32
+) -> View:
+    """32-bit sums, of which a warp writes 32 bytes in each of four rows that lie `run` apart.
 
     They are read along the rows, `width` by each thread. If that is two vectors, eight threads
     span the banks twice, so the two change places in every other span.
@@ -57,4 +59,4 @@ def swizzled_sums(code: Block, shape: Sequence[int], run: int, width: int) -> Vi
     def pattern(at: Expr) -> Expr:
         return at // max(run * shape[-1], span) % 4 * 2 + (at // span % 2 if width > 4 else 0)
 
-    return SwizzledView.of(code.shared(DType.f32, shape), BANK_BYTES // VECTOR_BYTES, pattern)
+    return SwizzledView.of(code.shared(dtype, shape), BANK_BYTES // VECTOR_BYTES, pattern)

@@ -8,6 +8,8 @@ can be loaded while the one before it is multiplied.
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
+from tvm import tirx
+
 from layoutc.codegen.cuda.gemm.mma import FRAGMENT_ROWS, load_a, load_b, mma, round_tf32
 from layoutc.codegen.cuda.gemm.problem import MathInstruction
 from layoutc.codegen.cuda.gpu import WARP
@@ -106,7 +108,8 @@ class _SimtTile(WarpTile):
         # A run is one load if it lies side by side. If not, a turn is eight rows, like the swizzle.
         self.runs = (min(rows, 4) if transposed[0] else 2, min(columns, 4) if transposed[1] else 1)
         self._slots = [
-            [self._registers(DType.f32, count * self.step) for count in shape] for _ in range(2)
+            [self._registers(instruction.dtypes.operand, count * self.step) for count in shape]
+            for _ in range(2)
         ]
 
     def load(self, slot: int, a_tile: View, b_tile: View, k: Expr) -> None:
@@ -122,8 +125,12 @@ class _SimtTile(WarpTile):
     def multiply_loaded(self, slot: int) -> None:
         a, b = self._slots[slot]
         with self.code.loops([self.step, *self.sums.type.shape], UNROLLED) as (k, i, j):
-            product = a[self._register(0, i, k),] * b[self._register(1, j, k),]
-            self.sums.store(self.code, (i, j), self.sums[i, j] + product)
+            x, y = a[self._register(0, i, k),], b[self._register(1, j, k),]
+            if packing := self.instruction.packing:
+                total = tirx.call_pure_extern("int32", f"lc_dot_{packing}", self.sums[i, j], x, y)
+            else:
+                total = self.sums[i, j] + x * y
+            self.sums.store(self.code, (i, j), total)
 
     def row(self, own: Expr) -> Expr:
         return self._line(0, own)
@@ -172,7 +179,7 @@ class _TensorCoreTile(WarpTile):
 
     def multiply_loaded(self, slot: int) -> None:
         a, b = self._slots[slot]
-        if self.instruction.name == "tf32":
+        if self.instruction.name == "tf32" and not self.instruction.packing:
             for held in [a] if self._is_b_rounded else [a, b]:
                 round_tf32(self.code, held)
         mma(self.code, self.instruction, self.sums, a, b)

@@ -110,7 +110,8 @@ model_status model_create(const model_options *options, model_context **result) 
   *context = (model_context){.memory.fault = &context->fault, .threads = threads};
   context->memory.weights = lc_acquire_weights();
 
-  if (!lc_run_create(&context->run, context) || !map_memory(context)) status = MODEL_OUT_OF_MEMORY;
+  if (!lc_run_create(&context->run, context) || !map_memory(context) || !context->memory.weights)
+    status = MODEL_OUT_OF_MEMORY;
   else if (threads > 1 && !(context->pool = lc_pool_start(threads))) status = MODEL_NO_THREADS;
   if (status == MODEL_OK) *result = context;
   else model_destroy(context);

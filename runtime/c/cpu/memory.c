@@ -32,18 +32,22 @@ static atomic_int users;
  * They are not read again: the copy lasts until the library is unloaded. */
 static void copy_weights(void) {
   size_t bytes = lc_model.weights_end - lc_model.weights;
-  copy = bytes >= WORTH_A_HUGE_PAGE ? lc_map(bytes) : (lc_mapping){0};
-  for (size_t at = 0; copy.start && at < bytes; at += HUGE_PAGE) {
+  size_t loaded = lc_model.loaded_bytes;
+  copy = loaded || bytes >= WORTH_A_HUGE_PAGE ? lc_map(loaded + bytes) : (lc_mapping){0};
+  if (!copy.start) return;
+  copy.start += loaded;
+  for (size_t at = 0; at < bytes; at += HUGE_PAGE) {
     size_t piece = bytes - at < HUGE_PAGE ? bytes - at : HUGE_PAGE;
     memcpy(copy.start + at, lc_model.weights + at, piece);
     if (piece == HUGE_PAGE) madvise((char *)lc_model.weights + at, piece, MADV_DONTNEED);
   }
+  lc_model.load(&(lc_memory){.weights = copy.start});
 }
 
 const char *lc_acquire_weights(void) {
   atomic_fetch_add(&users, 1);
   pthread_once(&copied, copy_weights);
-  return copy.start ? copy.start : lc_model.weights;
+  return copy.start || lc_model.loaded_bytes ? copy.start : lc_model.weights;
 }
 
 void lc_release_weights(void) { atomic_fetch_sub(&users, 1); }

@@ -14,7 +14,8 @@ typedef struct {
 lc_mapping lc_map(size_t bytes);
 void lc_unmap(lc_mapping mapping);
 
-/* The weights for one more context. All share a copy on huge pages, or else read the file's. */
+/* The weights for one more context. All share a copy on huge pages, or else read the file's.
+ * NULL if there is no memory for those that are computed at load. */
 const char *lc_acquire_weights(void);
 void lc_release_weights(void);
 

@@ -26,6 +26,8 @@ typedef struct {
 typedef struct {
   int64_t thread_bytes;
   const char *weights, *weights_end;
+  int64_t loaded_bytes; /* of further weights, which `load` computes into the memory before those */
+  void (*load)(const lc_memory *memory);
   const lc_step *steps;
   int (*cpu_is_supported)(void);
 } lc_program;

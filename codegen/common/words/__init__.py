@@ -1,0 +1,1 @@
+"""What both targets know of products whose operands are narrow, and packed in words."""

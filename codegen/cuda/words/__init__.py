@@ -1,0 +1,1 @@
+"""Products of narrow integers, packed in words."""

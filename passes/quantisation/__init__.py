@@ -1,0 +1,1 @@
+"""From Quantize and Dequantize pairs, and from signs, to products of few bits."""
