@@ -19,6 +19,7 @@ from layoutc import LayoutcError, backend
 from layoutc.frontends.onnx.control.layer import CONTROL_FLOW
 from layoutc.frontends.onnx.layer import CONVERTERS
 from layoutc.frontends.onnx.refusals import is_supported
+from layoutc.frontends.onnx.small_types import small_type_of
 from layoutc.ir.formula import widened
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
@@ -89,6 +90,11 @@ def _agree(case: TestCase, actual: Any, expected: Any) -> bool:
     expected = np.asarray(expected)
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return False
+    if small_type_of(actual.dtype):
+        # ONNX's own runner allows bfloat16 two units in the last place.
+        rtol = max(case.rtol, 2**-6) if actual.dtype.name == "bfloat16" else case.rtol
+        actual, expected = actual.astype(np.float32), expected.astype(np.float32)
+        return np.allclose(actual, expected, rtol, case.atol, equal_nan=True)
     if actual.dtype.kind == "f":
         return np.allclose(actual, expected, case.rtol, case.atol, equal_nan=True)
     return np.array_equal(actual, expected)

@@ -10,10 +10,16 @@ import pytest
 from bench.conformance import PAGE, cases, outcome, supported_ops
 from bench.writer import OnnxWriter
 from layoutc import backend
+from layoutc.insight.quantisation import quantised_values
 from layoutc.ir import interpret
 from tests.support import compiled, normal
 
 pytestmark = pytest.mark.xdist_group("node cases")
+
+
+def rounded(node, index, array):
+    """The cases that quantise have ties, which only float32 breaks as they expect."""
+    return np.asarray(array, node.types[index].dtype.numpy)
 
 
 def interpreted(model, inputs):
@@ -21,7 +27,7 @@ def interpreted(model, inputs):
     arrays = prepared.by_name(inputs)
     graph = prepared.read(arrays)
     with np.errstate(all="ignore"):
-        results = interpret(graph, arrays)
+        results = interpret(graph, arrays, rounded if quantised_values(graph) else None)
         outputs = graph.outputs.items()
         return prepared.outputs({x: results[x].astype(y.type.dtype.numpy) for x, y in outputs})
 
@@ -40,7 +46,7 @@ def least(newest, oldest):
 
 
 def test_no_case_is_read_wrongly():
-    assert len(sorted_out(cases(), interpreted)["passed"]) >= least(1907, 1100)
+    assert len(sorted_out(cases(), interpreted)["passed"]) >= least(2137, 1100)
 
 
 def one_of_each_op():
@@ -56,7 +62,7 @@ def test_a_case_of_every_fourth_op_compiles():
 @pytest.mark.sweep
 @pytest.mark.timeout(3600)
 def test_every_case_compiles():
-    assert len(sorted_out(cases())["passed"]) >= least(1890, 1100)
+    assert len(sorted_out(cases())["passed"]) >= least(2120, 1100)
 
 
 @pytest.mark.sweep

@@ -13,6 +13,7 @@ from onnx import helper
 
 from layoutc.errors import UsageError
 from layoutc.frontends.onnx.layer import DependsOnData
+from layoutc.frontends.onnx.small_types import small_type, small_type_of
 from layoutc.ir import Array, Graph
 
 _PRESENT, _LENGTH, _ELEMENT = "{} (present)", "{} (length)", "{}[{}]"
@@ -31,7 +32,7 @@ def flattened(declared: onnx.ValueInfoProto, given: Any) -> dict[str, Array]:
         kind = "a list of arrays" if _is_sequence(declared) else "an array"
         raise UsageError(f"input {name!r} must be {kind}")
     if not _is_sequence(declared):
-        return arrays | {name: np.asarray(given)}
+        return arrays | {name: _held(np.asarray(given))}
     arrays[_LENGTH.format(name)] = np.array(len(given))
     return arrays | {_ELEMENT.format(name, at): np.asarray(x) for at, x in enumerate(given)}
 
@@ -41,6 +42,8 @@ def assembled(declared: onnx.ValueInfoProto, arrays: Mapping[str, Array]) -> Any
     if _is_optional(declared) and not arrays[_PRESENT.format(declared.name)]:
         return None
     parts = [arrays[name] for name in _parts(declared, arrays)]
+    if small_type(code := declared.type.tensor_type.elem_type):
+        return parts[0].astype(helper.tensor_dtype_to_np_dtype(code))
     return parts if _is_sequence(declared) else parts[0]
 
 
@@ -94,6 +97,11 @@ def read_with_flat_outputs(model: onnx.ModelProto, read: Reader) -> Graph:
 def declaration(name: str, array: Array) -> onnx.ValueInfoProto:
     element = helper.np_dtype_to_tensor_dtype(array.dtype)
     return helper.make_tensor_value_info(name, element, array.shape)
+
+
+def _held(array: Array) -> Array:
+    small = small_type_of(array.dtype)
+    return array.astype(small.holder.numpy) if small else array
 
 
 def _constants(model: onnx.ModelProto, read: Reader) -> dict[str, Array]:

@@ -14,9 +14,10 @@ from layoutc.frontends.interface import Interface, refuse_unread
 from layoutc.frontends.model_graph import ModelGraph
 from layoutc.frontends.onnx.early_stopping import stopped_early
 from layoutc.frontends.onnx.functions import opset_of
-from layoutc.frontends.onnx.layer import dtype_of
+from layoutc.frontends.onnx.layer import holder_of
 from layoutc.frontends.onnx.ordering import cut_at, loop_labels, needed_nodes, reads
 from layoutc.frontends.onnx.scope import Scope, blaming
+from layoutc.frontends.onnx.small_types import small_type
 from layoutc.frontends.shapes import free_batch_axes
 from layoutc.ir import DType, InvalidIR, require
 
@@ -52,11 +53,14 @@ def import_model(
             dtype = _dtype_of_input(declared[name])
             if name in interface.constants:
                 constants[name] = interface.constant(name, shape, dtype)
-                scope.tensors[name] = net.expand(net.constant(constants[name]), shape)
+                value = net.expand(net.constant(constants[name]), shape)
             else:
-                scope.tensors[name] = value = net.input(name, shape, dtype)
+                value = net.input(name, shape, dtype)
                 if name in interface.bounds:
                     net.bound(value, *interface.bounds[name])
+            if small := small_type(declared[name].type.tensor_type.elem_type):
+                scope.small_types[value] = small
+            scope.tensors[name] = value
     weights = {x.name: x for x in graph.initializer if x.name not in declared}
     nodes = stopped_early(nodes, wanted, weights)
     results = zip(wanted, scope.run(nodes, wanted), strict=True)
@@ -129,7 +133,7 @@ def _needed_inputs(
 def _dtype_of_input(input: onnx.ValueInfoProto) -> DType:
     try:
         require(input.type.HasField("tensor_type"), "it is not a tensor, as every input must be")
-        return dtype_of(input.type.tensor_type.elem_type)
+        return holder_of(input.type.tensor_type.elem_type)
     except InvalidIR as error:
         raise InvalidIR(f"{error}. Cut the model after it with --inputs TENSOR,...") from None
 

@@ -1,7 +1,7 @@
 """One ONNX node as its converter sees it, and the table of converters."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ import onnx
 from layoutc.building.network import Network
 from layoutc.building.reading import Unbounded, read_sizes
 from layoutc.errors import ModelError
+from layoutc.frontends.onnx.small_types import SmallType, SmallTypes, small_type
 from layoutc.ir import Array, Axes, DType, Input, InvalidIR, Undecided, Value, require
 from layoutc.ops.sizes import sizes_of
 
@@ -35,6 +36,13 @@ class OnnxLayer:
     opset: int
     inputs: Sequence[Value | None]  # None where an optional input is left out
     attributes: Mapping[str, onnx.AttributeProto]
+    small_types: SmallTypes = field(default_factory=dict, kw_only=True)  # of the whole model
+
+    def typed(self, result: Value, small: SmallType | None) -> Value:
+        """A result, with its small type noted if it has one."""
+        if small:
+            self.small_types[result] = small
+        return result
 
     def optional(self, position: int) -> Value | None:
         return self.inputs[position] if position < len(self.inputs) else None
@@ -161,8 +169,14 @@ def axes_of(axes: Sequence[int], rank: int) -> Axes:
 def dtype_of(code: int) -> DType:
     require(code in onnx.helper.get_all_tensor_dtypes(), f"there is no element type {code}")
     require(code != onnx.TensorProto.STRING, "string tensors are not supported")
-    _refuse_bfloat16(code)
-    return DType.of(onnx.helper.tensor_dtype_to_np_dtype(code))
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(code)
+    require(not small_type(code), f"{dtype.name} is not supported here")
+    return DType.of(dtype)
+
+
+def holder_of(code: int) -> DType:
+    """`dtype_of`, which takes small types too."""
+    return small.holder if (small := small_type(code)) else dtype_of(code)
 
 
 def array_of(tensor: onnx.TensorProto) -> Array:
@@ -170,16 +184,8 @@ def array_of(tensor: onnx.TensorProto) -> Array:
         not onnx.external_data_helper.uses_external_data(tensor),
         f"the data of {tensor.name!r} is in an external file; give the model's path",
     )
-    dtype_of(tensor.data_type)
-    _refuse_bfloat16(tensor.data_type)
-    return onnx.numpy_helper.to_array(tensor)
-
-
-def _refuse_bfloat16(code: int) -> None:
-    require(
-        code != onnx.TensorProto.BFLOAT16,
-        "bfloat16 tensors are not supported. Export in float32, which --precision bf16 narrows",
-    )
+    dtype = holder_of(tensor.data_type)
+    return onnx.numpy_helper.to_array(tensor).astype(dtype.numpy, copy=False)
 
 
 Converter = Callable[[OnnxLayer], Value | Sequence[Value]]

@@ -11,20 +11,10 @@ from layoutc.frontends.onnx.functions import Functions, function_key, has_standa
 from layoutc.frontends.onnx.layer import CONVERTERS, op_name
 from layoutc.frontends.onnx.ordering import label, needed_nodes
 
-_QUANTISED = (
-    "ConvInteger", "DequantizeLinear", "DequantizePacked", "DynamicQuantizeLinear",
-    "MatMulInteger", "QLinearConv", "QLinearMatMul", "QuantizeLinear",
-    # onnxruntime's own
-    "DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "GatherBlockQuantized", "MatMulBnb4",
-    "MatMulIntegerToFloat", "MatMulNBits", "QAttention", "QEmbedLayerNormalization", "QGemm",
-    "QLinearAdd", "QLinearAveragePool", "QLinearConcat", "QLinearGlobalAveragePool",
-    "QLinearLeakyRelu", "QLinearMul", "QLinearSigmoid", "QLinearSoftmax",
-)  # fmt: skip
-
-REASONS = {
-    **dict.fromkeys(_QUANTISED, "quantised; export the float model"),
-}
-
+REASONS = dict.fromkeys(
+    ("DequantizePacked", "MatMulBnb4", "QEmbedLayerNormalization"),
+    "quantise the float model with QuantizeLinear pairs, or with MatMulNBits",
+)
 _DOMAIN_REASONS = dict.fromkeys(
     ("com.microsoft.nchwc", "com.ms.internal.nhwc"),
     "onnxruntime laid it out for one processor; use the original model, or save it again "

@@ -21,6 +21,7 @@ _ATTRIBUTE_TYPES: dict[object, int] = {
     str: AttributeProto.STRING,
     list[int]: AttributeProto.INTS,
     list[float]: AttributeProto.FLOATS,
+    list[str]: AttributeProto.STRINGS,
 }
 
 
@@ -28,6 +29,7 @@ _ATTRIBUTE_TYPES: dict[object, int] = {
 class Declaration:
     """In place of a schema: the names of an op's inputs, and the Python types of its attributes.
 
+    A last name of "..." stands for any number of inputs.
     `only` has what is not implemented, with the one value that an attribute may have, or None.
     """
 
@@ -52,7 +54,8 @@ def check_node(node: onnx.NodeProto, attributes: Attributes, opset: int) -> None
         _check_implemented(node, attributes, declaration)
         types = {key: _ATTRIBUTE_TYPES[kind] for key, kind in declaration.attributes.items()}
         types |= {key: x.type for key, x in attributes.items() if key in declaration.only}
-        _check_against(node, attributes, types, len(declaration.inputs), name)
+        most = len(node.input if declaration.inputs[-1] == "..." else declaration.inputs)
+        _check_against(node, attributes, types, most, name)
 
 
 def _check_against(

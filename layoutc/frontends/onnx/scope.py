@@ -23,6 +23,7 @@ from layoutc.frontends.onnx.layer import CONVERTERS, DependsOnData, OnnxLayer, a
 from layoutc.frontends.onnx.ordering import captured, label, needed_nodes, reads
 from layoutc.frontends.onnx.refusals import Unsupported, require_supported
 from layoutc.frontends.onnx.schemas import check_call, check_node
+from layoutc.frontends.onnx.small_types import SmallTypes, hand_on, small_type
 from layoutc.ir import InvalidIR, Value, require
 
 
@@ -41,6 +42,7 @@ class Scope:
     depth: int = 0
     layers: tuple[str, ...] | None = ()  # the nodes around; None where all counts as the caller
     most_trips: Mapping[str, int] = field(default_factory=dict)
+    small_types: SmallTypes = field(default_factory=dict)
 
     def check(self, nodes: Sequence[onnx.NodeProto]) -> None:
         require_supported(nodes, self.functions, self.opset)
@@ -78,17 +80,24 @@ class Scope:
             position = list(found.output).index(name)
             raise InvalidIR(f"output {position} of {found.op_type}, {name!r}, is not supported")
         if isinstance(found, onnx.TensorProto):
-            found = self.tensors[name] = self.net.constant(array_of(found))
+            found = self.tensors[name] = self._constant(found)
         return found
 
     def converted(self, layer: OnnxLayer) -> Value | Sequence[Value]:
         return CONVERTERS[op_name(layer.proto.domain, layer.proto.op_type)](layer)
 
+    def _constant(self, tensor: onnx.TensorProto) -> Value:
+        value = self.net.constant(array_of(tensor))
+        if small := small_type(tensor.data_type):
+            self.small_types[value] = small
+        return value
+
     def _convert(self, node: onnx.NodeProto) -> Sequence[Held]:
         self.net.count_layer()
         held = [self.lookup(name) for name in node.input]
         inputs = [x if isinstance(x, Value) else None for x in held]
-        layer = OnnxLayer(self.net, node, self.opset, inputs, dict(self._attributes(node)))
+        attributes, small_types = dict(self._attributes(node)), self.small_types
+        layer = OnnxLayer(self.net, node, self.opset, inputs, attributes, small_types=small_types)
         if function := self.functions.get(function_key(node)):
             check_call(node, function)
             return self._call(function, layer, held)
@@ -106,8 +115,11 @@ class Scope:
             require_tensor(name, given)
         if op not in CONVERTERS:
             return self._call(standard_body(layer), layer, held)
-        results = self.converted(layer)
-        return [results] if isinstance(results, Value) else results
+        converted = self.converted(layer)
+        results = [converted] if isinstance(converted, Value) else converted
+        if any(x in small_types for x in inputs) and onnx.defs.has(node.op_type, node.domain):
+            hand_on(small_types, onnx.defs.get_schema(node.op_type, node.domain), inputs, results)
+        return results
 
     def _subgraph(self, layer: OnnxLayer, attribute: str) -> Subgraph:
         """Its weights are read here, so that all the trips of an unrolled loop share them."""
@@ -117,7 +129,7 @@ class Scope:
         read = {*outputs, *(name for node in nodes for name in reads(node))}
         captures = [self.lookup(name) for name in captured(graph) if name in read]
         needed = (tensor for tensor in graph.initializer if tensor.name in read)
-        weights = {tensor.name: self.net.constant(array_of(tensor)) for tensor in needed}
+        weights = {tensor.name: self._constant(tensor) for tensor in needed}
         defaults = {tensor.name for tensor in graph.initializer}
         names = [input.name for input in graph.input if input.name not in defaults]
 

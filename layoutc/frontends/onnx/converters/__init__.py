@@ -14,6 +14,7 @@ from layoutc.frontends.onnx.converters import (  # noqa: F401
     normalisation,
     patches,
     products,
+    quantised,
     random,
     recurrent,
     reductions,

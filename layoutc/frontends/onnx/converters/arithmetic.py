@@ -5,6 +5,7 @@ from functools import partial, reduce
 
 from layoutc.frontends.onnx.activations import ACTIVATIONS, leaky
 from layoutc.frontends.onnx.layer import OnnxLayer, converts, dtype_of
+from layoutc.frontends.onnx.small_types import SmallType, as_holder, small_type
 from layoutc.ir import DType, Formula, Value, call
 
 _NAMED_ALIKE = (
@@ -139,9 +140,18 @@ def bit_shift(layer: OnnxLayer) -> Value:
 
 @converts("Cast")
 def cast(layer: OnnxLayer) -> Value:
-    return layer.net.cast(layer.input(), dtype_of(layer.attribute("to")))
+    code = layer.attribute("to")
+    return _cast(layer, small_type(code) or dtype_of(code))
 
 
 @converts("CastLike")
 def cast_like(layer: OnnxLayer) -> Value:
-    return layer.net.cast(layer.input(), layer.input(1).type.dtype)
+    like = layer.input(1)
+    return _cast(layer, layer.small_types.get(like, like.type.dtype))
+
+
+def _cast(layer: OnnxLayer, wanted: DType | SmallType) -> Value:
+    net, data = layer.net, layer.input()
+    if isinstance(wanted, SmallType):
+        return layer.typed(wanted.cast(net, data, layer.attribute("saturate", 1)), wanted)
+    return net.cast(as_holder(net, data) if data in layer.small_types else data, wanted)

@@ -6,6 +6,7 @@ import numpy as np
 
 from layoutc.building.network import Network
 from layoutc.frontends.onnx.layer import OnnxLayer, array_of, converts, dtype_of
+from layoutc.frontends.onnx.small_types import small_type
 from layoutc.ir import DType, InvalidIR, Value, call, require
 from layoutc.ir.sizes import is_fixed
 from layoutc.ops.sizes import sizes_of
@@ -21,7 +22,7 @@ _CONSTANT_ATTRIBUTES = {
 @converts("Constant")
 def constant(layer: OnnxLayer) -> Value:
     if (tensor := layer.attribute("value", None)) is not None:
-        return layer.net.constant(array_of(tensor))
+        return layer.typed(layer.net.constant(array_of(tensor)), small_type(tensor.data_type))
     for name, dtype in _CONSTANT_ATTRIBUTES.items():
         if (numbers := layer.attribute(name, None)) is not None:
             return layer.net.constant(numbers, dtype)
@@ -32,7 +33,8 @@ def constant(layer: OnnxLayer) -> Value:
 def constant_of_shape(layer: OnnxLayer) -> Value:
     tensor = layer.attribute("value", None)
     fill = np.float32(0) if tensor is None else array_of(tensor).reshape(())
-    return layer.net.full(layer.sizes("shape", 0, low=0), fill.item(), DType.of(fill.dtype))
+    full = layer.net.full(layer.sizes("shape", 0, low=0), fill.item(), DType.of(fill.dtype))
+    return full if tensor is None else layer.typed(full, small_type(tensor.data_type))
 
 
 @converts("Shape")

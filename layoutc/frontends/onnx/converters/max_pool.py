@@ -13,10 +13,10 @@ from layoutc.ops import Pool
 @converts("MaxPool")
 def max_pool(layer: OnnxLayer) -> list[Value]:
     net, data, (_, windows) = layer.net, layer.input(), pool_windows(layer)
-    real = data if data.type.dtype.is_float else net.cast(data, DType.f32)  # only 8 bits are valid
-    maxima = net.cast(net.add(Pool.spatial("max", windows), real), data.type.dtype)
+    maxima = net.add(Pool.spatial("max", windows), data)
     if not any(layer.proto.output[1:]):
         return [maxima]
+    real = data if data.type.dtype.is_float else net.cast(data, DType.f32)  # only 8 bits are valid
     channels, plane = data.shape[1], math.prod(data.shape[2:])
     indices = net.map(
         lambda at, image, channel: at + (image * channels + channel) * plane,

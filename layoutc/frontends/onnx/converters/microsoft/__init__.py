@@ -2,8 +2,10 @@
 
 from layoutc.frontends.onnx.converters.microsoft import (  # noqa: F401
     attention,
+    block_quantised,
     fused,
     group_query,
     normalisation,
+    qlinear,
     rotary,
 )
