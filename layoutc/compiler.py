@@ -5,13 +5,14 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 from onnx import ModelProto
 
 from layoutc import passes
 from layoutc.batching import Batching, digest
 from layoutc.caching import keep_caches
+from layoutc.calibration import Calibration, calibrate
 from layoutc.codegen import (
     BatchAxes,
     Bundle,
@@ -32,11 +33,20 @@ from layoutc.errors import BuildError, UsageError
 from layoutc.frontends import read
 from layoutc.frontends.model_graph import ModelGraph
 from layoutc.ir import Graph, to_text, verify
+from layoutc.ir.control import everywhere
 from layoutc.passes import STANDARD, Pipeline
 from layoutc.passes.checked import run_checked
+from layoutc.passes.make_at_load import MakeAtLoad
 from layoutc.passes.pipeline import choices_under, kernels_of, steps_of
+from layoutc.passes.quantisation.narrow_weights import RoundWeights, StoredWeights
 from layoutc.passes.selection import Choices, LayoutChoice
+from layoutc.passes.standard import TO_INTEGERS
 from layoutc.runtime import Model, load
+
+PrecisionChoice = Literal[Precision, "int8"]
+WinogradChoice = Literal["auto", "off", "at-load"]
+ROUNDING = "quantise", "round-weights"  # the passes that change what a model computes, when asked
+_BEFORE_QUANTISING = "fold-batch-norm"
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,64 @@ class Compiler:
 
     def __post_init__(self) -> None:
         self.target.kernels.adopt(kernels_of(self.pipeline))
+        if self.choices.at_load and self.target.emitter.runtime != "cpu":
+            raise UsageError(
+                "only a CPU's library makes weights as it loads, or stores them in fewer bits "
+                "than it multiplies. On CUDA, --precision fp16 or int8 makes a smaller one."
+            )
+
+    def storing(self, weights: StoredWeights) -> Self:
+        """With weights that are rounded to so few bits, and stored in them."""
+        if weights == "fp32":
+            return self
+        pipeline = self.pipeline.then(RoundWeights(weights))
+        return replace(self, pipeline=pipeline, choices=replace(self.choices, at_load=True))
+
+    def calibrated(
+        self, graph: Graph, sources: Any, options: Mapping[str, Any]
+    ) -> tuple[Self, Calibration]:
+        """One that quantises this graph, by what it sees on this machine's CPU."""
+        names, batching = self.pipeline.names, Batching.of(graph)
+        last = _BEFORE_QUANTISING if _BEFORE_QUANTISING in names else ["read", *names][-1]
+        _, sized = batching.graphs[0]
+        folded = next(x for name, x in self.stages(sized, self.pipeline) if name == last)
+        shapes = {name: value.shape for name, value in sized.inputs.items() if value.shape}
+        leading = {name: 0 for name, x in shapes.items() if x[0] == next(iter(shapes.values()))[0]}
+        self.progress("Calibrating", 0, 1)
+        axes = leading if batching.axes.why_fixed else batching.axes.inputs
+        calibration = calibrate(folded, axes, sources, options, self._on_host)
+        steps = calibration.quantise, *TO_INTEGERS, passes.FoldConstants()
+        pipeline = self.pipeline.after(last, *steps) if names else self.pipeline.then(*steps)
+        return replace(self, pipeline=pipeline), calibration
+
+    def _on_host(self, graph: Graph) -> Model:
+        """Of a graph that has been through the first passes, to be run just as it is."""
+        pipeline = STANDARD.with_kernels(*kernels_of(self.pipeline))
+        compiler = Compiler(target_named("cpu"), pipeline=pipeline, progress=self.progress)
+        with tempfile.TemporaryDirectory() as folder:
+            selected = compiler.folded(compiler.optimised(graph, compiler.select))
+            compiler.target.write_trial(selected, path := Path(folder, "model.so"), self.progress)
+            return load(path)
+
+    @property
+    def rounds_model(self) -> bool:
+        return any(name in ROUNDING for name in self.pipeline.names)
+
+    def rounded(self, graph: Graph) -> Graph:
+        """The graph with all the rounding that was asked for, which a library should then match."""
+        last = [name for name in self.pipeline.names if name in ROUNDING][-1:]
+        stages = self.stages(graph, self.pipeline) if last else ()
+        return next((x for name, x in stages if name in last), graph)
+
+    def folded(self, selected: Graph) -> Graph:
+        """With its weights as the library holds them."""
+        for step in self._after_selection:
+            selected = everywhere(step, selected)
+        return selected
+
+    @property
+    def _after_selection(self) -> list[Callable[[Graph], Graph]]:
+        return [*[MakeAtLoad()] * self.choices.at_load, passes.FoldConstants()]
 
     @property
     def select(self) -> passes.Select:
@@ -85,7 +153,7 @@ class Compiler:
         return graph
 
     def program(self, graph: Graph, state: Mapping[str, int] | None = None) -> Program:
-        graph = self.optimised(graph, self.select, passes.FoldConstants())
+        graph = self.optimised(graph, self.select, *self._after_selection)
         self.progress("Scheduling kernels", 0, 1)
         return plan_program(graph, self.target.kernels, state)
 
@@ -132,14 +200,16 @@ def compile(
     output: str | os.PathLike[str] | None = None,
     name: str | None = None,
     batch: int | Sequence[int] = (),
-    precision: Precision = "fp32",
+    precision: PrecisionChoice = "fp32",
     layout: LayoutChoice = "auto",
-    winograd: Literal["auto", "off"] = "auto",
+    winograd: WinogradChoice = "auto",
     tune: bool = False,
     pipeline: Pipeline = STANDARD,
     dump: str | os.PathLike[str] | None = None,
     keep_cache: bool = False,
     device: int = 0,
+    calibrate: Any = None,
+    store_weights: StoredWeights = "fp32",
 ) -> Model:
     """Compile a model and load the result.
 
@@ -148,11 +218,13 @@ def compile(
     its own. With `tune`, kernels are chosen by measuring them on this machine. `dump` is a folder
     for the IR after each pass. With `keep_cache`, a decoder's cache stays in the loaded model, and
     is neither an input nor an output. `device` is the GPU to tune on and to load the model on.
+    The precision int8 needs inputs to `calibrate` on: a file, an array, those by input, or batches.
     """
     for option, value, allowed in (
-        ("precision", precision, get_args(Precision)),
+        ("precision", precision, get_args(PrecisionChoice)),
         ("layout", layout, get_args(LayoutChoice)),
-        ("winograd", winograd, ("auto", "off")),
+        ("winograd", winograd, get_args(WinogradChoice)),
+        ("store_weights", store_weights, get_args(StoredWeights)),
     ):
         if value not in allowed:
             raise UsageError(f"{option} must be one of {', '.join(allowed)}, not {value!r}")
@@ -160,16 +232,35 @@ def compile(
         source = Path(model) if isinstance(model, str | os.PathLike) else None
         shared = Path(folder, "model.so")
         destination = Destination.checked(Path(output or shared), name, source)
-        choices, dumps = Choices(layout, winograd == "auto"), Path(dump) if dump else None
-        chosen = target_named(target, precision, device)
+        choices, dumps = choices_of(layout, winograd), Path(dump) if dump else None
+        chosen = target_named(target, float_precision(precision, calibrate is not None), device)
         compiler = Compiler(chosen, choices, pipeline, tune, dumps, keep_cache=keep_cache)
         graph = model if isinstance(model, Graph) else read(model)
+        if calibrate is not None:
+            compiler, _ = compiler.calibrated(graph, calibrate, {})
+        compiler = compiler.storing(store_weights)
         variants = compiler.variants(graph, [batch] if isinstance(batch, int) else batch)
         write_variants(variants, destination)
         if destination.is_archive:  # which cannot be loaded
             destination = Destination(shared, "model")
             write_variants(variants, destination)
         return load(destination.library, device=device)
+
+
+def choices_of(layout: LayoutChoice, winograd: WinogradChoice) -> Choices:
+    return Choices(layout, winograd != "off", at_load=winograd == "at-load")
+
+
+def float_precision(precision: PrecisionChoice, has_calibration: bool) -> Precision:
+    """That of whatever is not quantised."""
+    if precision == "int8" and not has_calibration:
+        raise UsageError(
+            "precision int8 quantises a float model, and needs some of its inputs: give "
+            "--calibrate SOURCE. A model that is quantised already needs neither."
+        )
+    if precision != "int8" and has_calibration:
+        raise UsageError("--calibrate is for quantising. Add --precision int8.")
+    return "fp32" if precision == "int8" else precision
 
 
 def _write_text(path: Path, text: str) -> None:

@@ -41,10 +41,10 @@ def compile(
     with progress_bar() as progress:
         from layoutc.codegen import Destination
 
-        compiler = recipe.compiler(progress)
         destination = Destination.checked(output or Path(f"{recipe.model.stem}.so"), name)
         recipe.protect(destination.library, "library")
-        bundle = compiler.build(recipe.graph(), destination, sizes)
+        graph, compiler = recipe.prepared(progress)
+        bundle = compiler.build(graph, destination, sizes)
 
     library, seconds = destination.library, time.perf_counter() - started
     targets = ", ".join(compiler.target.variants) or compiler.target.machine.name

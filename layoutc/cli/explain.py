@@ -26,9 +26,7 @@ def explain(
     if html:
         recipe.protect(html, "page")
     with progress_bar() as progress:
-        explained = explanation.explain(
-            recipe.graph(), recipe.compiler(progress), sizes_by_name("--at", at)
-        )
+        explained = explanation.explain(*recipe.prepared(progress), sizes_by_name("--at", at))
     if html:
         try:
             html.write_text(page.render(explained, recipe.model.name), encoding="utf-8")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -11,12 +12,23 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from layoutc.cli.images import (
+    Crop,
+    ImageChannels,
+    ImageMean,
+    ImageScale,
+    ImageStd,
+    Resize,
+    ResizeFilter,
+    image_options,
+)
 from layoutc.cli.options import by_name, extents_of, sizes_by_name
 from layoutc.errors import UsageError
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from layoutc.codegen import Precision
     from layoutc.compiler import Compiler
     from layoutc.ir import Graph
 
@@ -76,15 +88,39 @@ class Recipe:
     ] = None
     target: Annotated[str, typer.Option(help=_TARGETS)] = "cpu"
     precision: Annotated[
-        Literal["fp32", "tf32", "fp16", "bf16"],
-        typer.Option(help="On CUDA, all but fp32 multiply on tensor cores, and sum in fp32."),
+        Literal["fp32", "tf32", "fp16", "bf16", "int8"],
+        typer.Option(
+            help="What products multiply. tf32 and fp16 are for CUDA, and int8 needs --calibrate."
+        ),
+    ] = "fp32"
+    calibrate: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=SOURCE",
+            help="Inputs to quantise by, as `run` takes them and with its options for images.",
+        ),
+    ] = None
+    resize: Resize = None
+    filter: ResizeFilter = None
+    crop: Crop = None
+    mean: ImageMean = None
+    std: ImageStd = None
+    scale: ImageScale = None
+    channels: ImageChannels = None
+    store_weights: Annotated[
+        Literal["fp32", "fp16", "int8", "int4"],
+        typer.Option(help="Round weights to this for a smaller library. Products stay in fp32."),
     ] = "fp32"
     layout: Annotated[
         Literal["auto", "nchw", "nhwc", "chwn", "blocked"],
         typer.Option(help="Keep every image tensor in one layout, or choose for each."),
     ] = "auto"
     winograd: Annotated[
-        Literal["auto", "off"], typer.Option(help="Whether products may use Winograd or Strassen.")
+        Literal["auto", "off", "at-load"],
+        typer.Option(
+            help="Whether products may use Winograd or Strassen. With at-load, the library is "
+            "smaller, and transforms its weights as it loads."
+        ),
     ] = "auto"
     tune: Annotated[
         bool, typer.Option("--tune", help="Choose kernels by measuring them on this machine.")
@@ -108,18 +144,36 @@ class Recipe:
         Path | None, typer.Option(metavar="DIR", help="Write the IR after each pass.")
     ] = None
 
+    def prepared(self, progress: Callable[[str, int, int], None]) -> tuple[Graph, Compiler]:
+        """The model, and its compiler. What calibrating finds is printed."""
+        compiler, graph = self.compiler(progress), self.graph()
+        if self.calibrate:
+            sources = by_name("--calibrate", self.calibrate, list(graph.inputs))
+            compiler, calibration = compiler.calibrated(graph, sources, self._image_options)
+            print(calibration, file=sys.stderr)
+        return graph, compiler.storing(self.store_weights)
+
     def compiler(self, progress: Callable[[str, int, int], None]) -> Compiler:
         from layoutc.cli.plugins import pipeline_with
         from layoutc.codegen import target_named
-        from layoutc.compiler import Compiler
-        from layoutc.passes.selection import Choices
+        from layoutc.compiler import Compiler, choices_of
 
-        target, pipeline = (
-            target_named(self.target, self.precision, self.device),
-            pipeline_with(self.passes or ()),
-        )
-        choices = Choices(self.layout, self.winograd == "auto")
+        if not self.calibrate and any(x is not None for x in self._image_options.values()):
+            raise UsageError("options for images, such as --resize and --mean, are for --calibrate")
+        target = target_named(self.target, self.float_precision, self.device)
+        choices, pipeline = choices_of(self.layout, self.winograd), pipeline_with(self.passes or ())
         return Compiler(target, choices, pipeline, self.tune, self.dump, progress, self.keep_cache)
+
+    @property
+    def float_precision(self) -> Precision:
+        from layoutc.compiler import float_precision
+
+        return float_precision(self.precision, bool(self.calibrate))
+
+    @property
+    def _image_options(self) -> dict[str, Any]:
+        given = self.resize, self.filter, self.crop, self.mean, self.std, self.scale, self.channels
+        return image_options(*given)
 
     def graph(self) -> Graph:
         from layoutc.frontends import read
@@ -149,6 +203,8 @@ class Recipe:
 
     def protect(self, path: Path, what: str) -> None:
         files = [("constant", Path(x)) for x in self._constants.values() if x.endswith(".npy")]
+        sources = (Path(x.rpartition("=")[2]) for x in self.calibrate or ())
+        files += [("calibration data", source) for source in sources]
         for role, own in (("model", self.model), ("weights", self.weights), *files):
             if own and own.resolve() == path.resolve():
                 raise UsageError(f"the {what} would overwrite the {role} {own}. Name another file.")

@@ -2,11 +2,21 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from layoutc.cli.options import Threads, by_name, sizes_of
+from layoutc.cli.images import (
+    Crop,
+    ImageChannels,
+    ImageMean,
+    ImageScale,
+    ImageStd,
+    Resize,
+    ResizeFilter,
+    image_options,
+)
+from layoutc.cli.options import Threads, by_name
 from layoutc.errors import UsageError
 
 if TYPE_CHECKING:
@@ -43,25 +53,13 @@ def run(
         int | None, typer.Option(min=1, help="Rows at a time. About 64 by default.")
     ] = None,
     prefetch_mb: Annotated[float, typer.Option(min=0, help="Memory for fetching ahead.")] = 300,
-    resize: Annotated[
-        str | None,
-        typer.Option(metavar="256|256x320", help="Resize images: the shorter side, or both."),
-    ] = None,
-    filter: Annotated[
-        Literal["pillow", "opencv"] | None,
-        typer.Option(help="Resize as Pillow does, by default, or as OpenCV and Caffe do."),
-    ] = None,
-    crop: Annotated[int | None, typer.Option(min=1, help="Keep the central square.")] = None,
-    mean: Annotated[
-        str | None, typer.Option(metavar="104,117,123|FILE", help="Subtract this from each image.")
-    ] = None,
-    std: Annotated[
-        str | None, typer.Option(metavar="58,57,56", help="Then divide each channel by this.")
-    ] = None,
-    scale: Annotated[float | None, typer.Option(help="Then multiply by this.")] = None,
-    channels: Annotated[
-        Literal["rgb", "bgr", "gray"] | None, typer.Option(help="RGB for files, BGR for LMDB.")
-    ] = None,
+    resize: Resize = None,
+    filter: ResizeFilter = None,
+    crop: Crop = None,
+    mean: ImageMean = None,
+    std: ImageStd = None,
+    scale: ImageScale = None,
+    channels: ImageChannels = None,
     top: Annotated[
         int | None, typer.Option(min=1, help="Print each sample's name and so many best classes.")
     ] = None,
@@ -98,13 +96,7 @@ def run(
             files,
             batch or split.batch_size(_USUAL_BATCH),
             prefetch_mb,
-            resize=_size(resize) if resize else None,
-            filter=filter,
-            crop=crop,
-            mean=_numbers_or_text(mean) if mean else None,
-            std=_numbers_or_text(std) if std else None,
-            scale=scale,
-            channels=channels,
+            **image_options(resize, filter, crop, mean, std, scale, channels),
         )
         if feed.one_by_one and len(split.shares) > 1:
             raise UsageError(
@@ -146,15 +138,3 @@ def _results(
         except UsageError as error:
             raise UsageError(f"{feed.name_of(row)}: {error}") from None
         yield results
-
-
-def _size(text: str) -> int | tuple[int, ...]:
-    sizes = sizes_of("--resize", text, "256 or 256x320")
-    return sizes[0] if len(sizes) == 1 else sizes
-
-
-def _numbers_or_text(text: str) -> list[float] | str:
-    try:
-        return list(map(float, text.split(",")))
-    except ValueError:
-        return text

@@ -26,12 +26,11 @@ def verify(
 
     sizes = sizes_by_name("--at", at)
     with progress_bar() as progress:
-        graph = recipe.graph()
+        graph, compiler = recipe.prepared(progress)
         files = by_name("--input", input or (), list(graph.inputs))
         given = {name: mapped(Path(path)) for name, path in files.items()}
-        compiler = recipe.compiler(progress)
         verdict = verify_model(
-            graph, compiler, given, recipe.model, recipe.precision, recipe.device, sizes
+            graph, compiler, given, recipe.model, recipe.float_precision, recipe.device, sizes
         )
 
     if as_json:

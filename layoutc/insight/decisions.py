@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
+from layoutc.insight.quantisation import quantised_values
 from layoutc.ir import (
     Arg,
     Array,
@@ -47,6 +48,7 @@ class Decisions:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
+        self.quantised = quantised_values(graph)  # which count as continuous
         self.discrete: set[Value] = set()
         self.nodes: set[Node] = set()
         for node in graph.nodes:
@@ -116,6 +118,8 @@ class Decisions:
 
     def _is_discrete(self, value: Value) -> bool:
         node = value.node
+        if value in self.quantised:
+            return False
         if not value.type.dtype.is_float or isinstance(node.op, Constant):
             return True
         if isinstance(node.op, Elementwise):

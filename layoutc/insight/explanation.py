@@ -8,12 +8,13 @@ from layoutc.caching import keep_caches
 from layoutc.codegen import plan_program
 from layoutc.compiler import Compiler
 from layoutc.insight.fusions import Declined, declined_formulas, losing_groups
+from layoutc.insight.quantisation import float_reasons
 from layoutc.insight.ranges import At, Ranges, first_accepting
 from layoutc.insight.solutions import Solutions
 from layoutc.ir import Graph, Input, Node, Value
 from layoutc.ir.binding import bound
 from layoutc.ir.control import all_nodes, everywhere
-from layoutc.ops import Concat, Dimshuffle, If, Loop
+from layoutc.ops import Concat, Dimshuffle, Elementwise, If, IntegerContraction, Loop
 from layoutc.passes.blank_weights import BlankWeights
 from layoutc.passes.selection import Candidate
 from layoutc.passes.selection.problem import Problem, boundary
@@ -39,7 +40,7 @@ class ExplainedStep:
     reads: list[int]  # the steps whose results it needs
     chosen: Choice
     runner_up: Choice | None
-    note: str  # why a dimshuffle remains, which group it covers, or that a concat is free
+    note: str  # why a dimshuffle remains, which group it covers, why it runs in float, ...
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def _explained(
     selected, layers = everywhere(BlankWeights(), solutions.selected), solutions.layers
     program = plan_program(selected, target.kernels, state)
     running, shown = set(program.nodes), _shown(selected, program.nodes)
-    places = {node: at for at, node in enumerate(shown)}
+    places, in_float = {node: at for at, node in enumerate(shown)}, float_reasons(graph)
 
     def source(value: Value) -> Node:
         """The step or input whose memory a value is."""
@@ -106,6 +107,9 @@ def _explained(
             problem, prices, chosen = solution.problem, solution.prices, solution.plan[original]
             runner_up = _runner_up(original, chosen, problem.offers[original])
             note = _covered(chosen, problem) if node in running else _why_free(node)
+            is_float = not isinstance(node.op, IntegerContraction | Elementwise)
+            reasons = (in_float[x] for x in layers(node) if is_float and x in in_float)
+            note = "; ".join(filter(None, [note, *dict.fromkeys(reasons)]))
             chosen, runner_up = (
                 prices.of(original, chosen),
                 runner_up and prices.of(original, runner_up),

@@ -41,11 +41,13 @@ def onnxruntime_results(
     feeds = {name: np.asarray(x, order="C") for name, x in {**inputs, **constants}.items()}
     _redeclare(model.graph, feeds, names)
     onnxruntime.set_default_logger_severity(4)
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or its sums saturate
     with tempfile.TemporaryDirectory() as folder:
         # A message holds 2 GiB at most, so the weights go beside it.
         onnx.save(model, path := Path(folder, "model.onnx"), save_as_external_data=True)
         try:
-            session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+            session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
             return dict(zip(names, session.run(names, feeds), strict=True)), None
         except Exception as error:  # its errors share no base class
             return {}, f"onnxruntime cannot run the model: {error}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from layoutc.insight.decisions import Decisions, copies
+from layoutc.insight.quantisation import rounded_anew, rounds_to_levels
 from layoutc.ir import Array, DType, Graph, Node, Value, interpret
 from layoutc.ir.control import all_nodes, defined_in
 from layoutc.ir.interpreter import first_sizes, run_nodes
@@ -15,6 +16,7 @@ from layoutc.ops import Contraction, Reduce
 _PRODUCT_ROUNDING = {"fp32": 2.0**-22, "tf32": 2.0**-11, "fp16": 2.0**-11, "bf16": 2.0**-8}
 _HALVES = {DType.f16: "fp16", DType.bf16: "bf16"}
 _MARGIN = 10  # one rounded run is only a sample of how far they go
+_REQUANTISED_RUNS, _QUANTISED_MARGIN = 2, 2
 _TRIALS = 64  # ways to break the ties
 _MOST_OUTCOMES = 8  # of one element. So many trials may have missed some of any more
 
@@ -30,7 +32,9 @@ class Comparison:
 class Reference:
     """A graph's float64 `results`, and for each the error that is `allowed`.
 
-    Labels, indices and flags are allowed none, unless the floats that decide them tie.
+    Labels, indices and flags are allowed none, unless the floats that decide them tie. A
+    quantised graph is allowed what quantising costs: a tie that goes the other way spreads, until
+    the later layers all round anew.
     """
 
     def __init__(self, graph: Graph, inputs: Mapping[str, Array], precision: str) -> None:
@@ -40,10 +44,16 @@ class Reference:
         tolerance = max(TOLERANCES[name] for name in (precision, *stored))
         decisions = Decisions(graph)
         self.results, drifts = _with_drifts(graph, inputs, precision, decisions)
+        self._levels = {name for name, x in graph.outputs.items() if x in decisions.quantised}
+        self.results |= {name: self.results[name].astype(np.float64) for name in self._levels}
+        costs = _quantising_costs(graph, inputs, self.results) if decisions.quantised else {}
         self.allowed = {}
         for name, value in graph.outputs.items():
             result, drift = self.results[name], drifts[name]
-            if not value.type.dtype.is_float:
+            if name in costs and value not in decisions.discrete:
+                step = (name in self._levels) / magnitude(result)
+                self.allowed[name] = max(tolerance, step, costs[name])
+            elif not value.type.dtype.is_float:
                 self.allowed[name] = 0.0
             elif value in decisions.discrete and not drift and np.all(result == np.rint(result)):
                 self.allowed[name] = min(tolerance, 0.25 / magnitude(result))
@@ -56,6 +66,8 @@ class Reference:
     def compare(self, name: str, actual: Array, peer: Array | None = None) -> Comparison:
         """With the reference's result, or with that of a `peer`, which may break ties too."""
         expected = self.results[name] if peer is None else peer
+        if name in self._levels:
+            actual, expected = actual.astype(np.float64), expected.astype(np.float64)
         error = distance(actual, expected)
         if error <= self.allowed[name]:
             return Comparison(error)
@@ -102,6 +114,24 @@ class Reference:
         yield self.results[name]
         with np.errstate(all="ignore"):
             yield from decisions.outcomes(output, exact, slack, sizes, _TRIALS)
+
+
+def _quantising_costs(
+    graph: Graph, inputs: Mapping[str, Array], exact: Mapping[str, Array]
+) -> dict[str, float]:
+    """How far the results may move if every tensor is rounded to its levels anew."""
+    random = np.random.default_rng(0)
+
+    def alter(node: Node, _: int, array: Array) -> Array:
+        return rounded_anew(array, random) if rounds_to_levels(node) else array
+
+    with np.errstate(all="ignore"):
+        runs = [interpret(graph, inputs, alter) for _ in range(_REQUANTISED_RUNS)]
+    costs = {
+        name: max(distance(run[name].astype(x.dtype), x) for run in runs)
+        for name, x in exact.items()
+    }
+    return {name: _QUANTISED_MARGIN * cost for name, cost in costs.items() if np.isfinite(cost)}
 
 
 def _with_drifts(

@@ -7,17 +7,16 @@ from functools import partial
 from pathlib import Path
 
 from layoutc.batching import Batching
-from layoutc.compiler import Compiler
+from layoutc.compiler import ROUNDING, Compiler
 from layoutc.errors import LayoutcError, UsageError
 from layoutc.insight.decoding import decoding_verdicts
 from layoutc.insight.peer import Peer, onnxruntime_results
+from layoutc.insight.quantisation import greatest_loss
 from layoutc.insight.ranges import At, Ranges, first_accepting
 from layoutc.insight.references import Reference, distance
 from layoutc.insight.verdicts import Verdict, judged, seeded_inputs, worst_of
 from layoutc.ir import Array, Graph, Value, interpret
 from layoutc.ir.binding import Binding
-from layoutc.ir.control import everywhere
-from layoutc.passes import FoldConstants
 from layoutc.passes.selection.problem import writes
 from layoutc.runtime import load
 
@@ -35,7 +34,8 @@ def verify_model(
 ) -> Verdict:
     """Each output's verdict is its worst. `at`, or the shapes `given`, leave one size to try."""
     at = {**(at or {}), **{name: array.shape for name, array in given.items()}}
-    peer = partial(onnxruntime_results, file, graph)
+    # onnxruntime would run the model as it is in its file.
+    peer = partial(onnxruntime_results, None if compiler.rounds_model else file, graph)
     if compiler.keep_cache:
         if at:
             raise UsageError("a kept cache is checked over seeded runs, so drop --at and --input")
@@ -60,15 +60,17 @@ class _Build:
 
     def __init__(self, graph: Graph, compiler: Compiler, device: int, folder: str) -> None:
         self.graph, self._compiler, self._device, self._folder = graph, compiler, device, folder
-        self._optimised = compiler.optimised(graph)
+        self._rounded, self._optimised = compiler.rounded(graph), compiler.optimised(graph)
         self._plan, _ = compiler.select.problem(self._optimised).solve()
         self._run = self._returning(self._optimised.outputs)
 
     def verdict(self, inputs: Arrays, precision: str, peer_of: Peer) -> Verdict:
         actual = self._run(inputs)
         self._compiler.progress("Interpreting", 0, 1)
-        reference = Reference(self.graph, inputs, precision)
+        reference = Reference(self._rounded, inputs, precision)
         peer, note = peer_of(inputs)
+        notes = note, self._from_float(inputs, actual), greatest_loss(self._rounded, inputs)
+        note = "\n".join(filter(None, notes)) or None
         outputs = [judged(x, actual.get(x), reference, peer.get(x)) for x in self.graph.outputs]
         if all(output.is_right for output in outputs):
             return Verdict(outputs, None, note)
@@ -76,14 +78,23 @@ class _Build:
         culprit = culprit or _guilty_pass(self.graph, self._compiler, inputs, reference)
         return Verdict(outputs, culprit, note)
 
+    def _from_float(self, inputs: Arrays, actual: Arrays) -> str | None:
+        if self._rounded is self.graph:
+            return None
+        exact = interpret(self.graph, inputs)
+        error = max(
+            distance(actual[name], array) for name, array in exact.items() if name in actual
+        )
+        return (
+            f"The reference is the model as it is rounded. The model as given is {error:.1e} away."
+        )
+
     def _returning(self, outputs: Mapping[str, Value]) -> Callable[[Arrays], dict[str, Array]]:
         """With the same kernels, whichever values are returned."""
         compiler = self._compiler
         selected = compiler.select.apply(Graph(self._optimised.nodes, outputs), self._plan)
         library = Path(tempfile.mkdtemp(dir=self._folder), "model.so")
-        compiler.target.write_trial(
-            everywhere(FoldConstants(), selected), library, compiler.progress
-        )
+        compiler.target.write_trial(compiler.folded(selected), library, compiler.progress)
         # Each is a context's first run, as the interpreter's is, since random ops count the runs.
         return lambda inputs: load(library, device=self._device).run(inputs)
 
@@ -111,7 +122,9 @@ def _guilty_pass(
     graph: Graph, compiler: Compiler, inputs: Mapping[str, Array], reference: Reference
 ) -> str:
     stages = compiler.stages(graph, compiler.before_selection)
-    for (_, before), (name, after) in itertools.pairwise(stages):
+    pairs = list(itertools.pairwise(stages))
+    first = max((at + 1 for at, (_, (name, _)) in enumerate(pairs) if name in ROUNDING), default=0)
+    for (_, before), (name, after) in pairs[first:]:
         results = interpret(after, inputs)
         if all(x in results and reference.accepts(x, results[x]) for x in reference.results):
             continue
