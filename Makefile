@@ -30,6 +30,7 @@ bench: $(READY)
 	$(BIN)/python -m bench.ablation
 	$(BIN)/python -m bench.tuning
 	$(BIN)/python -m bench.tasks
+	$(BIN)/python -m bench.few_bits
 	$(BIN)/python -m bench.data_sets
 	$(BIN)/python -m bench.training
 

@@ -19,13 +19,19 @@ class OnnxRuntime:
     """By default with its own default settings, which include all graph optimisations."""
 
     def __init__(
-        self, model: onnx.ModelProto | Path, threads: int = 1, optimise: bool = True
+        self,
+        model: onnx.ModelProto | Path,
+        threads: int = 1,
+        optimise: bool = True,
+        settings: Mapping[str, str] | None = None,
     ) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 3
+        for key, value in (settings or {}).items():
+            options.add_session_config_entry(key, value)
         source = model if isinstance(model, Path) else model.SerializeToString()
         self._session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
 
@@ -35,10 +41,10 @@ class OnnxRuntime:
 
 
 class OpenVino:
-    def __init__(self, path: Path, threads: int) -> None:
+    def __init__(self, path: Path, threads: int, precision: str = "f32") -> None:
         import openvino
 
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+        settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads}
         # Pinning would hold this thread, and so every other engine, to one core.
         settings |= {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
         self._model = openvino.Core().compile_model(path, "CPU", settings)
