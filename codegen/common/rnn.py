@@ -1,6 +1,8 @@
 """One stage of one time step of a recurrent layer: what it multiplies, and what it updates."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Code, Expr
@@ -9,7 +11,7 @@ from layoutc.ops import Recurrence
 
 
 class RnnCell:
-    """The gates are `source[0, sample, k]` times `weights[gate, k, unit]`, summed over k.
+    """The gates are the sources, end to end, times `weights[gate, row, unit]`.
 
     Each output holds a state's whole history, and step t writes its entry t + 1.
     """
@@ -22,8 +24,14 @@ class RnnCell:
             history.at((step + int(changed < stage), 0, 0))
             for history, changed in zip(routine.outputs, op.stages, strict=True)
         ]
-        self.source, self.weights = self._latest[op.sources[stage]], weights[stage]
-        self.gates, self.k, _ = self.weights.type.shape
+        self.weights = weights[stage]
+        self._sources = [self._latest[x] for x in op.sources_of(stage, self.weights.type.shape)]
+        self.gates, _, self.k = self.weights.type.shape
+
+    def term(self, sample: Expr, k: Expr, weight: Callable[[Expr], Expr]) -> Expr:
+        """What element k of every source adds to a gate, whose `weight` goes by row."""
+        products = (x[0, sample, k] * weight(at * self.k + k) for at, x in enumerate(self._sources))
+        return reduce(operator.add, products)
 
     def update(self, code: Code, sample: Expr, unit: Expr, gates: Sequence[Expr]) -> None:
         """Compute and store the new states of one hidden unit."""

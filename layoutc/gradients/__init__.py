@@ -1,6 +1,14 @@
 """Reverse-mode differentiation. Importing a module of rules registers them."""
 
-from layoutc.gradients import convolution, elementwise, movement, products, reductions, windows
+from layoutc.gradients import (
+    convolution,
+    elementwise,
+    movement,
+    products,
+    recurrence,
+    reductions,
+    windows,
+)
 from layoutc.gradients.backward import Backward
 
 __all__ = [
@@ -9,6 +17,7 @@ __all__ = [
     "elementwise",
     "movement",
     "products",
+    "recurrence",
     "reductions",
     "windows",
 ]

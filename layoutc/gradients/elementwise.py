@@ -39,6 +39,12 @@ def stretched_axes(operand: Value, result: Value) -> Axes:
     return tuple(axis for axis, (own, whole) in pairs if own != whole)
 
 
+def summed_to(net: Network, gradient: Value, operand: Value) -> Value:
+    """The gradient of an operand, from that of its broadcast."""
+    axes = stretched_axes(operand, gradient)
+    return net.add(Reduce(axes, "sum"), gradient) if axes else gradient
+
+
 def sums(
     net: Network, axes: Axes, terms: Sequence[Formula], values: Sequence[Value]
 ) -> list[Value]:

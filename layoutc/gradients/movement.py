@@ -5,9 +5,10 @@ import itertools
 import numpy as np
 
 from layoutc.building.network import Network
+from layoutc.gradients.elementwise import summed_to
 from layoutc.gradients.rule import Flow, differentiates
 from layoutc.ir import Array, DType, InvalidIR, Value
-from layoutc.ops import Concat, Dimshuffle, Gather, Pad, Reduce, Resample, Reshape, Slice
+from layoutc.ops import Concat, Dimshuffle, Gather, Pad, Reduce, Resample, Reshape, Scatter, Slice
 from layoutc.ops.axes import invert
 
 
@@ -49,13 +50,21 @@ def slice_(op: Slice, flow: Flow) -> Value:
 
 @differentiates(Gather)
 def gather(op: Gather, flow: Flow) -> Value:
-    gradient = flow.gradient
-    for axis, index in zip(op.axes, flow.node.inputs[1:], strict=True):
-        indices = index.constant
-        if indices is None or not indices.size == index.shape[axis] == gradient.shape[axis]:
-            raise InvalidIR("a gather has a gradient only by constant vectors of indices")
-        gradient = _scattered(flow.net, gradient, axis, indices, 1, flow.data.shape[axis])
-    return gradient
+    net, gradient, (data, *indices) = flow.net, flow.gradient, flow.node.inputs
+    tables = {
+        axis: index.constant
+        for axis, index in zip(op.axes, indices, strict=True)
+        if index.constant is not None
+        and index.type.size == index.shape[axis] == gradient.shape[axis]
+    }
+    if len(tables) == len(indices):
+        for axis, table in tables.items():
+            gradient = _scattered(net, gradient, axis, table, 1, data.shape[axis])
+        return gradient
+    # A scatter applies its updates in order, so repeated indices sum to the same bits in each run.
+    shape = [(data if axis in op.axes else gradient).shape[axis] for axis in range(data.type.rank)]
+    zeros = net.full(shape, 0, data.type.dtype)
+    return summed_to(net, net.add(Scatter(op.axes, "add"), zeros, gradient, *indices), data)
 
 
 @differentiates(Resample)

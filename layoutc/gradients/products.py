@@ -1,10 +1,10 @@
 """Gradients of matrix products."""
 
 from layoutc.building.network import Network
-from layoutc.gradients.elementwise import stretched_axes
+from layoutc.gradients.elementwise import summed_to
 from layoutc.gradients.rule import Flow, differentiates
 from layoutc.ir import Arg, Value, require
-from layoutc.ops import MatMul, Reduce
+from layoutc.ops import MatMul
 
 
 @differentiates(MatMul)
@@ -18,13 +18,9 @@ def matmul(op: MatMul, flow: Flow) -> list[Value | None]:
         # A kernel reads its left factor where it lies, so the small one is turned instead.
         return _turned(net, net.add(MatMul(), right, _turned(net, gradient)))
 
-    def summed(whole: Value, operand: Value) -> Value:
-        axes = stretched_axes(operand, whole)
-        return net.add(Reduce(axes, "sum"), whole) if axes else whole
-
     return [
-        summed(of_left(), left) if 0 in flow.wanted else None,
-        summed(net.add(MatMul(), _turned(net, left), gradient), right)
+        summed_to(net, of_left(), left) if 0 in flow.wanted else None,
+        summed_to(net, net.add(MatMul(), _turned(net, left), gradient), right)
         if 1 in flow.wanted
         else None,
     ]

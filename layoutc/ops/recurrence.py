@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from layoutc.ir import Array, Carried, Formula, Op, TensorType, require
+from layoutc.ir import Array, Carried, Formula, Op, Shape, TensorType, require
 from layoutc.ir.formula import widened
 from layoutc.ir.guards import expect_shape
 from layoutc.ops.elementwise import broadcast_shape
@@ -20,7 +20,8 @@ class Recurrence(Op):
 
     A stage multiplies its source state by its weights, [gates, hidden, hidden], and then gives
     some states new values, all at once. A formula's arguments are every state's latest value,
-    then each operand at this step, then the product for each gate.
+    then each operand at this step, then the product for each gate. Weights with n times as many
+    rows multiply n states, from the source on, end to end.
 
     The inputs are each stage's weights, each state's first value as [1, batch, hidden], and the
     operands, which broadcast to [steps, batch, hidden]. The results are each state's history,
@@ -40,6 +41,11 @@ class Recurrence(Op):
     def changed_in(self, stage: int) -> list[int]:
         return [state for state, own in enumerate(self.stages) if own == stage]
 
+    def sources_of(self, stage: int, weights: Shape) -> range:
+        _, rows, hidden = weights
+        first = self.sources[stage]
+        return range(first, first + (1 if rows == hidden else rows // hidden))
+
     def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         weights, states, operands = self.roles(inputs)
         first = states[0]
@@ -52,7 +58,8 @@ class Recurrence(Op):
         problem = f"weights {', '.join(map(str, weights))} do not fit {', '.join(map(str, states))}"
         require(
             first.rank == 3
-            and all(matrix.shape[1:] == first.shape[2:] * 2 for matrix in weights)
+            and all(matrix.rank == 3 and matrix.shape[2] == first.shape[2] for matrix in weights)
+            and all(self._fits(stage, matrix.shape) for stage, matrix in enumerate(weights))
             and all(type.dtype == first.dtype for type in (*weights, *states)),
             problem,
         )
@@ -71,9 +78,10 @@ class Recurrence(Op):
         histories = [[widened(state[0])] for state in first]
         for step in range(self.steps):
             now = [operand[step % len(operand)] for operand in operands]
-            for stage, source in enumerate(self.sources):
+            for stage, matrices in enumerate(weights):
                 latest = [history[-1] for history in histories]
-                arguments = [*latest, *now, *(latest[source] @ weights[stage])]
+                sources = [latest[state] for state in self.sources_of(stage, matrices.shape)]
+                arguments = [*latest, *now, *(np.concatenate(sources, -1) @ matrices)]
                 dtypes = [type.dtype for type in self._arguments(types, stage)]
                 for state in self.changed_in(stage):
                     value = self.formulas[state].evaluate(dtypes, arguments)
@@ -83,6 +91,10 @@ class Recurrence(Op):
     def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
         weights, *rest = self.roles(inputs)
         return [{} for _ in weights] + [{1: 1} for role in rest for _ in role]
+
+    def _fits(self, stage: int, weights: Shape) -> bool:
+        sources = self.sources_of(stage, weights)
+        return weights[1] == len(sources) * weights[2] and sources.stop <= len(self.formulas)
 
     def _arguments(self, inputs: Sequence[TensorType], stage: int) -> list[TensorType]:
         weights, states, operands = self.roles(inputs)

@@ -74,7 +74,7 @@ class CpuRnn(CpuKernel):
         lanes, panel = self.machine.lanes, cell.weights.at((0, 0, units.start))
 
         def term(row: Expr, column: Expr, k: Index) -> Expr:
-            return cell.source[0, samples.start + row, *k] * panel.shifted(column)[0, *k, 0]
+            return cell.term(samples.start + row, k[0], lambda at: panel.shifted(column)[0, at, 0])
 
         sums = reduce_tile(code, (samples.size, cell.gates * self.tile_n), lanes, [cell.k], term)
         for row, column in code.tile(samples.size, units.size, lanes):

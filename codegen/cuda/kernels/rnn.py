@@ -9,6 +9,7 @@ for each sample:                           a block
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from layoutc.codegen.common.rnn import RnnCell
 from layoutc.codegen.cuda import costs
@@ -58,9 +59,11 @@ class CudaRnn(CudaKernel):
 
 
 def _advance(code: Block, cell: RnnCell, sample: Expr, unit: Expr) -> None:
+    def weight(gate: int, row: Expr) -> Expr:
+        return cell.weights[gate, row, unit]
+
     def terms(k: Index) -> list[Expr]:
-        source = code.let(cell.source[0, sample, *k])
-        return [source * cell.weights[gate, *k, unit] for gate in range(cell.gates)]
+        return [cell.term(sample, k[0], partial(weight, gate)) for gate in range(cell.gates)]
 
     gates = reduce_vector(code, cell.weights.type.dtype, cell.gates, [cell.k], terms)
     cell.update(code, sample, unit, gates)
