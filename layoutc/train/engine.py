@@ -12,7 +12,7 @@ import numpy as np
 from layoutc.building.trainable import PROBLEM, SEED, WEIGHTS, Parameter
 from layoutc.codegen import BatchAxes, Bundle, Destination, Entry, write_library
 from layoutc.codegen.plan.arena import end_to_end
-from layoutc.errors import DataError
+from layoutc.errors import DataError, UsageError
 from layoutc.ir import Array, DType, Graph, TensorType
 from layoutc.ops.axes import invert, permute
 from layoutc.runtime.state import Stateful
@@ -52,6 +52,7 @@ class Engine:
         self, nets: Nets, rule: UpdateRule, placement: Placement, exposes_gradients: bool = False
     ) -> None:
         self.rule, parameters = rule, nets.parameters
+        self.is_spoiled = False
         self._orders = storage_orders(nets.training)
         steps = StepGraphs(as_stored(nets.training, self._orders), parameters, rule)
         self.learned = list(steps.learned)
@@ -96,9 +97,12 @@ class Engine:
                 RATE: np.array(rate, np.float32),
                 ACCUMULATE: np.array(at, np.float32),
             }
-            reports.append(
-                self._call("step" if self._is_fused else "gradients", {**next(batches), **settings})
-            )
+            inputs = {**next(batches), **settings}
+            try:
+                reports.append(self._call("step" if self._is_fused else "gradients", inputs))
+            except UsageError:  # after a bad index the run goes on, and changes the state
+                self.is_spoiled = True
+                raise
         if not self._is_fused:
             before_update()
             self._call("update", settings)

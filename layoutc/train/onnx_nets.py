@@ -1,97 +1,118 @@
 """An ONNX model with a loss, as it trains and as it is tested."""
 
-import math
-from collections.abc import Collection
-from functools import reduce
-from typing import Literal, get_args
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 
+import numpy as np
 import onnx
 
-from layoutc.building import losses
 from layoutc.building.network import Network
-from layoutc.building.trainable import DATA, WEIGHTS, Trainable
+from layoutc.building.trainable import Parameter, Trainable
 from layoutc.errors import ModelError, UsageError
 from layoutc.frontends.onnx.importer import declared_shapes
-from layoutc.frontends.onnx.training import import_trainable, parameters_of, untie
+from layoutc.frontends.onnx.parameters import parameters_of, untie
+from layoutc.frontends.onnx.training import import_trainable
 from layoutc.frontends.shapes import Dimensions
-from layoutc.gradients.derivatives import sigmoid
-from layoutc.ir import Arg, Shape, Value
+from layoutc.ir import Shape, Value
 from layoutc.ir.sizes import is_fixed
-from layoutc.ops import Dimshuffle, Elementwise, Reduce, Reshape, Softmax
 from layoutc.train.engine import Nets
+from layoutc.train.objective import Objective
 
-Loss = Literal["softmax", "euclidean", "sigmoid"]
+Samples = Shape | Mapping[str, Shape] | None
+
+
+@dataclass(frozen=True)
+class Feeding:
+    """How a model's inputs are fed: by the caller, or from an output of the batch before.
+
+    `samples` are shapes without their batch. `carried` maps outputs to inputs.
+    """
+
+    batch: int
+    samples: Samples = None
+    carried: Mapping[str, str] = field(default_factory=dict)
+
+    def fed(self, model: onnx.ModelProto) -> list[str]:
+        return [name for name in declared_shapes(model) if name not in self.carried.values()]
+
+    def scores(self, model: onnx.ModelProto) -> str:
+        """The output that the loss takes."""
+        outputs, inputs = [x.name for x in model.graph.output], declared_shapes(model)
+        for output, name in self.carried.items():
+            if output not in outputs or name not in inputs:
+                raise UsageError(
+                    f"carry maps outputs to inputs, not {output!r} to {name!r}. The outputs are "
+                    f"{outputs}, and the inputs {list(inputs)}."
+                )
+        if len(set(self.carried.values())) < len(self.carried):
+            raise UsageError("carry maps two outputs to one input")
+        if len(rest := [x for x in outputs if x not in self.carried]) != 1 or not self.fed(model):
+            raise ModelError(
+                "the trainer takes a model with an input and one output, besides those that "
+                f"carry= names. This one has the inputs {self.fed(model)} and the outputs {rest}."
+            )
+        return rest[0]
+
+    def shapes(self, model: onnx.ModelProto) -> dict[str, Shape]:
+        declared, fed, samples = declared_shapes(model), self.fed(model), self.samples
+        if not isinstance(samples, Mapping):
+            if samples is not None and len(fed) > 1:
+                raise UsageError(f"the model has the inputs {fed}, so give shape= by name")
+            samples = {} if samples is None else {fed[0]: samples}
+        if unknown := samples.keys() - set(fed):
+            raise UsageError(f"a shape is given for {min(unknown)!r}, but the inputs are {fed}")
+        wanted = {name: (self.batch, *sample) for name, sample in samples.items()}
+        for name in fed:
+            if name not in wanted and (sizes := declared[name]):
+                own = tuple(size for size in sizes[1:] if isinstance(size, int))
+                wanted |= {name: (self.batch, *own)} if len(own) == len(sizes) - 1 else {}
+        if not wanted:
+            raise UsageError(
+                f"input {fed[0]!r} has no fixed shape. Give a sample's as shape=(3, 224, 224)."
+            )
+        shapes = Dimensions(Network(), declared, wanted, {}).shapes(declared)
+        for name, shape in shapes.items():
+            if not is_fixed(*shape) or 0 in shape:
+                raise UsageError(
+                    "training takes one positive size for each dimension and no ranges, "
+                    f"not {wanted.get(name, shape)}"
+                )
+            if name in fed and shape[:1] != (self.batch,):
+                raise UsageError(f"input {name!r} has no batch of {self.batch}. Give its shape=.")
+        return shapes
+
+
+def carried_state(name: str, is_training: bool) -> str:
+    """Testing has a state of its own, so that it leaves that of training alone."""
+    return f"carried in {'training' if is_training else 'testing'}/{name}"
 
 
 def nets_of(
-    model: onnx.ModelProto, batch: int, sample: Shape | None, loss: Loss, frozen: Collection[str]
+    model: onnx.ModelProto, feeding: Feeding, objective: Objective, frozen: Collection[str] = ()
 ) -> tuple[Nets, int]:
     """The nets, and for the softmax loss their number of classes."""
-    if loss not in get_args(Loss):
-        raise UsageError(f"loss must be one of {', '.join(get_args(Loss))}, not {loss!r}")
     untie(model)
-    if len(declared := declared_shapes(model)) != 1 or len(model.graph.output) != 1:
-        raise ModelError("the trainer takes a model with one input and one output")
-    ((name, sizes),) = declared.items()
-    if sample is None and not (sizes and all(isinstance(size, int) for size in sizes[1:])):
-        raise UsageError(
-            f"input {name!r} has no fixed shape. Give a sample's as shape=(3, 224, 224)."
-        )
-    wanted = (batch, *(size for size in sample or (sizes or ())[1:] if not isinstance(size, str)))
-    shape = Dimensions(Network(), declared, {name: wanted}, {}).shapes([name])[name]
-    if not is_fixed(*shape) or 0 in shape:
-        raise UsageError(
-            f"training takes one positive size for each dimension and no ranges, not {wanted}"
-        )
+    output, shapes = feeding.scores(model), feeding.shapes(model)
     parameters = parameters_of(model, frozen)
-    if unknown := [name for name in frozen if WEIGHTS + name not in parameters]:
-        raise UsageError(f"the model has no weights named {unknown[0]!r} to freeze")
+
+    def scores_in(net: Trainable) -> Value:
+        states = {x: carried_state(x, net.is_training) for x in feeding.carried.values()}
+        inputs: dict[str, Value | Shape] = dict(shapes)
+        for name, label in states.items():
+            zeros = np.zeros(shapes[name], np.float32)
+            inputs[name] = net.parameter(label, partial(Parameter, zeros, rate=0))
+        results = import_trainable(model, net, inputs)
+        for result, name in feeding.carried.items():
+            if results[result].shape != shapes[name]:
+                raise ModelError(
+                    f"output {result!r} has shape {results[result].shape}, so it cannot be "
+                    f"carried to input {name!r} of shape {shapes[name]}"
+                )
+            net.update(states[name], lambda _, new: new, results[result])
+        return results[output]
 
     net, test = Trainable(parameters, True), Trainable(parameters, False)
-    each = _metrics(net, import_trainable(model, net, shape), loss, batch)["loss"]
-    training = net.finished(net.map(lambda x: x / batch, losses.total(net, each)), {})
-    reports = _metrics(test, output := import_trainable(model, test, shape), loss, batch)
-    classes = output.shape[1] if loss == "softmax" else 0
-    return Nets(training, [test.finished(None, reports)], parameters), classes
-
-
-def _metrics(net: Trainable, output: Value, loss: Loss, batch: int) -> dict[str, Value]:
-    """Figures for each sample."""
-    net.sources = ()
-    if output.shape[:1] != (batch,) or (loss == "softmax" and output.type.rank < 2):
-        raise ModelError(
-            f"the output has shape {output.shape}, which is not a batch of predictions"
-        )
-    scores = _logits(net, output, loss)
-    rest = tuple(range(1, scores.type.rank))
-    if loss == "softmax":
-        classes = losses.Classes.of(
-            net, scores, net.input(DATA + "y", (batch, *scores.shape[2:])), 1
-        )
-        each = {"loss": classes.cross_entropy(), "accuracy": classes.hits()}
-        return {name: net.add(Reduce(rest, "mean"), value) for name, value in each.items()}
-    function = losses.squared_errors if loss == "euclidean" else losses.sigmoid_cross_entropies
-    return {
-        "loss": net.add(
-            Reduce(rest, "sum"), function(net, scores, net.input(DATA + "y", scores.shape))
-        )
-    }
-
-
-def _logits(net: Trainable, output: Value, loss: Loss) -> Value:
-    """The output without its last softmax or sigmoid, which the loss applies itself."""
-    moves, last = [], output.node
-    while isinstance(last.op, Reshape | Dimshuffle):
-        moves.append(last.op)
-        last = last.inputs[0].node
-    if loss == "softmax" and isinstance(last.op, Softmax):
-        shape, axes = last.output.shape, last.op.axes
-        span = math.prod(shape[: min(axes)]), math.prod(shape[axis] for axis in axes)
-        if span != output.shape[:2] or any(isinstance(op, Dimshuffle) for op in moves):
-            raise ModelError(
-                "the loss takes classes along axis 1, and the model's last softmax runs along "
-                "another. Export the model without it."
-            )
-    elif loss != "sigmoid" or last.op != Elementwise(sigmoid(Arg(0))):
-        return output
-    return reduce(lambda x, op: net.add(op, x), reversed(moves), last.inputs[0])
+    training = net.finished(objective.mean_loss(net, scores_in(net), feeding.batch), {})
+    reports = objective.metrics(test, scores := scores_in(test), feeding.batch)
+    return Nets(training, [test.finished(None, reports)], parameters), objective.classes(scores)

@@ -1,7 +1,7 @@
 """How far training has come, and saving and resuming that."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from layoutc.ir import Array
 from layoutc.protos import Proto
 from layoutc.train.checkpoints import Checkpoint, write_checkpoint
 from layoutc.train.engine import Arrays
+from layoutc.train.graphs import slot_of
 from layoutc.train.settings import learning_rate
 from layoutc.train.sync import Sync
 
@@ -28,27 +29,26 @@ class TrainingState:
     sync: Sync
     seed: int
     steps: int = 0
-    _has_diverged: bool = False
 
     @property
     def rate(self) -> float:
         return learning_rate(self.solver, self.steps * self.sync.iterations_per_step)
 
     def step(self, batches: Iterator[Arrays]) -> dict[str, float]:
-        self._require_undiverged()
+        self._require_unspoiled()
         sync, engine = self.sync, self.sync.engine
         rate = self.rate * engine.rule.correction(self.steps)
         key = self.seed, sync.comm.rank, self.steps
         reports = engine.step(batches, rate, key, sync.before_update)
         if not math.isfinite(reports[LOSS]):
-            self._has_diverged = True
+            engine.is_spoiled = True
             raise self._diverged(f"the loss is {reports[LOSS]}")
         self.steps += 1
         return reports
 
     def require_finite(self) -> None:
         """An update can overflow a step before the loss shows it."""
-        self._require_undiverged()
+        self._require_unspoiled()
         engine = self.sync.engine
         for name in engine.weights:
             if not np.isfinite(engine.library.read(name)).all():
@@ -63,7 +63,8 @@ class TrainingState:
         for _ in arrays:  # the other ranks take part by sending theirs
             pass
 
-    def resume(self, checkpoint: Checkpoint) -> None:
+    def resume(self, checkpoint: Checkpoint, absent: Collection[str] = ()) -> None:
+        """The `absent` weights, and their history, stay as they are."""
         sync, engine, stored = self.sync, self.sync.engine, checkpoint.state
         for key, own in self._kind.items():
             if stored[key] != own:
@@ -71,7 +72,9 @@ class TrainingState:
                     f"{checkpoint.path} was written with {key} {stored[key]}, and this run has "
                     f"{own}. Run it alike, or start from its weights alone."
                 )
-        names = {self._label(x, sync.comm.rank): x for x in (*engine.weights, *engine.history)}
+        kept = {*absent, *(slot_of(slot, name) for slot in engine.rule.slots for name in absent)}
+        read = [name for name in (*engine.weights, *engine.history) if name not in kept]
+        names = {self._label(name, sync.comm.rank): name for name in read}
         views = sync.arrays
         shapes = {label: engine.shapes[name] for label, name in names.items()}
         for label, array in checkpoint.arrays(shapes | {k: x.shape for k, x in views.items()}):
@@ -80,7 +83,7 @@ class TrainingState:
             else:
                 engine.write(names[label], array)
         self.seed, self.steps = stored["seed"], stored["steps"][sync.comm.rank]
-        self._has_diverged = False
+        engine.is_spoiled = False
 
     def resume_at(self, iteration: int, history: Mapping[str, Array]) -> None:
         """Go on where another trainer stopped. The engine has its weights already."""
@@ -106,11 +109,9 @@ class TrainingState:
             yield from ((self._label(name, rank), array) for rank, array in enumerate(every))
         yield from sync.arrays.items()
 
-    def _require_undiverged(self) -> None:
-        if self._has_diverged:
-            raise TrainingError(
-                "a step that diverged has spoiled the weights. Resume a checkpoint."
-            )
+    def _require_unspoiled(self) -> None:
+        if self.sync.engine.is_spoiled:
+            raise TrainingError("a step that failed has spoiled the weights. Resume a checkpoint.")
 
     def _diverged(self, symptom: str) -> TrainingError:
         iteration = self.steps * self.sync.iterations_per_step

@@ -153,7 +153,7 @@ def test_a_run_time_branch_cannot_be_trained():
                        else_branch = b () => (float[2,4] q) { q = Abs(x) }> }"""
     )
     with pytest.raises(layoutc.LayoutcError, match=r"If node 'y': .* cannot be trained"):
-        import_trainable(model, Trainable({}, is_training=True), (2, 4))
+        import_trainable(model, Trainable({}, is_training=True), {"x": (2, 4)})
 
 
 def test_the_manual_has_a_loop_that_runs():

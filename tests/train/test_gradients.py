@@ -18,7 +18,8 @@ from layoutc.gradients import Backward
 from layoutc.ir import interpret
 from layoutc.ops import FilterGradient, PoolWithPlaces, Sums
 from layoutc.train.graphs import slot_of
-from layoutc.train.onnx_nets import nets_of
+from layoutc.train.objective import Objective
+from layoutc.train.onnx_nets import Feeding, nets_of
 from tests.networks.small import filters
 from tests.support import assert_matches, compiled, normal
 from tests.trust.random_graphs import RandomGraph
@@ -221,7 +222,7 @@ def test_a_random_graph_against_pytorch(seed):
     assert_close_together(compiled(with_gradients(graph)).model.run(values), expected)
 
 
-BATCH = {"data/x": normal(4, 3, 224, 224), "data/y": np.arange(4)}
+BATCH = {"data/image": normal(4, 3, 224, 224), "labels": np.arange(4)}
 
 
 def step_in_pytorch(model, learned):
@@ -240,7 +241,7 @@ def step_in_pytorch(model, learned):
 @pytest.mark.sweep
 def test_resnet18_against_pytorch():
     """In float64: rounding flips ReLUs, and moves even PyTorch's float32 gradients by 13%."""
-    nets, _ = nets_of(model := resnet18(None), 4, None, "softmax", ())
+    nets, _ = nets_of(model := resnet18(None), Feeding(4), Objective())
     learned = {k: nets.training.inputs[k] for k, own in nets.parameters.items() if own.rate}
     backward = Backward(nets.training)
     graph = backward.net.finish(dict(backward.gradients("loss", learned))).pruned()

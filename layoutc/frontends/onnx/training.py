@@ -1,69 +1,19 @@
 """An ONNX model as it trains: with parameters, dropout and batch statistics."""
 
-import warnings
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import onnx
 
-from layoutc.building.trainable import DATA, WEIGHTS, Parameter, Trainable
+from layoutc.building.trainable import DATA, WEIGHTS, Trainable
 from layoutc.errors import ModelError
 from layoutc.frontends.onnx.control.sequences import Held
 from layoutc.frontends.onnx.functions import opset_of
 from layoutc.frontends.onnx.importer import declared_shapes
-from layoutc.frontends.onnx.layer import OnnxLayer, array_of, dtype_of, inputs_behind
+from layoutc.frontends.onnx.layer import OnnxLayer, dtype_of, inputs_behind
 from layoutc.frontends.onnx.scope import Scope
 from layoutc.ir import DType, Formula, Input, Shape, Value, require
-
-_LEARNED_AT = {
-    **dict.fromkeys(("Conv", "ConvTranspose", "PRelu", "RMSNormalization"), (1, 2)),
-    **{f"{kind}Normalization": (1, 2) for kind in ("Batch", "Group", "Instance", "Layer")},
-    **dict.fromkeys(("Gemm", "MatMul", "Add", "Mul"), (0, 1, 2)),
-}
-_RESHAPING = {"Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
-
-
-def untie(model: onnx.ModelProto) -> None:
-    """Exporters store equal initializers once, under an Identity. In training they part ways."""
-    graph, stored = model.graph, {tensor.name: tensor for tensor in model.graph.initializer}
-    for node in [x for x in graph.node if x.op_type == "Identity" and x.input[0] in stored]:
-        (copy := graph.initializer.add()).CopyFrom(stored[node.input[0]])
-        copy.name = node.output[0]
-        graph.node.remove(node)
-    # With no Identity, nothing tells merged vectors from a layer that is used twice.
-    uses = Counter(name for x in graph.node if "Normalization" in x.op_type for name in x.input[1:])
-    if tied := [name for name, count in uses.items() if count > 1 and name in stored]:
-        warnings.warn(
-            f"normalisations share the initializer {tied[0]!r}, and will train it as one. "
-            "If the exporter merged equal ones, export with optimize=False.",
-            stacklevel=4,
-        )
-
-
-def parameters_of(model: onnx.ModelProto, frozen: Collection[str]) -> dict[str, Parameter]:
-    """The float32 initializers that layers take as weights. A single number is a setting."""
-    floats = {x.name: x for x in model.graph.initializer if x.data_type == onnx.TensorProto.FLOAT}
-    sources = {x.output[0]: x.input[0] for x in model.graph.node if x.op_type in _RESHAPING}
-    parameters = {}
-    for node in model.graph.node:
-        running = node.input[3:] if node.op_type == "BatchNormalization" else []
-        is_gathering = all(name not in frozen for name in running)
-        for position, name in enumerate(node.input):
-            while name in sources:
-                name = sources[name]
-            if name not in floats:
-                continue
-            if running and position > 2:
-                own = Parameter(array_of(floats[name]), rate=0, is_statistic=is_gathering)
-            elif position in _LEARNED_AT.get(node.op_type, ()):
-                own = Parameter(array_of(floats[name]), rate=float(name not in frozen))
-            else:
-                continue
-            if own.initial.size > 1 or node.op_type not in ("Add", "Mul"):
-                parameters[WEIGHTS + name] = own
-    return parameters
 
 
 def leave_training_mode(model: onnx.ModelProto) -> None:
@@ -133,20 +83,30 @@ def _averaged(kept: float, factor: float, old: Formula, new: Formula) -> Formula
     return old * kept + new * (factor * (1 - kept))
 
 
-def import_trainable(model: onnx.ModelProto, net: Trainable, shape: Shape) -> Value:
-    """The one output of a model with one input, which has this shape."""
-    graph, ((name, declared),) = model.graph, declared_shapes(model).items()
-    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+def import_trainable(
+    model: onnx.ModelProto, net: Trainable, inputs: Mapping[str, Value | Shape]
+) -> dict[str, Value]:
+    """The model's outputs. An input that is given as a shape becomes the net's data."""
+    graph, declared = model.graph, declared_shapes(model)
+    shapes = {name: x for name, x in inputs.items() if not isinstance(x, Value)}
+    first, shape = next(iter(shapes.items()))
     scope = TrainingScope(
         net,
-        functions,
+        {(f.domain, f.name, f.overload): f for f in model.functions},
         opset_of(model),
         {x.name: x for x in graph.initializer},
-        batches=(declared[0] if declared else "", shape[0]),
+        batches=((declared[first] or ("",))[0], shape[0]),
     )
-    dtype = dtype_of(next(x for x in graph.input if x.name == name).type.tensor_type.elem_type)
-    scope.tensors[name] = net.input(DATA + "x", shape, dtype)
-    (output,) = scope.run(graph.node, [graph.output[0].name])
-    if not output or output.type.dtype is not DType.f32:
-        raise ModelError("only a model with a float32 output can be trained")
-    return output
+    types = {x.name: x.type.tensor_type.elem_type for x in graph.input}
+    for name, given in inputs.items():
+        dtype = dtype_of(types[name])
+        value = given if isinstance(given, Value) else net.input(DATA + name, given, dtype)
+        if value.type.dtype is not dtype:
+            raise ModelError(f"input {name!r} is {dtype}, and only float32 can be carried")
+        scope.tensors[name] = value
+    names, outputs = [x.name for x in graph.output], {}
+    for name, output in zip(names, scope.run(graph.node, names), strict=True):
+        if not output or output.type.dtype is not DType.f32:
+            raise ModelError("only a model with float32 outputs can be trained")
+        outputs[name] = output
+    return outputs
