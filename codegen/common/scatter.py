@@ -1,13 +1,20 @@
 """One update of a scatter. Updates can meet only if they differ along its axes alone."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from layoutc.codegen.kernel.layout_options import broadcast_layout
+from layoutc.codegen.kernel.layout_options import LayoutOptions, broadcast_layout
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Code, Expr, Index
 from layoutc.codegen.tir.formulas import lower_formula
 from layoutc.ir import Arg, Layout, Node, TensorType, call
-from layoutc.ops import Scatter
+from layoutc.ops import Scatter, ScatterInPlace
+
+
+def result_types(node: Node, options: LayoutOptions[Any]) -> list[TensorType]:
+    """State keeps its plain layout."""
+    result = node.output.type
+    return [result] if isinstance(node.op, ScatterInPlace) else options.types(result)
 
 
 def operand_layouts(node: Node, layout: Layout) -> list[Layout]:

@@ -9,9 +9,9 @@ from layoutc.codegen.kernel.routine import Launch
 from layoutc.codegen.plan.handovers import Handovers
 from layoutc.codegen.plan.in_place_updates import InPlaceUpdates
 from layoutc.codegen.plan.inlining import Inlining, copy_of, is_view
-from layoutc.ir import Graph, Node, Symbol, Value
+from layoutc.ir import Graph, Node, Symbol, Value, require
 from layoutc.ir.sizes import RUN, symbols_of
-from layoutc.ops import ReadSize
+from layoutc.ops import ReadSize, ScatterInPlace
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class BufferAssignment:
                 assignment.launches[node] = list(kernels.lower(node).launches)
         assignment._assign_inputs_and_outputs(graph, kernels, state)
         assignment._assign_state(graph, kernels, state)
+        assignment._require_scatters_in_place()
         for node in list(assignment.launches):
             assignment._join_in_place(node, kernels)
         assignment._hand_over_in_place()
@@ -107,6 +108,11 @@ class BufferAssignment:
         self.launches = {node: self.launches[node] for node in updates.order}
         for name, owner in late.items():
             self.external[self._copied(owner, kernels)] = Address("state", state[name])
+
+    def _require_scatters_in_place(self) -> None:
+        for node in (node for node in self.launches if isinstance(node.op, ScatterInPlace)):
+            old, new = (self.external.get(self.owner(x)[0]) for x in (node.inputs[0], node.output))
+            require(old and old == new, "scatter_in_place must replace the state that it reads")
 
     def _free_owner(self, value: Value, kernels: KernelLibrary[Any]) -> Value:
         """If its memory is an input, a constant or an earlier output, it has to be copied."""

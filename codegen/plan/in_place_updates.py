@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import networkx as nx
 
 from layoutc.ir import Node, Value
-from layoutc.ops import Contraction, Elementwise, Overwrite
+from layoutc.ops import Contraction, Elementwise, Overwrite, ScatterInPlace
 
 
 class InPlaceUpdates:
@@ -43,6 +43,6 @@ class InPlaceUpdates:
 
 def _reads_elementwise(node: Node, at: int) -> bool:
     """Whether each element of an input is read only for the same element of the result."""
-    if isinstance(node.op, Overwrite):
+    if isinstance(node.op, Overwrite | ScatterInPlace):
         return at == 0
     return isinstance(node.op, Elementwise) or (isinstance(node.op, Contraction) and at >= 2)

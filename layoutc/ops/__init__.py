@@ -22,7 +22,7 @@ from layoutc.ops.phases import Phases
 from layoutc.ops.pool import LRN, Pool
 from layoutc.ops.recurrence import Recurrence
 from layoutc.ops.reduce import Moments, Reduce, Softmax
-from layoutc.ops.scatter import Scatter
+from layoutc.ops.scatter import Scatter, ScatterInPlace
 from layoutc.ops.sizes import Iota, ReadSize, Sizes
 from layoutc.ops.strassen import StrassenWeights
 from layoutc.ops.window import Window
@@ -69,6 +69,7 @@ __all__ = [
     "Reshape",
     "RoiAlign",
     "Scatter",
+    "ScatterInPlace",
     "Sizes",
     "Slice",
     "Softmax",

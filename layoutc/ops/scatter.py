@@ -77,3 +77,8 @@ class Scatter(Op):
         data, updates, *_ = inputs
         others = all_but(self.axes, data.rank)
         return [{a: a for a in others if updates.shape[a] == data.shape[a]} for _ in inputs]
+
+
+@dataclass(frozen=True)
+class ScatterInPlace(Scatter):
+    """Only the updates are written, so the data must be state that the result replaces."""

@@ -13,6 +13,7 @@ from layoutc.gradients import Backward
 from layoutc.ir import Axes, Builder, Graph, Input, Value, call
 from layoutc.ops import Conv, Dimshuffle, MatMul
 from layoutc.ops.axes import invert, permute
+from layoutc.train.row_updates import RowGradient
 from layoutc.train.rules import UpdateRule
 
 RATE, ACCUMULATE = "rate", "accumulate"
@@ -106,17 +107,38 @@ class StepGraphs:
         self, net: Network, weights: Mapping[str, Value], gradients: Iterable[tuple[str, Value]]
     ) -> dict[str, Value]:
         rule, rate, updates = self.rule, net.input(RATE, ()), dict[str, Value]()
+        sparse: dict[str, RowGradient] = {}
+
+        def compacted(name: str, gradient: Value) -> Value:
+            if rule.ignores_zeros(self.parameters[name]) and (own := RowGradient.of(net, gradient)):
+                sparse[name] = own
+                return own.totals
+            return gradient
+
+        gradients = ((name, compacted(name, gradient)) for name, gradient in gradients)
         if rule.clip_gradients >= 0:
             gradients = _clipped(net, dict(gradients), rule.clip_gradients).items()
         for name, gradient in gradients:
             own, labels = self.parameters[name], [slot_of(slot, name) for slot in rule.slots]
-            history = [net.input(label, gradient.shape) for label in labels]
-            gradient = rule.regularised(net, own, weights[name], gradient)
-            own_rate = rate if own.rate == 1 else net.map(partial(operator.mul, own.rate), rate)
-            step, *history = rule.step(net, gradient, own_rate, *history)
-            updates |= dict(zip(labels, history, strict=True))
-            updates[name] = net.map(operator.sub, weights[name], step)
+            old = [*(net.input(label, weights[name].shape) for label in labels), weights[name]]
+            if rows := sparse.get(name):
+                used = (rows.read(net, table) for table in old)
+                changed = self._updated(net, own, rate, rows.spread(net, gradient), *used)
+                new = list(map(partial(rows.written, net), old, changed))
+            else:
+                new = self._updated(net, own, rate, gradient, *old)
+            updates |= dict(zip([*labels, name], new, strict=True))
         return updates
+
+    def _updated(
+        self, net: Network, own: Parameter, rate: Value, gradient: Value, *state: Value
+    ) -> list[Value]:
+        """The state is a parameter's history, and then its weights."""
+        *history, weights = state
+        gradient = self.rule.regularised(net, own, weights, gradient)
+        own_rate = rate if own.rate == 1 else net.map(partial(operator.mul, own.rate), rate)
+        step, *history = self.rule.step(net, gradient, own_rate, *history)
+        return [*history, net.map(operator.sub, weights, step)]
 
 
 def _clipped(net: Network, gradients: Mapping[str, Value], limit: float) -> dict[str, Value]:

@@ -39,6 +39,11 @@ class UpdateRule:
     def slots(self) -> tuple[str, ...]:
         return SLOTS[self.type]
 
+    def ignores_zeros(self, parameter: Parameter) -> bool:
+        """Whether a gradient of 0 changes neither a weight nor its later steps."""
+        has_memory = self.type not in ("SGD", "Nesterov", "AdaGrad") or bool(self.momentum)
+        return not (has_memory or self.weight_decay * parameter.decay)
+
     def correction(self, updates: int) -> float:
         """What the learning rate is multiplied by after so many updates."""
         if self.type != "Adam":

@@ -9,8 +9,17 @@ import pytest
 import layoutc
 from bench.peers import OnnxRuntime
 from bench.writer import OnnxWriter
+from layoutc.building.network import Network
+from layoutc.compiler import Compiler
+from layoutc.ops import ScatterInPlace
 from layoutc.train.checkpoints import Checkpoint, write_checkpoint
-from tests.support import normal
+from layoutc.train.engine import Engine
+from layoutc.train.graphs import StepGraphs
+from layoutc.train.objective import Objective
+from layoutc.train.onnx_nets import Feeding, nets_of
+from layoutc.train.placement import Placement
+from layoutc.train.rules import UpdateRule
+from tests.support import assert_matches, compiled, normal
 from tests.train.test_trainer import initializers
 
 WORDS, STEPS, BATCH, HIDDEN = 11, 5, 4, 16
@@ -124,6 +133,37 @@ def test_several_inputs_and_an_embedding_s_update(tmp_path):
             call()
     trainer.resume(tmp_path / "state")
     assert trainer.step(x, y) > 0
+
+
+def test_an_update_of_rows_equals_that_of_the_table(target):
+    """One table is read twice, with repeats. Exposed gradients are dense."""
+    net = OnnxWriter()
+    words, table = net.input("words", ["n", 3], np.int64), net.constant(normal(50, 20))
+    y = net.Mul(net.Gather(table, words), net.Gather(table, net.Neg(words)))
+    feeding, rule = Feeding(4), UpdateRule("AdaGrad", clip_gradients=0.5)
+    x, labels, results = np.arange(12).reshape(4, 3) % 5, normal(4, 3, 20, seed=1), []
+    model = net.model({"y": y})
+    for is_dense in (False, True):
+        own, _ = nets_of(model, feeding, Objective("euclidean"))
+        if not is_dense:
+            step = StepGraphs(own.training, own.parameters, rule).fused().pruned()
+            whole = [x.op.mnemonic for x in step.nodes if (50, 20) in (t.shape for t in x.types)]
+            assert sorted(whole) == ["input"] * 2 + ["scatter_in_place"] * 2
+        engine = Engine(own, rule, Placement(Compiler(target), 2, 0), exposes_gradients=is_dense)
+        for shift in range(3):
+            engine.step(iter([{"data/words": x + shift, "labels": labels}]), 0.1, [0])
+        results.append({name: engine.read(name) for name in (*engine.weights, *engine.history)})
+    assert_matches(*results)
+    is_changed = (results[0]["weights/constant0"] != normal(50, 20)).any(axis=1)
+    assert np.flatnonzero(is_changed).tolist() == [*range(7), *range(44, 50)]
+
+
+def test_a_scatter_in_place_needs_state():
+    net = Network()
+    indices = net.constant(np.int64([[1]]))
+    y = net.add(ScatterInPlace((0,)), net.input("x", (4, 2)), net.input("row", (1, 2)), indices)
+    with pytest.raises(layoutc.LayoutcError, match="must replace the state"):
+        compiled(net.finish({"y": y}))
 
 
 def test_a_checkpoint_without_the_embedding_opens(tmp_path):

@@ -13,6 +13,7 @@ from layoutc.codegen.common.scatter import (
     apply_update,
     independent_updates,
     operand_layouts,
+    result_types,
     update_steps,
 )
 from layoutc.codegen.cpu import costs
@@ -21,7 +22,7 @@ from layoutc.codegen.cpu.loops.tiling import Tiling
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.strides import minor_axis
 from layoutc.ir import Node
-from layoutc.ops import Scatter
+from layoutc.ops import Scatter, ScatterInPlace
 from layoutc.passes.selection import Candidate
 
 _VECTORS = 4
@@ -32,24 +33,26 @@ class CpuScatter(CpuKernel):
     """A vector of updates is one store if its lanes share an index."""
 
     name = "scatter"
-    ops = (Scatter,)
+    ops = (Scatter, ScatterInPlace)
 
     @classmethod
     def candidates(cls, op: Scatter, node: Node, options: CpuLayoutOptions) -> Iterator[Candidate]:
         machine, (_, updates, *indices) = options.machine, node.input_types
-        for result in options.types(node.output.type):
+        for result in result_types(node, options):
             axis = minor_axis(result) or 0
             is_scattered = axis in op.axes or any(x.shape[axis] > 1 for x in indices)
             per_update = 3 * costs.SCATTER if is_scattered else 3 / machine.lanes
             copying = Tiling.over(machine, result).cost(1.5, 2 * result.nbytes)
+            copying *= not isinstance(op, ScatterInPlace)
             cost = copying + costs.LAUNCH + per_update * updates.size
             yield cls(machine).offer(operand_layouts(node, result.layout), [result.layout], cost)
 
     def lower(self, op: Scatter, routine: Routine) -> None:
         (data, updates, *_), (result,) = routine.inputs, routine.outputs
-        with routine.launch() as code:
-            for index in Tiling.over(self.machine, result.type).indices(code):
-                result.store(code, index, data[index])
+        if not isinstance(op, ScatterInPlace):
+            with routine.launch() as code:
+                for index in Tiling.over(self.machine, result.type).indices(code):
+                    result.store(code, index, data[index])
         steps = math.prod(updates.type.shape[axis] for axis in op.axes)
         independent = independent_updates(op, updates.type)
         tiling = Tiling.over(self.machine, independent, vectors=_VECTORS, effort=steps)

@@ -16,6 +16,7 @@ from layoutc.codegen.common.scatter import (
     apply_update,
     independent_updates,
     operand_layouts,
+    result_types,
     update_steps,
     update_target,
 )
@@ -31,7 +32,7 @@ from layoutc.codegen.tir.formulas import constant
 from layoutc.codegen.tir.strides import major_to_minor, minor_axis
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType, Node, TensorType
-from layoutc.ops import Scatter
+from layoutc.ops import Scatter, ScatterInPlace
 from layoutc.passes.selection import Candidate
 
 
@@ -40,15 +41,16 @@ class CudaScatter(CudaKernel):
     """Each thread applies its updates in order, so it needs no atomics."""
 
     name = "scatter"
-    ops = (Scatter,)
+    ops = (Scatter, ScatterInPlace)
 
     @classmethod
     def candidates(cls, op: Scatter, node: Node, options: CudaLayoutOptions) -> Iterator[Candidate]:
         gpu, updates = options.machine, node.inputs[1].type
-        for result in options.types(node.output.type):
+        for result in result_types(node, options):
             moved = 2 * updates.nbytes * (costs.SCATTER if minor_axis(result) in op.axes else 1)
             steps = math.prod(updates.shape[axis] for axis in op.axes)
-            cost = costs.streaming(gpu, 2 * result.nbytes) + cls._updating(gpu, moved, steps)
+            copying = costs.streaming(gpu, 2 * result.nbytes) * (not isinstance(op, ScatterInPlace))
+            cost = copying + cls._updating(gpu, moved, steps)
             yield cls(gpu).offer(operand_layouts(node, result.layout), [result.layout], cost)
 
     @staticmethod
@@ -56,7 +58,7 @@ class CudaScatter(CudaKernel):
         return costs.streaming(gpu, nbytes, serial_loads=steps)
 
     def lower(self, op: Scatter, routine: Routine) -> None:
-        _copy(routine)
+        _copy(op, routine)
         _update_in_order(op, routine)
 
 
@@ -65,6 +67,11 @@ class CudaParallelScatter(CudaScatter):
     """It is fast where no index repeats, as is usual, and right in any case."""
 
     name = "parallel_scatter"
+
+    @classmethod
+    def may_offer(cls, node: Node, machine: Gpu) -> bool:
+        """In place, its claims would be the one thing as large as the state."""
+        return not isinstance(node.op, ScatterInPlace)
 
     @staticmethod
     def _updating(gpu: Gpu, nbytes: float, steps: int) -> float:
@@ -76,7 +83,7 @@ class CudaParallelScatter(CudaScatter):
             routine.scratch(replace(type, dtype=DType.i32))
             for type in (result, independent_updates(op, updates))
         )
-        _copy(routine)
+        _copy(op, routine)
         with launch(routine) as code:
             for position, step in _each_update(code, op, updates):
                 _store_relaxed(code, claims, update_target(code, op, routine, position), step)
@@ -97,7 +104,9 @@ def _store_relaxed(code: Block, view: View, position: Index, value: Expr) -> Non
     code.call("lc_store_relaxed", address(view, position), value)
 
 
-def _copy(routine: Routine) -> None:
+def _copy(op: Scatter, routine: Routine) -> None:
+    if isinstance(op, ScatterInPlace):
+        return
     data, (result,) = routine.inputs[0], routine.outputs
     with launch(routine) as code:
         for vector in vectors(code, result.type):

@@ -1,0 +1,59 @@
+"""The gradient of an embedding as the rows that a batch used, so that a step touches no others."""
+
+from dataclasses import dataclass
+
+from layoutc.building.network import Network
+from layoutc.ir import Arg, DType, Value
+from layoutc.ops import Concat, Elementwise, Scatter, ScatterInPlace
+
+_ADD_ROWS, _SUM = Scatter((0,), "add"), Elementwise(Arg(0) + Arg(1))
+
+
+@dataclass(frozen=True)
+class RowGradient:
+    """For each of the `indices`, the gradient of that row of a table is `totals[slots]`.
+
+    Repeats of an index share a slot, and the slots that they leave hold zeros.
+    """
+
+    indices: Value
+    slots: Value
+    totals: Value
+
+    @classmethod
+    def of(cls, net: Network, gradient: Value) -> "RowGradient | None":
+        """If only gathers of whole rows make up this gradient."""
+        if not (parts := _scattered_rows(gradient)):
+            return None
+        rows, indices = (net.add(Concat(0), *own) for own in zip(*parts, strict=True))
+        table = net.full((gradient.shape[0], *indices.shape[1:]), 0, DType.i64)
+        last_uses = net.add(Scatter((0,)), table, net.positions(indices, 0), indices)
+        slots = net.gather(last_uses, {0: indices}, in_range=True)
+        zeros = net.full(rows.shape, 0, rows.type.dtype)
+        return cls(indices, slots, net.add(_ADD_ROWS, zeros, rows, slots))
+
+    def spread(self, net: Network, totals: Value) -> Value:
+        """From a row for each slot, one for each index."""
+        return net.gather(totals, {0: self.slots}, in_range=True)
+
+    def read(self, net: Network, table: Value) -> Value:
+        return net.gather(table, {0: self.indices}, in_range=True)
+
+    def written(self, net: Network, table: Value, rows: Value) -> Value:
+        """Repeats of an index write the same numbers."""
+        return net.add(ScatterInPlace((0,)), table, rows, self.indices)
+
+
+def _scattered_rows(gradient: Value) -> list[tuple[Value, ...]]:
+    """The rows and indices of each term, or nothing if any term is dense."""
+    node = gradient.node
+    if node.op == _SUM:
+        left, right = map(_scattered_rows, node.inputs)
+        is_whole = all(term.shape == gradient.shape for term in node.inputs)
+        return left + right if left and right and is_whole else []
+    if node.op != _ADD_ROWS:
+        return []
+    start, rows, indices = node.inputs
+    is_zero = start.constant is not None and not start.constant.any()
+    has_whole_rows = indices.type.size == indices.shape[0] == rows.shape[0]
+    return [(rows, indices)] if is_zero and has_whole_rows else []
