@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from bench.candidates import Fixed
 from layoutc import ops
 from layoutc.codegen import Target
-from layoutc.ir import Arg, Array, Builder, DType, Graph, Node, Op, Value, call
+from layoutc.ir import Arg, Array, Builder, DType, Graph, Node, Op, Shape, Value, call
 from layoutc.passes import FoldConstants, Select
 from layoutc.passes.selection import Candidate, Choices
 
@@ -95,6 +95,24 @@ def _attention(mixed: Any) -> Iterator[Problem]:
         yield Problem(name, op, operands, factors=3)
 
 
+def _integers(mixed: Any) -> Iterator[Problem]:
+    random, real = np.random.default_rng(0), call("f32", Arg(0))
+
+    def operands(data: Shape, weights: Shape, most: int = 127) -> tuple[Array, Fixed]:
+        dtype = np.int8 if most < 128 else np.int16
+        levels = random.integers(-most, most + 1, weights, dtype)
+        return random.integers(0, 256, data, np.uint8), Fixed(levels)
+
+    conv = ops.IntegerConv(_ONES, _PADS, _ONES, epilogue=real, zero=3)
+    image, filters = (2, 44, 11, 13), (72, 44, 3, 3)
+    yield Problem("conv", conv, operands(image, filters))
+    yield Problem("nine bits", conv, operands(image, filters, most=255))
+    yield Problem("depthwise", replace(conv, groups=44), operands(image, (44, 1, 3, 3)))
+    yield Problem("matmul", ops.IntegerMatMul(epilogue=real), operands((50, 264), (264, 72)))
+    signs = random.integers(-1, 2, image, np.int8), Fixed(random.choice(np.int8([-1, 1]), filters))
+    yield Problem("binary", replace(conv, zero=None, binary=True), signs)
+
+
 def _reductions(mixed: Any) -> Iterator[Problem]:
     for op in (
         ops.Accumulate(1, "sum"),
@@ -143,7 +161,7 @@ def _detection(mixed: Any) -> Iterator[Problem]:
     yield Problem("partition", ops.Partition(), [_normal(3, 11_003) > 0.3])
 
 
-# Only these depend on the precision and on the architecture.
+# Only these depend on the precision.
 PRODUCTS = {
     "conv": _convs,
     "matmul": _matmuls,
@@ -151,7 +169,12 @@ PRODUCTS = {
     "attention": _attention,
     "gradient": _gradients,
 }
-FAMILIES = PRODUCTS | {"reduction": _reductions, "movement": _movement, "detection": _detection}
+FAMILIES = PRODUCTS | {
+    "integer": _integers,
+    "reduction": _reductions,
+    "movement": _movement,
+    "detection": _detection,
+}
 
 
 def family_graph(

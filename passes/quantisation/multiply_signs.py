@@ -5,8 +5,8 @@ import numpy as np
 from layoutc.ir import Arg, Array, DType, Formula, Node, Value, call
 from layoutc.ops import Conv, Elementwise, IntegerConv, IntegerMatMul, MatMul, Pad
 from layoutc.ops.quantisation import DEQUANTIZE
+from layoutc.passes.quantisation.affine import Affine
 from layoutc.passes.quantisation.cancel import moved_inputs
-from layoutc.passes.quantisation.linear import Linear
 from layoutc.passes.quantisation.multiply_integers import is_plain_product
 from layoutc.passes.quantisation.operands import number_of
 from layoutc.passes.rewriter import Replacement, Rewriter, Rule
@@ -98,7 +98,7 @@ def _as_int8(value: Value, rewriter: Rewriter) -> Value:
 
 
 def _thresholded(real: Value, rewriter: Rewriter) -> Value | None:
-    line = Linear.of(real, rewriter.has_one_reader)
+    line = Affine.of(real, rewriter.has_one_reader)
     if not line or len(line.factors) != 1 or line.is_clamped or not line.is_finite:
         return None
     ((sums, slope),) = line.factors.items()

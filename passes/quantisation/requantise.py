@@ -6,7 +6,7 @@ from layoutc.ir import Array, DType, Formula, Node, call
 from layoutc.ops import Elementwise
 from layoutc.ops.quantisation import saturated
 from layoutc.passes.operands import Operands
-from layoutc.passes.quantisation.linear import Linear
+from layoutc.passes.quantisation.affine import Affine
 from layoutc.passes.quantisation.operands import is_quantize, number_of
 from layoutc.passes.rewriter import Replacement, Rewriter, Rule
 
@@ -22,7 +22,7 @@ class FoldRequantisation(Rule):
         if node.algorithm or not is_quantize(node):
             return None
         data, (scale, zero) = node.inputs[0], map(number_of, node.inputs[1:])
-        real = Linear.of(data, rewriter.has_one_reader) if scale and zero is not None else None
+        real = Affine.of(data, rewriter.has_one_reader) if scale and zero is not None else None
         steps = real.times(np.array(1 / scale)) if real and scale else None
         if not (steps and steps.factors and steps.is_finite and zero is not None):
             return None

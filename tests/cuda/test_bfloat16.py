@@ -83,8 +83,9 @@ def test_callers_cannot_be_given_it():
         """)
 
 
-def test_a_model_in_bfloat16_is_refused():
+def test_a_cast_to_bfloat16_rounds(cuda):
     net = OnnxWriter()
     narrow = net.Cast(net.input("x", [3]), to=onnx.TensorProto.BFLOAT16)
-    with pytest.raises(layoutc.LayoutcError, match="--precision bf16"):
-        layoutc.read(net.model({"y": net.Cast(narrow, to=onnx.TensorProto.FLOAT)}))
+    model = compiled(net.model({"y": net.Cast(narrow, to=onnx.TensorProto.FLOAT)}), cuda()).model
+    x = np.float32([1 + 2**-8, 1 + 3 * 2**-8, -257.5])
+    assert model.run({"x": x})["y"].tolist() == [1, 1 + 2**-6, -258]

@@ -314,7 +314,7 @@ def test_without_nvcc_the_error_says_how_to_get_it(monkeypatch, tmp_path):
         ({"target": "cuda:sm_999"}, "does not know sm_999"),
         ({"target": "cuda:0"}, "Write cuda:sm_90"),
         ({"precision": "fp16"}, "Add --target cuda"),
-        ({"target": "cuda", "precision": "int8"}, "must be one of fp32, tf32, fp16"),
+        ({"target": "cuda", "precision": "fp8"}, "must be one of fp32, tf32, fp16"),
     ],
 )
 def test_a_wrong_target_or_precision(options, phrase):

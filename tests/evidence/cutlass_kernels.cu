@@ -1,4 +1,4 @@
-// GEMMs and convolutions of CUTLASS's for sm_75 or sm_80, each with results in float32.
+// GEMMs and convolutions of CUTLASS's for sm_75 or sm_80, with results in float32 or int.
 //
 // A kernel builds its own parameters from plain arguments, so that no host code of CUTLASS's is needed.
 #include <cutlass/cutlass.h>
@@ -48,6 +48,17 @@ __device__ void multiply(T *a, T *b, float *c, int *semaphores, int m, int n, in
                {c, n}, {c, n}, {1, 0}, semaphores});
 }
 
+// Bytes or bits, with sums in int. A step of k is 64 bytes.
+template <class A, class B, class Operation, int VECTOR = 128 / sizeof_bits<A>::value>
+__device__ void multiply_integers(A *a, B *b, int *c, int m, int n, int k) {
+  using Kernel = typename gemm::kernel::DefaultGemm<
+      A, RowMajor, VECTOR, B, ColumnMajor, VECTOR, int, RowMajor, int, arch::OpClassTensorOp, arch::Sm80,
+      gemm::GemmShape<TILE, TILE, 4 * VECTOR>, gemm::GemmShape<TILE / 2, TILE / 2, 4 * VECTOR>,
+      gemm::GemmShape<16, 8, 2 * VECTOR>, epilogue::thread::LinearCombination<int, 4>, Order, 3, false,
+      Operation>::GemmKernel;
+  run<Kernel>({{m, n, k}, tiles(), {a, k}, {b, k}, {c, n}, {c, n}, {1, 0}});
+}
+
 // Square filters, padded by half their size.
 template <class T, class S = Schedule<T>>
 __device__ void convolve(T *x, T *w, float *y, Tensor4DCoord in, int filters, int size, int stride) {
@@ -83,4 +94,12 @@ CONV(conv_fp16, half_t)
 GEMM(gemm_bf16_RR, bfloat16_t, RowMajor, RowMajor)
 GEMM(gemm_tf32_RC, tfloat32_t, RowMajor, ColumnMajor)
 CONV(conv_tf32, tfloat32_t)
+
+extern "C" __global__ void gemm_int8(uint8_t *a, int8_t *b, int *c, int m, int n, int k) {
+  multiply_integers<uint8_t, int8_t, arch::OpMultiplyAddSaturate>(a, b, c, m, n, k);
+}
+
+extern "C" __global__ void gemm_binary(uint1b_t *a, uint1b_t *b, int *c, int m, int n, int k) {
+  multiply_integers<uint1b_t, uint1b_t, arch::OpXorPopc>(a, b, c, m, n, k);
+}
 #endif

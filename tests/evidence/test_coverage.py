@@ -24,9 +24,9 @@ RELIED_ON = re.compile(
     r"|membar|griddepcontrol|setmaxnreg|mapa)\.|(ld|st)\..*(acquire|release|relaxed|volatile)"
 )
 
-# Hints, defaults that may be spelled out, and what an atomic or a vote computes.
+# Hints, defaults that may be spelled out, what an atomic or a vote computes, and saturation.
 IMMATERIAL = re.compile(
-    r"L2::.*|ca|cg|aligned|cta|tile|add|inc|and|or|any|ballot|pred|[bus](32|64)"
+    r"L2::.*|ca|cg|aligned|cta|tile|add|inc|and|or|any|ballot|pred|satfinite|[bus](32|64)"
 )
 
 

@@ -43,6 +43,18 @@ def test_gemm(device, arch, precision, orders, splits):
     assert_array_equal(c.numpy(), product(a, b))
 
 
+@pytest.mark.parametrize("kind", ["int8", "binary"])
+def test_integer_gemm(device, kind):
+    (m, n, k), random = (72, 88, 272), np.random.default_rng(0)
+    a, b = random.integers(0, 256, (m, k), np.uint8), random.integers(0, 256, (n, k), np.uint8)
+    expected = product(a, b.view(np.int8).T)
+    if kind == "binary":
+        expected, k = np.unpackbits(a[:, None] ^ b, axis=2).sum(2), 8 * k
+    c, kernel = device.array(np.full((m, n), -1, np.int32)), kernel_named(f"gemm_{kind}", "sm_80")
+    device.launch(kernel, (2, 2), device.array(a), device.array(b), c, m, n, k)
+    assert_array_equal(c.numpy(), expected)
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize(
     ("arch", "precision"), [("sm_75", "fp16"), ("sm_80", "fp16"), ("sm_80", "tf32")]

@@ -64,7 +64,7 @@ def test_only_the_branch_that_the_shape_picks_is_read():
     ("body", "message"),
     [
         ("y = Expand (x, n)", "Expand node 'y'.*depends on the values of 'n'"),
-        ("y = DequantizeLinear (n, x)", r"DequantizeLinear \(quantised"),
+        ("y = DequantizeLinear (n, x)", "DequantizeLinear node 'y': axis 1 is out of range"),
         ("k = Constant <value = int64 {4}> ()  y = Gather (x, k)", "outside an axis of 4"),
     ],
 )

@@ -108,7 +108,7 @@ uint32_t dot_of_bytes(uint32_t a, uint32_t b) {
 uint32_t differing_bits(uint32_t a, uint32_t b) { return std::popcount(a ^ b); }
 
 // The same for integers, over eight words of k.
-template <uint32_t (*DOT)(uint32_t, uint32_t)>
+template <uint32_t (*DOT)(uint32_t, uint32_t), bool SATURATES = false>
 void multiply_words(Warp &warp, const Instruction &in, Mask mask) {
   require_all(mask);
   const Operand *d = &in.operands[0], *a = d + 4, *b = a + 4, *c = b + 2;
@@ -116,10 +116,11 @@ void multiply_words(Warp &warp, const Instruction &in, Mask mask) {
   for (int word = 0; word < 4; word++)
     for (int lane = 0; lane < LANES; lane++) {
       int row = lane / 4, column = lane % 4 * 2 + word % 2;
-      sums[word][lane] = warp.row<uint32_t>(c[word])[lane];
+      int64_t sum = warp.row<int32_t>(c[word])[lane];
       for (int k = 0; k < 8; k++)
-        sums[word][lane] += DOT(warp.row<uint32_t>(a[k / 4 * 2 + word / 2])[4 * row + k % 4],
-                                warp.row<uint32_t>(b[k / 4])[4 * column + k % 4]);
+        sum += int32_t(DOT(warp.row<uint32_t>(a[k / 4 * 2 + word / 2])[4 * row + k % 4],
+                           warp.row<uint32_t>(b[k / 4])[4 * column + k % 4]));
+      sums[word][lane] = SATURATES ? std::clamp<int64_t>(sum, INT32_MIN, INT32_MAX) : sum;
     }
   for (int word = 0; word < 4; word++) memcpy(warp.row<uint32_t>(d[word]), sums[word], sizeof sums[word]);
 }
@@ -130,7 +131,8 @@ Handler integer_multiplier(Opcode &opcode) {
   if (a.bits == 1)
     return opcode.take("m16n8k256") && opcode.take("xor") && opcode.take("popc") ? multiply_words<differing_bits> : nullptr;
   bool is_mixed = a.kind == 'u' && b.kind == 's' && a.bits == 8 && b.bits == 8;
-  return is_mixed && opcode.take("m16n8k32") ? multiply_words<dot_of_bytes> : nullptr;
+  if (!is_mixed || !opcode.take("m16n8k32")) return nullptr;
+  return opcode.take("satfinite") ? multiply_words<dot_of_bytes, true> : multiply_words<dot_of_bytes>;
 }
 
 Handler multiplier(Opcode &opcode) {

@@ -1,4 +1,4 @@
-"""A float value as a linear function of integer tensors, with constant coefficients."""
+"""A float value as an affine function of integer tensors, with constant coefficients."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _DEEPEST = 16  # nodes
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
+class Affine:
     """Each tensor times its factor, plus an `offset`, and then clamped from `low` to `high`.
 
     `nodes` are those that compute it in the graph.
@@ -31,7 +31,7 @@ class Linear:
     @classmethod
     def of(
         cls, value: Value, has_one_reader: Callable[[Value], bool], depth: int = _DEEPEST
-    ) -> Linear | None:
+    ) -> Affine | None:
         """Only a Dequantize is worth computing again for another reader."""
         node = value.node
         if value.type.dtype is not DType.f32:
@@ -61,41 +61,41 @@ class Linear:
         """In float32, times any int32."""
         return all((np.abs(x) < 2.0**90).all() for x in (self.offset, *self.factors.values()))
 
-    def times(self, factor: Array) -> Linear | None:
+    def times(self, factor: Array) -> Affine | None:
         low, high = self.low, self.high
         if self.is_clamped:
             if factor.size != 1 or not factor.item() > 0:
                 return None
             low, high = low * factor.item(), high * factor.item()
         factors = {value: own * factor for value, own in self.factors.items()}
-        return Linear(self.offset * factor, factors, low, high, self.nodes)
+        return Affine(self.offset * factor, factors, low, high, self.nodes)
 
-    def plus(self, other: Linear) -> Linear | None:
+    def plus(self, other: Affine) -> Affine | None:
         if self.is_clamped or other.is_clamped:
             return None
         factors = dict(self.factors)
         for value, factor in other.factors.items():
             factors[value] = factors.get(value, 0) + factor
-        return Linear(self.offset + other.offset, factors, nodes=self.nodes + other.nodes)
+        return Affine(self.offset + other.offset, factors, nodes=self.nodes + other.nodes)
 
-    def clamped(self, low: float, high: float) -> Linear:
+    def clamped(self, low: float, high: float) -> Affine:
         bottom, top = (min(max(end, low), high) for end in (self.low, self.high))
         return replace(self, low=bottom, high=top)
 
 
-def _of_formula(formula: Formula, arguments: list[Linear | None]) -> Linear | None:
+def _of_formula(formula: Formula, arguments: list[Affine | None]) -> Affine | None:
     match formula:
         case Arg(index):
             return arguments[index]
         case Literal(number) if not isinstance(number, Size):
-            return Linear(np.array(np.float32(number), np.float64))
+            return Affine(np.array(np.float32(number), np.float64))
         case Call(function, (first, second)):
             a, b = _of_formula(first, arguments), _of_formula(second, arguments)
             return a and b and _combined(function, a, b)
     return None
 
 
-def _combined(function: str, a: Linear, b: Linear) -> Linear | None:
+def _combined(function: str, a: Affine, b: Affine) -> Affine | None:
     if function in ("mul", "max", "min") and not a.factors:
         a, b = b, a
     is_constant = not (b.factors or b.is_clamped)
