@@ -109,7 +109,10 @@ def _integers(mixed: Any) -> Iterator[Problem]:
     yield Problem("nine bits", conv, operands(image, filters, most=255))
     yield Problem("depthwise", replace(conv, groups=44), operands(image, (44, 1, 3, 3)))
     yield Problem("matmul", ops.IntegerMatMul(epilogue=real), operands((50, 264), (264, 72)))
-    signs = random.integers(-1, 2, image, np.int8), Fixed(random.choice(np.int8([-1, 1]), filters))
+    signs = (
+        random.integers(-1, 2, image, np.int8),
+        Fixed(2 * random.integers(0, 2, filters, np.int8) - 1),
+    )
     yield Problem("binary", replace(conv, zero=None, binary=True), signs)
 
 

@@ -6,7 +6,7 @@ through their weights. The weights' gradients are then products over all steps a
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from layoutc.building.network import Network
@@ -22,7 +22,7 @@ def recurrence(op: Recurrence, flow: Flow) -> list[Value | None]:
     weights, first, operands = op.roles(flow.node.inputs)
     require(all(x.shape[1] == x.shape[2] for x in weights), "a stage has several sources")
     backward = _BackwardRecurrence(op, flow)
-    rules = [
+    rules: list[Callable[[], Value | None]] = [
         *(partial(backward.of_weights, stage) for stage in range(len(weights))),
         *(partial(backward.of_first, state) for state in range(len(first))),
         *(partial(backward.of_operand, at) for at in range(len(operands))),
