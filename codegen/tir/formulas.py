@@ -30,12 +30,16 @@ _ONES = {Literal(1), Literal(1.0)}
 
 
 def lower_formula(code: Code, formula: Formula, arguments: Sequence[Expr]) -> Expr:
-    let, flushing = code.let, _exponentials_beside_one(formula)
+    let, flushing, erfs = code.let, _beside_one(formula, "exp"), _beside_one(formula, "erf")
     rounded: dict[Formula, Expr] = {}  # levels that go straight back to floats need no integer
 
     def apply(term: Call, dtype: DType, operands: list[Expr]) -> Expr:
         if dtype is DType.f32 and term in flushing:
             return let(polynomials.flushing_exp(operands[0], let))
+        if dtype is DType.f32 and term in erfs:  # it stands for the sum, which then adds nothing
+            return let(polynomials.one_plus_erf(operands[0], let))
+        if dtype is DType.f32 and not erfs.isdisjoint(term.operands):
+            return operands[term.operands[0] in _ONES]
         if dtype is DType.f32 and term.function in polynomials.FUNCTIONS:
             return let(polynomials.FUNCTIONS[term.function](operands[0], let))
         if levels := SATURATING.get(term.function):
@@ -55,12 +59,12 @@ def lower_formula(code: Code, formula: Formula, arguments: Sequence[Expr]) -> Ex
     return formula.fold(dtypes, used, constant, apply)
 
 
-def _exponentials_beside_one(formula: Formula) -> set[Call]:
-    """Those that are only ever added to 1, as in a sigmoid."""
+def _beside_one(formula: Formula, function: str) -> set[Call]:
+    """Its calls that are only ever added to 1, as in a sigmoid or in GELU."""
     calls = [term for term in formula.terms if isinstance(term, Call)]
     others = [x for x in calls if x.function != "add" or _ONES.isdisjoint(x.operands)]
     read_otherwise = {formula, *(operand for term in others for operand in term.operands)}
-    return {term for term in calls if term.function == "exp"} - read_otherwise
+    return {term for term in calls if term.function == function} - read_otherwise
 
 
 def _disguised(code: Code, operands: Sequence[Expr]) -> list[Expr]:

@@ -17,6 +17,11 @@ _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 # Adding this leaves the nearest integer in the low bits; a cast would be undefined for NaN.
 _ROUNDER = 1.5 * 2**_MANTISSA_BITS
 _EXP = 1.0, 0.9999997, 0.49999148, 0.16667637, 0.041898098, 0.008290283  # minimax, to ±ln 2 / 2
+# ln erfc(x) / x: a minimax fit of the error in erfc, which goes on falling beyond the fit's range.
+_LOG_ERFC = (
+    -1.1283828, -0.63655615, -0.103142045, 0.020119281,
+    -0.0011927607, -0.00061134767, 0.00017504363, -1.49989455e-05,
+)  # fmt: skip
 
 Let = Callable[[Expr], Expr]  # computes a value once
 
@@ -54,7 +59,7 @@ def exp(x: Expr, let: Let) -> Expr:
 
 
 def flushing_exp(x: Expr, let: Let) -> Expr:
-    """Half the work of `exp`, for a term of a sum that is at least 1.
+    """Half the work of `exp`, where tiny results do not matter, as in a sum with 1.
 
     Results below 2e-38 are 0, and the error is that of rounding x once more.
     """
@@ -104,6 +109,13 @@ def erf(x: Expr, let: Let) -> Expr:
     numerator = 1.1283791, 0.18966785, 0.05266822, 0.0037383912, 0.00028506338, 2.0664672e-06
     denominator = 1.0, 0.5014216, 0.11381939, 0.014914367, 0.0011573874, 3.827002e-05
     return _saturating(x, 3.9, numerator, denominator, let)
+
+
+def one_plus_erf(x: Expr, let: Let) -> Expr:
+    """Far below 0 the sum would cancel, and leave GELU few digits. So it comes from erfc(|x|)."""
+    size = let(tirx.abs(x))
+    tail = let(flushing_exp(size * _horner(size, _LOG_ERFC), let))
+    return tirx.Select(x < _float(0), tail, _float(2) - tail)
 
 
 def _saturating(

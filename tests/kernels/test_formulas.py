@@ -27,6 +27,14 @@ def test_functions_are_right_to_a_few_last_places(target, function):
     np.testing.assert_allclose(actual, expected, rtol=6e-7, atol=1e-44)
 
 
+@pytest.mark.parametrize("total", [call("erf", Arg(0)) + 1, 1.0 + call("erf", Arg(0))])
+def test_one_plus_erf_keeps_the_digits_of_its_tail(target, total):
+    np.testing.assert_allclose(*results(target, total, SAMPLES), rtol=0, atol=4e-7)
+    tail = np.linspace(-3, -2, 1000, dtype=np.float32)
+    np.testing.assert_allclose(*results(target, total, tail), rtol=2e-4)
+    assert not results(target, total, -np.geomspace(11, 1e38, 1000, dtype=np.float32))[0].any()
+
+
 @pytest.mark.parametrize("exponent", [2, 3, -1, 0.5, 0.75, -1.5, 0.6, 0])
 def test_powers(target, exponent):
     bases = np.float32([0, np.nan, np.inf, *np.linspace(-9, 9, 1000)])
