@@ -9,11 +9,12 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -22,6 +23,15 @@ BATCH, ROUNDS = 32, 7
 ENGINES = "layoutc", "PyTorch", "PyTorch, channels last"
 _RATE, _MOMENTUM, _DECAY = 1e-4, 0.9, 5e-4
 _PAUSE = 0.1  # until the last engine's threads stop spinning
+
+Engine = Callable[[], Callable[[], float]]  # makes a step, which gives its loss
+
+
+class Figures(NamedTuple):
+    """An engine's median step, and the peak of its process."""
+
+    seconds: float
+    megabytes: float
 
 
 def _ours(path: Path, threads: int, x: Any, y: Any) -> Callable[[], float]:
@@ -60,18 +70,18 @@ def _theirs(path: Path, threads: int, x: Any, y: Any, channels_last: bool) -> Ca
     return step
 
 
-def _serve(engine: str, path: Path, side: int, threads: int, pipe: Connection) -> None:
-    """Answers each request with a step's seconds, its loss, and the process's peak in MB."""
+def _engine(name: str, path: Path, side: int, threads: int) -> Callable[[], float]:
     random = np.random.default_rng(0)
-    batch = (
-        random.standard_normal((BATCH, 3, side, side), np.float32),
-        random.integers(1000, size=BATCH),
-    )
-    step = (
-        _ours(path, threads, *batch)
-        if engine == "layoutc"
-        else _theirs(path, threads, *batch, "last" in engine)
-    )
+    images = random.standard_normal((BATCH, 3, side, side), np.float32)
+    batch = images, random.integers(1000, size=BATCH)
+    if name == "layoutc":
+        return _ours(path, threads, *batch)
+    return _theirs(path, threads, *batch, "last" in name)
+
+
+def _serve(engine: Engine, pipe: Connection) -> None:
+    """Answers each request with a step's seconds, its loss, and the process's peak in MB."""
+    step = engine()
     while pipe.recv():
         started, loss = time.perf_counter(), step()
         seconds = time.perf_counter() - started
@@ -79,14 +89,13 @@ def _serve(engine: str, path: Path, side: int, threads: int, pipe: Connection) -
         pipe.send((seconds, loss, int(kilobytes) / 1e3))
 
 
-def race(path: Path, side: int, threads: int) -> list[tuple[float, float]]:
-    """Each engine's median seconds and peak megabytes."""
+def race(engines: Sequence[Engine]) -> list[Figures]:
     spawning = multiprocessing.get_context("spawn")
     with ExitStack() as stack:
         pipes = []
-        for engine in ENGINES:
+        for engine in engines:
             ours, theirs = spawning.Pipe()
-            process = spawning.Process(target=_serve, args=(engine, path, side, threads, theirs))
+            process = spawning.Process(target=_serve, args=(engine, theirs))
             process.start()
             theirs.close()
             stack.callback(process.kill)
@@ -102,7 +111,8 @@ def race(path: Path, side: int, threads: int) -> list[tuple[float, float]]:
         "  first and last losses:",
         [(round(a[1], 4), round(b[1], 4)) for a, b in zip(first, rounds[-1], strict=True)],
     )
-    return [(statistics.median(x[0] for x in own), own[-1][2]) for own in zip(*rounds, strict=True)]
+    turns = zip(*rounds, strict=True)
+    return [Figures(statistics.median(x[0] for x in own), own[-1][2]) for own in turns]
 
 
 def main(names: list[str]) -> None:
@@ -115,7 +125,8 @@ def main(names: list[str]) -> None:
             onnx.save(model := NETWORKS[name](), path := Path(folder, "model.onnx"))
             side = model.graph.input[0].type.tensor_type.shape.dim[-1].dim_value
             for threads in (1, 2):
-                seconds, megabytes = zip(*race(path, side, threads), strict=True)
+                engines = [partial(_engine, engine, path, side, threads) for engine in ENGINES]
+                seconds, megabytes = zip(*race(engines), strict=True)
                 ratio, times = min(seconds[1:]) / seconds[0], (f"{x:.2f}" for x in seconds)
                 rows.append(
                     [

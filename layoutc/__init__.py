@@ -6,21 +6,22 @@ from typing import TYPE_CHECKING
 from layoutc.errors import LayoutcError
 
 if TYPE_CHECKING:
-    from layoutc.compiler import compile
-    from layoutc.data import batches
+    from layoutc.api import compile
+    from layoutc.data import Text, batches
     from layoutc.frontends import read
     from layoutc.runtime import Model, load
     from layoutc.train import Trainer
 
 __version__ = "0.1.0"
 
-__all__ = ["LayoutcError", "Model", "Trainer", "batches", "compile", "load", "read"]
+__all__ = ["LayoutcError", "Model", "Text", "Trainer", "batches", "compile", "load", "read"]
 
 # Imported on first use, so that running a library never loads TVM or onnx.
 _HOMES = {
+    "Text": "data",
     "Trainer": "train",
     "batches": "data",
-    "compile": "compiler",
+    "compile": "api",
     "read": "frontends",
     "load": "runtime",
     "Model": "runtime",

@@ -10,7 +10,7 @@ import onnx
 from onnx import numpy_helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from layoutc.compiler import compile
+from layoutc.api import compile
 from layoutc.errors import UsageError
 from layoutc.frontends import read
 from layoutc.frontends.onnx import flattening

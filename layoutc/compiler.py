@@ -1,13 +1,10 @@
 """From a model to a library."""
 
-import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
-
-from onnx import ModelProto
+from typing import Any, Self
 
 from layoutc import passes
 from layoutc.batching import Batching, digest
@@ -18,7 +15,6 @@ from layoutc.codegen import (
     Bundle,
     Destination,
     Entry,
-    Precision,
     Program,
     Progress,
     Target,
@@ -29,8 +25,8 @@ from layoutc.codegen import (
     target_named,
     write_variants,
 )
+from layoutc.codegen.plan.exchanges import Exchanges
 from layoutc.errors import BuildError, UsageError
-from layoutc.frontends import read
 from layoutc.frontends.model_graph import ModelGraph
 from layoutc.ir import Graph, to_text, verify
 from layoutc.ir.control import everywhere
@@ -39,12 +35,10 @@ from layoutc.passes.checked import run_checked
 from layoutc.passes.make_at_load import MakeAtLoad
 from layoutc.passes.pipeline import choices_under, kernels_of, steps_of
 from layoutc.passes.quantisation.narrow_weights import RoundWeights, StoredWeights
-from layoutc.passes.selection import Choices, LayoutChoice
+from layoutc.passes.selection import Choices
 from layoutc.passes.standard import TO_INTEGERS
 from layoutc.runtime import Model, load
 
-PrecisionChoice = Literal[Precision, "int8"]
-WinogradChoice = Literal["auto", "off", "at-load"]
 ROUNDING = "quantise", "round-weights"  # the passes that change what a model computes, when asked
 _BEFORE_QUANTISING = "fold-batch-norm"
 
@@ -68,6 +62,11 @@ class Compiler:
                 "only a CPU's library makes weights as it loads, or stores them in fewer bits "
                 "than it multiplies. On CUDA, --precision fp16 or int8 makes a smaller one."
             )
+
+    @property
+    def name(self) -> str:
+        """Of all that its libraries run on."""
+        return ", ".join(self.target.variants) or self.target.machine.name
 
     def storing(self, weights: StoredWeights) -> Self:
         """With weights that are rounded to so few bits, and stored in them."""
@@ -152,10 +151,15 @@ class Compiler:
                 _write_text(self.dump / f"{number:02}-{name.replace('/', '-')}.ir", to_text(graph))
         return graph
 
-    def program(self, graph: Graph, state: Mapping[str, int] | None = None) -> Program:
+    def program(
+        self,
+        graph: Graph,
+        state: Mapping[str, int] | None = None,
+        exchanges: Exchanges | None = None,
+    ) -> Program:
         graph = self.optimised(graph, self.select, *self._after_selection)
         self.progress("Scheduling kernels", 0, 1)
-        return plan_program(graph, self.target.kernels, state)
+        return plan_program(graph, self.target.kernels, state, exchanges)
 
     def build(self, graph: Graph, destination: Destination, batch: Sequence[int] = ()) -> Bundle:
         variants = self.variants(graph, batch)
@@ -165,6 +169,8 @@ class Compiler:
     def variants(self, graph: Graph, batch: Sequence[int]) -> list[Variant]:
         """The graph as it is planned for each of the target's processors."""
         verify(graph)
+        if isinstance(graph, ModelGraph):
+            graph.proportions.warn_unless_uniform()
         compilers = [
             replace(self, target=target, dump=self.dump and self.dump / name.removeprefix("cpu:"))
             for name, target in self.target.variants.items()
@@ -191,76 +197,6 @@ class Compiler:
         entries, axes = Batching.of(graph, batch).compiled(entry)
         shares = graph.gpu_shares if isinstance(graph, ModelGraph) else {}
         return Bundle(entries, axes, shares, digest(graph))
-
-
-def compile(
-    model: Graph | str | os.PathLike[str] | ModelProto,
-    *,
-    target: str = "cpu",
-    output: str | os.PathLike[str] | None = None,
-    name: str | None = None,
-    batch: int | Sequence[int] = (),
-    precision: PrecisionChoice = "fp32",
-    layout: LayoutChoice = "auto",
-    winograd: WinogradChoice = "auto",
-    tune: bool = False,
-    pipeline: Pipeline = STANDARD,
-    dump: str | os.PathLike[str] | None = None,
-    keep_cache: bool = False,
-    device: int = 0,
-    calibrate: Any = None,
-    store_weights: StoredWeights = "fp32",
-) -> Model:
-    """Compile a model and load the result.
-
-    The library goes to `output`, with a header beside it; without one, nothing is kept. `name`
-    is the prefix of the C symbols, by default the file's own. Each size in `batch` gets a plan of
-    its own. With `tune`, kernels are chosen by measuring them on this machine. `dump` is a folder
-    for the IR after each pass. With `keep_cache`, a decoder's cache stays in the loaded model, and
-    is neither an input nor an output. `device` is the GPU to tune on and to load the model on.
-    The precision int8 needs inputs to `calibrate` on: a file, an array, those by input, or batches.
-    """
-    for option, value, allowed in (
-        ("precision", precision, get_args(PrecisionChoice)),
-        ("layout", layout, get_args(LayoutChoice)),
-        ("winograd", winograd, get_args(WinogradChoice)),
-        ("store_weights", store_weights, get_args(StoredWeights)),
-    ):
-        if value not in allowed:
-            raise UsageError(f"{option} must be one of {', '.join(allowed)}, not {value!r}")
-    with tempfile.TemporaryDirectory() as folder:
-        source = Path(model) if isinstance(model, str | os.PathLike) else None
-        shared = Path(folder, "model.so")
-        destination = Destination.checked(Path(output or shared), name, source)
-        choices, dumps = choices_of(layout, winograd), Path(dump) if dump else None
-        chosen = target_named(target, float_precision(precision, calibrate is not None), device)
-        compiler = Compiler(chosen, choices, pipeline, tune, dumps, keep_cache=keep_cache)
-        graph = model if isinstance(model, Graph) else read(model)
-        if calibrate is not None:
-            compiler, _ = compiler.calibrated(graph, calibrate, {})
-        compiler = compiler.storing(store_weights)
-        variants = compiler.variants(graph, [batch] if isinstance(batch, int) else batch)
-        write_variants(variants, destination)
-        if destination.is_archive:  # which cannot be loaded
-            destination = Destination(shared, "model")
-            write_variants(variants, destination)
-        return load(destination.library, device=device)
-
-
-def choices_of(layout: LayoutChoice, winograd: WinogradChoice) -> Choices:
-    return Choices(layout, winograd != "off", at_load=winograd == "at-load")
-
-
-def float_precision(precision: PrecisionChoice, has_calibration: bool) -> Precision:
-    """That of whatever is not quantised."""
-    if precision == "int8" and not has_calibration:
-        raise UsageError(
-            "precision int8 quantises a float model, and needs some of its inputs: give "
-            "--calibrate SOURCE. A model that is quantised already needs neither."
-        )
-    if precision != "int8" and has_calibration:
-        raise UsageError("--calibrate is for quantising. Add --precision int8.")
-    return "fp32" if precision == "int8" else precision
 
 
 def _write_text(path: Path, text: str) -> None:

@@ -20,16 +20,20 @@ class StoreHalves:
 
     Formulas still compute in float32. What a reduction, a softmax or the caller reads stays in
     float32, and so does a layer whose weights float16 cannot hold. `dtype` may be bfloat16 instead.
+    If it `keeps_updates`, so does all that goes into a result element by element, as a weight does
+    into its next value.
     """
 
     dtype: DType = DType.f16
+    keeps_updates: bool = False
 
     def __call__(self, graph: Graph) -> Graph:
         if any(node.algorithm for node in graph.nodes):  # as a selected graph's text can be given
             return graph
         half = self.dtype
         mixed = {node for node in graph.nodes if _can_mix(node, half)}
-        halves, builder = _halves(graph, mixed), Builder()
+        kept = _updating(graph) if self.keeps_updates else set(graph.outputs.values())
+        halves, builder = _halves(graph, mixed, kept), Builder()
         new: dict[Value, Value] = {}
 
         @cache
@@ -66,10 +70,17 @@ def _can_mix(node: Node, half: DType) -> bool:
     )
 
 
-def _halves(graph: Graph, mixed: set[Node]) -> set[Value]:
+def _updating(graph: Graph) -> set[Value]:
+    values = set(graph.outputs.values())
+    for node in reversed(graph.nodes):
+        if node.outputs[0] in values and isinstance(node.op, (Contraction, Elementwise, *_MOVERS)):
+            values.update(node.inputs[2:] if isinstance(node.op, Contraction) else node.inputs)
+    return values
+
+
+def _halves(graph: Graph, mixed: set[Node], kept: set[Value]) -> set[Value]:
     """The values that some reader wants in 16 bits, and that all the others can take so."""
     halves: set[Value] = set()
-    returned = set(graph.outputs.values())
 
     def wants(reader: Node, value: Value) -> bool:
         if reader in mixed:
@@ -84,7 +95,7 @@ def _halves(graph: Graph, mixed: set[Node]) -> set[Value]:
         if (
             can_round
             and [type.dtype for type in node.types] == [DType.f32]
-            and value not in returned
+            and value not in kept
             and any(wants(reader, value) for reader in readers)
             and all(wants(x, value) or x in mixed or isinstance(x.op, Elementwise) for x in readers)
         ):

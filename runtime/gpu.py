@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from ctypes import byref
 from enum import IntEnum
 
@@ -39,6 +39,13 @@ class CudaDevice:
         return text.value.decode(errors="replace")
 
     @property
+    def uuid(self) -> bytes:
+        """Which is the same in every process, whichever GPUs each is shown."""
+        uuid = ctypes.create_string_buffer(16)
+        self.call("cuDeviceGetUuid_v2", uuid, self._id)
+        return uuid.raw
+
+    @property
     def capability(self) -> int:
         """80 for sm_80."""
         return 10 * self.attribute(GpuAttribute.MAJOR) + self.attribute(GpuAttribute.MINOR)
@@ -63,15 +70,24 @@ class CudaDevice:
         getattr(self._driver, function)(*arguments)
 
     @contextmanager
+    def retained(self) -> Iterator[ctypes.c_void_p]:
+        """The primary context, which libraries use too, lives through the block."""
+        context = ctypes.c_void_p()
+        self.call("cuDevicePrimaryCtxRetain", byref(context), self._id)
+        try:
+            yield context
+        finally:
+            self.release("cuDevicePrimaryCtxRelease_v2", self._id)
+
+    @contextmanager
     def current(self) -> Iterator[None]:
-        """Within the block this thread has the primary context, which libraries use too."""
-        with ExitStack() as stack:
-            context = ctypes.c_void_p()
-            self.call("cuDevicePrimaryCtxRetain", byref(context), self._id)
-            stack.callback(self.release, "cuDevicePrimaryCtxRelease_v2", self._id)
+        """Within the block this thread has the primary context."""
+        with self.retained() as context:
             self.call("cuCtxPushCurrent_v2", context)
-            stack.callback(self.release, "cuCtxPopCurrent_v2", byref(context))
-            yield
+            try:
+                yield
+            finally:
+                self.release("cuCtxPopCurrent_v2", byref(ctypes.c_void_p()))
 
 
 def gpu_count() -> int:

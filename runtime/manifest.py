@@ -72,6 +72,11 @@ class Manifest:
     def is_cuda(self) -> bool:
         return self.target.startswith("cuda")
 
+    @property
+    def is_placed(self) -> bool:
+        """Whether it runs on the CPU and GPUs together."""
+        return "+cuda" in self.target
+
 
 def read_manifest(path: Path, variant: int = 0) -> Manifest:
     try:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from layoutc.runtime.abi import STATE_FUNCTIONS
 from layoutc.runtime.model import Model
 from layoutc.runtime.tensors import RunContext
 
@@ -21,11 +22,13 @@ class Stateful(Model):
         self._declare(f"""
             int {name}_call(void *, int32_t, void **, void **);
             int {name}_transfer(void *, int64_t, void *, int64_t, int32_t);
+            uintptr_t {name}_state_address(void *);
         """)
-        self._call, self._move = (
-            getattr(self._library, f"{name}_{x}") for x in ("call", "transfer")
+        self._call, self._move, self._state_address = (
+            getattr(self._library, f"{name}_{x}") for x in STATE_FUNCTIONS
         )
         self.entries = {entry.name: entry for entry in self._manifest.entries}
+        self._numbers = {name: number for number, name in enumerate(self.entries)}
         self.state = {label: tensor for label, (tensor, _) in self._manifest.state.items()}
 
     def call(self, name: str, inputs: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
@@ -34,17 +37,24 @@ class Stateful(Model):
         read = [place.input(label, inputs[label], x) for label, x in entry.inputs.items()]
         results = {label: np.empty(x.shape, x.dtype) for label, x in entry.outputs.items()}
         pointers = self._pointers(read), self._pointers(results.values())
-        self._check(self._call(self._created(), list(self.entries).index(name), *pointers))
+        self._check(self._call(self._created(), self._numbers[name], *pointers))
         return results
 
-    def read(self, name: str) -> NDArray[Any]:
-        array = np.empty(self.state[name].shape, self.state[name].dtype)
+    def read(self, name: str, into: NDArray[Any] | None = None) -> NDArray[Any]:
+        tensor = self.state[name]
+        array = np.empty(tensor.shape, tensor.dtype) if into is None else into
+        RunContext(None, 0).output(name, array, tensor)
         self._transfer(name, array, into_state=False)
         return array
 
     def write(self, name: str, array: NDArray[Any]) -> None:
         checked = RunContext(None, 0).input(name, array, self.state[name])
         self._transfer(name, checked, into_state=True)
+
+    def address(self, name: str) -> int:
+        """On its device."""
+        _, offset = self._manifest.state[name]
+        return int(self._state_address(self._created())) + offset
 
     def _transfer(self, name: str, array: Any, into_state: bool) -> None:
         _, offset = self._manifest.state[name]

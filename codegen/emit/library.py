@@ -19,7 +19,7 @@ from layoutc.codegen.emit.c_source import HEADER_MARK, WEIGHTS_FILE, header, mod
 from layoutc.codegen.emit.dispatch import Variant, variant_prefix
 from layoutc.codegen.emit.driver import SizeTable
 from layoutc.codegen.emit.emitter import Emitter, Symbols
-from layoutc.codegen.emit.linking import link, link_variants
+from layoutc.codegen.emit.linking import link, link_part, link_variants
 from layoutc.codegen.emit.toolchain import find_compiler
 from layoutc.codegen.plan.bundle import Bundle
 from layoutc.codegen.plan.weights import WeightBlob
@@ -89,7 +89,7 @@ def write_library(
     """
     name, library = destination.name, destination.library
     with drafts_for(library) as folder:
-        weight_bytes = _write_parts(bundle, emitter, name, folder, progress, weightless)
+        weight_bytes = _write_pieces(bundle, emitter, name, folder, progress, weightless)
         progress("Linking", 0, 1)
         compiler = find_compiler(emitter.machine.architecture)
         linked = link(compiler, bundle, emitter, name, library.name, folder)
@@ -108,7 +108,7 @@ def write_variants(
     with drafts_for(library) as folder:
         for number, variant in enumerate(variants):
             (own := folder / variant_prefix(number)).mkdir()
-            _write_parts(variant.bundle, variant.emitter, name, own, progress)
+            _write_pieces(variant.bundle, variant.emitter, name, own, progress)
         progress("Linking", 0, 1)
         compiler = find_compiler(first.emitter.machine.architecture)
         linked = link_variants(compiler, variants, name, library.name, folder)
@@ -116,7 +116,15 @@ def write_variants(
         _publish(linked, header(first.bundle, targets, name), destination)
 
 
-def _write_parts(
+def write_part(bundle: Bundle, emitter: Emitter[Any], prefix: str, folder: Path) -> None:
+    """Adds to the folder an object file that is a whole library, for another to call."""
+    (own := folder / prefix).mkdir()
+    _write_pieces(bundle, emitter, "model", own, quietly)
+    compiler = find_compiler(emitter.machine.architecture)
+    link_part(compiler, emitter, prefix, own).rename(folder / f"{prefix}.o")
+
+
+def _write_pieces(
     bundle: Bundle,
     emitter: Emitter[Any],
     name: str,

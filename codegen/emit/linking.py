@@ -16,6 +16,7 @@ from layoutc.runtime.abi import (
     DRIVER_ERROR,
     FUNCTIONS,
     INSTRUMENT,
+    MANIFEST_SECTION,
     SHAPE_FUNCTIONS,
     SOURCES,
     STATE_FUNCTIONS,
@@ -65,6 +66,15 @@ def link_variants(
     return _link(compiler, architecture, parts, exported, name, file_name, folder)
 
 
+def link_part(compiler: Sequence[str], emitter: Emitter[Any], prefix: str, folder: Path) -> Path:
+    """One object file, with no manifest. The folder is filled as for `link`, under "model"."""
+    parts = _with_runtime(compiler, emitter.runtime, "model", folder)
+    functions = "create", "destroy", DRIVER_ERROR, *STATE_FUNCTIONS
+    renamed = {f"model_{function}": f"{prefix}_{function}" for function in functions}
+    unlisted = f"--remove-section={MANIFEST_SECTION}"
+    return folder / _merge(compiler, parts, renamed, prefix, folder, unlisted)
+
+
 def _functions(bundle: Bundle) -> list[str]:
     return [*_PUBLIC, INSTRUMENT, *(STATE_FUNCTIONS if bundle.state else ())]
 
@@ -104,13 +114,18 @@ def _link(
 
 
 def _merge(
-    compiler: Sequence[str], parts: Sequence[str], kept: Mapping[str, str], stem: str, folder: Path
+    compiler: Sequence[str],
+    parts: Sequence[str],
+    kept: Mapping[str, str],
+    stem: str,
+    folder: Path,
+    *more: str,
 ) -> str:
     """Makes one object file, whose only global symbols are those `kept`, under their new names."""
     run_compiler(
         compiler, [*parts, "-r", "-nostdlib", "-Wl,-z,noexecstack", "-o", "merged"], folder
     )
-    options = [f"--redefine-sym={old}={new}" for old, new in kept.items() if old != new]
+    options = [*more, *(f"--redefine-sym={old}={new}" for old, new in kept.items() if old != new)]
     options += [f"--keep-global-symbol={new}" for new in kept.values()]
     run_tool("objcopy", [_program(compiler, "objcopy"), *options, "merged", f"{stem}.o"], folder)
     return f"{stem}.o"

@@ -6,6 +6,7 @@ from typing import Any
 
 from layoutc.codegen.kernel.library import KernelLibrary
 from layoutc.codegen.kernel.routine import Launch
+from layoutc.codegen.plan.exchanges import Exchanges
 from layoutc.codegen.plan.handovers import Handovers
 from layoutc.codegen.plan.in_place_updates import InPlaceUpdates
 from layoutc.codegen.plan.inlining import Inlining, copy_of, is_view
@@ -44,7 +45,11 @@ class BufferAssignment:
 
     @classmethod
     def of(
-        cls, graph: Graph, kernels: KernelLibrary[Any], state: Mapping[str, int]
+        cls,
+        graph: Graph,
+        kernels: KernelLibrary[Any],
+        state: Mapping[str, int],
+        exchanges: Exchanges,
     ) -> "BufferAssignment":
         inlining = Inlining(graph, kernels)
         assignment = cls(inlining, _early_symbols=set(input_symbols(graph)))
@@ -58,7 +63,7 @@ class BufferAssignment:
             if not is_view(node, kernels) or isinstance(node.op, ReadSize):
                 assignment.launches[node] = list(kernels.lower(node).launches)
         assignment._assign_inputs_and_outputs(graph, kernels, state)
-        assignment._assign_state(graph, kernels, state)
+        assignment._assign_state(graph, kernels, state, exchanges)
         assignment._require_scatters_in_place()
         for node in list(assignment.launches):
             assignment._join_in_place(node, kernels)
@@ -91,17 +96,27 @@ class BufferAssignment:
                 self.external[self._free_owner(value, kernels)] = Address("output", at)
 
     def _assign_state(
-        self, graph: Graph, kernels: KernelLibrary[Any], state: Mapping[str, int]
+        self,
+        graph: Graph,
+        kernels: KernelLibrary[Any],
+        state: Mapping[str, int],
+        exchanges: Exchanges,
     ) -> None:
         """A new value is computed over the old one, or else copied there at the end."""
-        names = [name for name in graph.outputs if name in state]
-        new = {name: self._free_owner(graph.outputs[name], kernels) for name in names}
-        updates = InPlaceUpdates(list(self.launches), lambda value: self.owner(value)[0])
-        late = {}
+        names, fresh = [name for name in graph.outputs if name in state], {}
+        for name in (name for name in names if name not in graph.inputs):
+            fresh[name] = self._free_owner(graph.outputs[name], kernels)
+            self.external[fresh[name]] = Address("state", state[name])
+        new = {x: self._free_owner(graph.outputs[x], kernels) for x in names if x not in fresh}
+
+        def buffer_of(value: Value) -> Value:
+            return self.owner(value)[0]
+
+        nodes = exchanges.ordered(list(self.launches), graph, fresh | new, buffer_of)
+        updates, late = InPlaceUpdates(nodes, buffer_of), {}
         for name, owner in new.items():
-            old = graph.inputs.get(name)
             is_alone = list(new.values()).count(owner) == 1
-            if is_alone and (old is None or updates.put_in_place(old, owner)):
+            if is_alone and updates.put_in_place(graph.inputs[name], owner):
                 self.external[owner] = Address("state", state[name])
             else:
                 late[name] = owner

@@ -12,6 +12,7 @@ from layoutc.codegen.plan.buffer_assignment import (
     input_symbols,
     stateless,
 )
+from layoutc.codegen.plan.exchanges import Exchanges
 from layoutc.codegen.plan.memory import MemoryPlan
 from layoutc.codegen.plan.program import Program, Step
 from layoutc.codegen.plan.script import Check, ReadCount, Scriptwriter
@@ -26,12 +27,15 @@ from layoutc.ops.narrow_weights import LoadedConstant
 
 
 def plan_program(
-    graph: Graph, kernels: KernelLibrary[Any], state: Mapping[str, int] | None = None
+    graph: Graph,
+    kernels: KernelLibrary[Any],
+    state: Mapping[str, int] | None = None,
+    exchanges: Exchanges | None = None,
 ) -> Program:
     """Inputs and outputs that `state` gives an offset to lie there, and are not the caller's."""
     verify_symbols(graph)
     state, symbols, sizes = state or {}, input_symbols(graph), _usual_sizes(graph)
-    assignment = BufferAssignment.of(graph, kernels, state)
+    assignment = BufferAssignment.of(graph, kernels, state, exchanges or Exchanges())
     memory = MemoryPlan(assignment, kernels, symbols)
 
     steps: list[Step] = []

@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from layoutc.codegen.kernel.routine import Launch
 from layoutc.codegen.plan.buffer_assignment import Address, Place
@@ -57,6 +57,35 @@ class Program:
     floors: Floors
     script: tuple[Command, ...]
     loads: tuple[Step, ...] = ()  # which compute constants, once, as the library loads
+
+    @classmethod
+    def empty(
+        cls, inputs: Mapping[str, TensorType], outputs: Mapping[str, TensorType]
+    ) -> "Program":
+        return cls(inputs, outputs, (), 0, 0, 0, 0, (), {}, (), {}, ())
+
+    def between(self, start: int, stop: int) -> "Program":
+        """Some of the steps, to run once those before have ended. They share the arena."""
+        steps = (
+            replace(step, depends_on=tuple(at - start for at in step.depends_on if at >= start))
+            for step in self.steps[start:stop]
+        )
+        return replace(self, steps=tuple(steps))
+
+    def first_use(self, offset: int) -> int:
+        """The step that first needs a piece of state, or else the number of steps."""
+        return min((at for at, _ in self._uses(offset)), default=len(self.steps))
+
+    def last_write(self, offset: int) -> int:
+        """The step after which a piece of state has its new value, or else -1."""
+        return max((at for at, writes in self._uses(offset) if writes), default=-1)
+
+    def _uses(self, offset: int) -> Iterator[tuple[int, bool]]:
+        address = Address("state", offset)
+        for at, step in enumerate(self.steps):
+            for argument, place in zip(step.launch.arguments, step.arguments, strict=True):
+                if place == address:
+                    yield at, argument.is_written
 
     @property
     def outputs_follow_data(self) -> bool:

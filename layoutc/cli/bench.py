@@ -64,6 +64,8 @@ def bench(
     if profile:
         from layoutc.cli.profile import cpu_profile, gpu_profile, show_profile
 
+        if manifest.is_placed:
+            raise UsageError("--profile times one device's kernels, and this library has several")
         if manifest.is_cuda:
             measured = gpu_profile(library, device, workload, seconds)
         else:

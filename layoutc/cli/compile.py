@@ -47,10 +47,9 @@ def compile(
         bundle = compiler.build(graph, destination, sizes)
 
     library, seconds = destination.library, time.perf_counter() - started
-    targets = ", ".join(compiler.target.variants) or compiler.target.machine.name
     print(
         f"Wrote {library} ({library.stat().st_size / 1e6:.1f} MB) and {destination.header} "
-        f"for {targets} in {seconds:.1f} s",
+        f"for {compiler.name} in {seconds:.1f} s",
         file=sys.stderr,
     )
     program = bundle.entries[-1].program

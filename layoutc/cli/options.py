@@ -3,11 +3,14 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from layoutc.errors import UsageError
+
+if TYPE_CHECKING:
+    from layoutc.placement.request import PlacementRequest
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Inputs = Annotated[
@@ -26,7 +29,24 @@ Sizes = Annotated[
     ),
 ]
 Device = Annotated[int, typer.Option(min=0, help="The GPU to run a CUDA library on.")]
+Place = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="LAYER=SPLIT",
+        help="Where layers run, such as conv*=cuda:0=0.6 (the rest on the CPU) or "
+        "fc6=depth:cuda:0,cuda:1. May be repeated.",
+    ),
+]
+PlaceAmong = Annotated[
+    str | None,
+    typer.Option(
+        "--devices",
+        metavar="auto|cpu,cuda:0,cuda:1",
+        help="Choose each layer's split among this machine's devices, or among these.",
+    ),
+]
 
+_PLACED = re.compile(r"(.+?)\s*=\s*((?:batch:|depth:)?\s*(?:cpu|cuda).*)", re.IGNORECASE)
 _EXTENT = re.compile(r"([0-9]{1,18})(?:\.\.([0-9]{1,18})(?::([1-9][0-9]{0,17}))?)?")
 
 
@@ -45,6 +65,18 @@ def by_name(flag: str, settings: Sequence[str], inputs: Sequence[str] = ()) -> d
             raise UsageError(f"{flag} is given twice for {name!r}")
         parsed[name] = value
     return parsed
+
+
+def placement_request(place: Sequence[str] | None, devices: str | None) -> "PlacementRequest":
+    from layoutc.placement.request import PlacementRequest
+
+    splits: dict[str, str] = {}
+    for setting in place or ():
+        if not (match := _PLACED.fullmatch(setting)):
+            raise UsageError(f"--place takes such as conv1=cuda:0=0.6, not {setting!r}")
+        splits.pop(match[1], None)  # the last one counts
+        splits[match[1]] = match[2]
+    return PlacementRequest.parsed(splits, devices)
 
 
 def sizes_of(flag: str, text: str, example: str) -> tuple[int, ...]:

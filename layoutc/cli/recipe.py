@@ -6,7 +6,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -22,7 +22,14 @@ from layoutc.cli.images import (
     ResizeFilter,
     image_options,
 )
-from layoutc.cli.options import by_name, extents_of, sizes_by_name
+from layoutc.cli.options import (
+    Place,
+    PlaceAmong,
+    by_name,
+    extents_of,
+    placement_request,
+    sizes_by_name,
+)
 from layoutc.errors import UsageError
 
 if TYPE_CHECKING:
@@ -34,7 +41,8 @@ if TYPE_CHECKING:
 
 _TARGETS = (
     "cpu (this machine), cpu:x86-64, cpu:avx2, cpu:avx512, cpu:zen4, cpu:aarch64, "
-    "several CPUs such as cpu:avx512,avx2, cuda, or cuda with architectures, such as cuda:sm_90."
+    "several CPUs such as cpu:avx512,avx2, cuda, cuda with architectures such as cuda:sm_90, "
+    "or cpu+cuda, which places each layer."
 )
 
 
@@ -126,6 +134,8 @@ class Recipe:
         bool, typer.Option("--tune", help="Choose kernels by measuring them on this machine.")
     ] = False
     device: Annotated[int, typer.Option(min=0, help="The GPU to tune on, or to verify on.")] = 0
+    place: Place = None
+    devices: PlaceAmong = None
     keep_cache: Annotated[
         bool,
         typer.Option(
@@ -154,19 +164,26 @@ class Recipe:
         return graph, compiler.storing(self.store_weights)
 
     def compiler(self, progress: Callable[[str, int, int], None]) -> Compiler:
+        from layoutc.api import choices_of
         from layoutc.cli.plugins import pipeline_with
-        from layoutc.codegen import target_named
-        from layoutc.compiler import Compiler, choices_of
+        from layoutc.placement.compiler import compiler_for
 
         if not self.calibrate and any(x is not None for x in self._image_options.values()):
             raise UsageError("options for images, such as --resize and --mean, are for --calibrate")
-        target = target_named(self.target, self.float_precision, self.device)
-        choices, pipeline = choices_of(self.layout, self.winograd), pipeline_with(self.passes or ())
-        return Compiler(target, choices, pipeline, self.tune, self.dump, progress, self.keep_cache)
+        request = placement_request(self.place, self.devices)
+        return replace(
+            compiler_for(self.target, self.float_precision, self.device, request),
+            choices=choices_of(self.layout, self.winograd),
+            pipeline=pipeline_with(self.passes or ()),
+            tune=self.tune,
+            dump=self.dump,
+            progress=progress,
+            keep_cache=self.keep_cache,
+        )
 
     @property
     def float_precision(self) -> Precision:
-        from layoutc.compiler import float_precision
+        from layoutc.api import float_precision
 
         return float_precision(self.precision, bool(self.calibrate))
 

@@ -26,6 +26,10 @@ def show_scaling(
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UsageError(f"--plot writes .png, .svg or .pdf, not {plot}")
     libraries = Libraries.of([library])
+    if libraries.manifest.is_placed:
+        raise UsageError(
+            "--scaling varies the devices, and this library's layers are placed on theirs"
+        )
     unit = "GPUs" if libraries.manifest.is_cuda else "Threads"
     scaling = _measured(libraries, threads, batch or libraries.manifest.entries[-1].batch, seconds)
     rows = [

@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from layoutc.cli.options import AsJson, Threads
-from layoutc.errors import LayoutcError, UsageError
+from layoutc.cli.options import AsJson, Place, PlaceAmong, Threads, placement_request
+from layoutc.errors import BuildError, LayoutcError, UsageError
 
 if TYPE_CHECKING:
     from layoutc.train.caffe_run import RunOptions, RunResult
     from layoutc.train.communicator import Communicator
+    from layoutc.train.resources import ResourceOptions
 
 
 def train(
     solver: Annotated[Path, typer.Argument(metavar="SOLVER", help="A Caffe solver's prototxt.")],
     target: Annotated[
-        str | None, typer.Option(help="cpu or cuda, in place of solver_mode.")
+        str | None, typer.Option(help="cpu, cuda or cpu+cuda, in place of solver_mode.")
     ] = None,
     weights: Annotated[
         str | None, typer.Option(metavar="FILE", help="Start from these, matched by layer name.")
@@ -33,6 +34,12 @@ def train(
     device: Annotated[
         int | None, typer.Option(min=0, help="The GPU, in place of device_id.")
     ] = None,
+    precision: Annotated[
+        Literal["fp32", "tf32", "fp16", "bf16"],
+        typer.Option(help="What products multiply, on CUDA. Weights stay in fp32."),
+    ] = "fp32",
+    place: Place = None,
+    devices: PlaceAmong = None,
     sync: Annotated[
         Literal["allreduce", "bmuf"] | None,
         typer.Option(help="How the ranks of mpiexec train together."),
@@ -58,44 +65,32 @@ def train(
     """Train a Caffe net, as `caffe train` does."""
     from layoutc.train.caffe_run import RunOptions
     from layoutc.train.communicator import Communicator, MpiCommunicator, launched_ranks
+    from layoutc.train.resources import ResourceOptions
     from layoutc.train.sync import BlockSettings
 
     blocks = BlockSettings(
         block_size, block_momentum, block_time_constant, block_lr, nesterov, keep_momentum
     )
-    for is_wrong, problem in (
-        (weights and snapshot, "give --weights to start, or --snapshot to resume, not both"),
-        (sync != "bmuf" and blocks != BlockSettings(), "the block options need --sync bmuf"),
-        (
-            block_momentum is not None and block_time_constant,
-            "give --block-momentum or --block-time-constant, not both",
-        ),
-        (not sync and launched_ranks() > 1, "several ranks need --sync allreduce or --sync bmuf"),
-    ):
-        if is_wrong:
-            raise UsageError(problem)
-    comm, options = (
-        MpiCommunicator() if sync else Communicator(),
-        RunOptions([weights] if weights else [], snapshot, sync, blocks),
-    )
-    with _ending_all_ranks(comm):
-        result = _trained(solver, options, comm, target, threads, device)
+    if weights and snapshot:
+        raise UsageError("give --weights to start, or --snapshot to resume, not both")
+    blocks.require_fit(sync)
+    if not sync and launched_ranks() > 1:
+        raise UsageError("several ranks need --sync allreduce or --sync bmuf")
+    options = RunOptions([weights] if weights else [], snapshot, sync, blocks)
+    where = ResourceOptions(target, threads, device, precision, placement_request(place, devices))
+    with _ending_all_ranks(comm := MpiCommunicator() if sync else Communicator()):
+        result = _trained(solver, options, comm, where)
     if comm.rank == 0:
         print(json.dumps(asdict(result)) if as_json else _summary(result, comm.size))
     raise typer.Exit(0 if result.is_finished else 128 + signal.SIGINT)
 
 
 def _trained(
-    solver: Path,
-    options: "RunOptions",
-    comm: "Communicator",
-    target: str | None,
-    threads: int | None,
-    device: int | None,
+    solver: Path, options: "RunOptions", comm: "Communicator", where: "ResourceOptions"
 ) -> "RunResult":
     from layoutc.progress import progress_bar
+    from layoutc.runtime.gpu import gpu_count
     from layoutc.train.caffe_run import CaffeRun
-    from layoutc.train.placement import placement_for
     from layoutc.train.solver_file import SolverFile
 
     def log(line: str) -> None:
@@ -104,8 +99,12 @@ def _trained(
 
     with progress_bar(is_shown=comm.rank == 0) as progress:
         file = SolverFile.read(solver)
-        placement = placement_for(file, comm, target, threads, device, progress)
-        return CaffeRun(file, options, placement, comm, log).train()
+        if "cuda" in (where.target or "") and not gpu_count():
+            raise BuildError(
+                f"--target is {where.target}, and this machine has no GPU. Train with --target cpu."
+            )
+        resources = where.for_solver(file, comm, progress, is_synced=bool(options.sync))
+        return CaffeRun(file, options, resources, comm, log).train()
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from layoutc.data.opening import open_source
 from layoutc.data.prefetcher import Prefetcher
 from layoutc.data.source import Batch, Source
 from layoutc.data.transform import DRAWS, Array, Mean, Transform, mean_from, std_from
+from layoutc.data.words import Streams, Text
 from layoutc.errors import DataError, UsageError
 
 _BATCHES_IN_HAND = 4  # the caller's last two, and the pages and the raw rows of the one being made
@@ -99,7 +100,9 @@ class Batches:
             pending.close()
 
     def _depth(self, batch: Batch) -> int:
-        nbytes = sum(part.nbytes for part in batch if part is not None)
+        rows, labels = batch
+        parts = *(rows.values() if isinstance(rows, dict) else [rows]), labels
+        nbytes = sum(part.nbytes for part in parts if part is not None)
         return int(min(max(self._budget / max(nbytes, 1) - _BATCHES_IN_HAND, 1), _MOST_AHEAD))
 
     def _fetch(self, start: int, stop: int) -> Batch:
@@ -163,6 +166,8 @@ def batches(
         if not is_right:
             raise UsageError(rule)
     decoder = Decoder(channels, size_from(resize), filter)
+    if isinstance(source, Text):
+        source = Streams.of(source, size * ranks)
     opened = open_source(source, decoder)
     shard = Shard(len(opened), shuffle, seed, rank, ranks)
     transform = Transform(

@@ -15,7 +15,7 @@ from layoutc.runtime.tensors import resized
 CPU = "cpu"
 Shares = Mapping[str, float | None]  # by device; None where it is to be measured
 
-_ROUNDING = 0.011  # thirds are written as 0.33
+SHARE_ROUNDING = 0.011  # thirds are written as 0.33
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,11 @@ class Libraries:
 
     def shares(self, devices: str | None, gpu: int | None = None) -> Shares:
         """From `--devices`, from `--device`, from the model's own proportions, or measured."""
+        if self.manifest.is_placed and (devices or gpu is not None or len(self.paths) > 1):
+            raise UsageError(
+                "the library has its layers placed on devices, and runs alone as it is. To place "
+                "them otherwise, give --devices or --place to `layoutc compile`."
+            )
         if devices and gpu is not None:
             raise UsageError("give --device or --devices, not both")
         if gpu is not None and "cuda" not in self.paths:
@@ -81,18 +86,26 @@ class Libraries:
         return {device: share for device, share in asked.items() if device in present}
 
 
-def _parsed(text: str) -> Shares:
+def listed_shares(text: str, what: str) -> dict[str, float | None]:
+    """Of devices with commas between, all of which have a share or none."""
     shares: dict[str, float | None] = {}
-    for item in text.split(","):
-        if not (match := re.fullmatch(r"(cpu|cuda)(?::(\d+))?(?:=(\d*\.?\d+))?", item.strip())):
-            raise UsageError(f"--devices takes auto, or such as cpu=0.4,cuda:0=0.6, not {item!r}")
+    for item in "".join(text.lower().split()).split(","):
+        if not (match := re.fullmatch(r"(cpu|cuda)(?::(\d{1,4}))?(?:=(\d*\.?\d+))?", item)):
+            raise UsageError(f"{what} takes devices such as cpu=0.4,cuda:0=0.6, not {item!r}")
         device = CPU if match[1] == CPU else f"cuda:{int(match[2] or 0)}"
         if device in shares:
-            raise UsageError(f"--devices names {device} twice")
+            raise UsageError(f"{what} names {device} twice")
         shares[device] = float(match[3]) if match[3] else None
+    if len({share is None for share in shares.values()}) > 1:
+        raise UsageError(f"in {text}, all devices or none need shares")
+    return shares
+
+
+def _parsed(text: str) -> Shares:
+    shares = listed_shares(text, "--devices")
     given = [share for share in shares.values() if share is not None]
-    if given and (len(given) < len(shares) or not math.isclose(sum(given), 1, abs_tol=_ROUNDING)):
-        raise UsageError(f"in --devices {text}, all devices or none need shares, which add up to 1")
+    if given and not math.isclose(sum(given), 1, abs_tol=SHARE_ROUNDING):
+        raise UsageError(f"in --devices {text}, the shares must add up to 1")
     return {device: share for device, share in shares.items() if share != 0}
 
 

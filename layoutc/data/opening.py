@@ -11,7 +11,7 @@ from layoutc.data.database import Database
 from layoutc.data.decoding import Decoder
 from layoutc.data.images import SUFFIXES, Images, in_folder
 from layoutc.data.lists import LIST_SUFFIXES, in_list
-from layoutc.data.source import Labelled, Source
+from layoutc.data.source import ByInput, Labelled, Source
 from layoutc.errors import DataError, UsageError
 
 _AS_STORED = Decoder()
@@ -21,6 +21,8 @@ def open_source(source: Any, decoder: Decoder = _AS_STORED) -> Source:
     match source:
         case Source():
             return source
+        case dict() if source:
+            return _by_input(source, decoder)
         case tuple((rows, labels)):
             return _labelled(open_source(rows, decoder), labels)
         case str() | os.PathLike() if not is_array_file(Path(source)):
@@ -46,6 +48,16 @@ def _rows(source: Any) -> Rows:
             f"not this {type(source).__name__}"
         )
     return Rows(source)
+
+
+def _by_input(given: Mapping[str, Any], decoder: Decoder) -> ByInput:
+    sources = {
+        name: open_source(source, _AS_STORED if at else decoder)
+        for at, (name, source) in enumerate(given.items())
+    }
+    if len(set((lengths := {name: len(x) for name, x in sources.items()}).values())) > 1:
+        raise UsageError(f"the inputs differ in their numbers of rows: {lengths}")
+    return ByInput(sources)
 
 
 def _labelled(rows: Source, labels: Any) -> Labelled:

@@ -2,17 +2,18 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from layoutc.data.transform import Array, Transform
 from layoutc.errors import DataError
 
-Batch = tuple[Array, Array | None]  # rows and their labels
+Batch = tuple[Any, Array | None]  # rows, or a dict of them by input, and their labels
 
 _MOST_DECODERS = 8
 
@@ -92,6 +93,24 @@ class Labelled(Source):
     def fetch(self, indices: Array, transform: Transform, draws: Array) -> Batch:
         rows, _ = self.rows.fetch(indices, transform, draws)
         return rows, self.labels.fetch(indices, Transform(), draws)[0]
+
+
+@dataclass(frozen=True)
+class ByInput(Source):
+    """A data set for each of a model's inputs, all of one length. The first is transformed."""
+
+    sources: Mapping[str, Source]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.sources.values())))
+
+    def fetch(self, indices: Array, transform: Transform, draws: Array) -> Batch:
+        fetched = {
+            name: source.fetch(indices, Transform() if at else transform, draws)
+            for at, (name, source) in enumerate(self.sources.items())
+        }
+        _, labels = next(iter(fetched.values()))
+        return {name: rows for name, (rows, _) in fetched.items()}, labels
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from layoutc.frontends.proportions import Proportions
 from layoutc.ir import Array, Graph, Shape, Symbol
 from layoutc.ir.sizes import symbols_of
 from layoutc.ops.axes import replace_at
@@ -19,6 +20,7 @@ class ModelGraph(Graph):
     constants: Mapping[str, Array] = field(default_factory=dict)  # inputs of the file, now fixed
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # of inputs' values
     is_batch_open: bool = False  # neither the model nor the caller gave it a size
+    proportions: Proportions = field(default_factory=Proportions)
 
     @property
     def batch(self) -> int | None:

@@ -1,10 +1,11 @@
 """The walk from a loss back to a graph's inputs."""
 
-import operator
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from layoutc.building.network import Network
 from layoutc.errors import ModelError
+from layoutc.gradients.accumulation import GradientSum
 from layoutc.gradients.preparation import prepared
 from layoutc.gradients.rule import RULES, Flow
 from layoutc.ir import Graph, Input, InvalidIR, Node, Value, require
@@ -22,24 +23,27 @@ class Backward:
         for node in self.graph.nodes:
             self.net.append(node)
 
-    def gradients(self, loss: str, names: Collection[str]) -> Iterator[tuple[str, Value]]:
-        """Of the sum of an output, for these inputs.
+    def gradients(
+        self, loss: str, names: Collection[str], scale: Value | None = None
+    ) -> Iterator[tuple[str, Value]]:
+        """Of the sum of an output, times `scale`, for these inputs.
 
         Each comes as soon as it is whole, so that what is built from it frees memory early.
         """
         net, total = self.net, self.graph.outputs[loss]
         varying = self._varying(names)
-        flowing = {total: net.full(total.shape, 1, total.type.dtype)} if total in varying else {}
+        flowing = defaultdict[Value, GradientSum](lambda: GradientSum(net))
+        if total in varying:
+            flowing[total].add(scale or net.full(total.shape, 1, total.type.dtype))
         for node in reversed(self.graph.nodes):
             net.sources = node.sources
-            arriving = [flowing.pop(value, None) for value in node.outputs]
+            arriving = [flowing.pop(x).total() if x in flowing else None for x in node.outputs]
             if isinstance(op := node.op, Input) and op.name in names:
                 yield op.name, arriving[0] or net.full(op.shape, 0, op.dtype)
             elif any(arriving):
                 wanted = [at for at, value in enumerate(node.inputs) if value in varying]
                 for value, part in _applied(Flow(net, node, arriving, wanted)):
-                    earlier = flowing.get(value)
-                    flowing[value] = net.map(operator.add, earlier, part) if earlier else part
+                    flowing[value].add(part)
 
     def _varying(self, names: Collection[str]) -> set[Value]:
         varying = {value for name, value in self.graph.inputs.items() if name in names}

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 from layoutc.ir import Arg, Call, Formula, Literal, call, require
+from layoutc.ir.formula import sigmoid
 
 Change = Formula | None  # None is zero
 
@@ -50,10 +51,6 @@ _PARTIALS: dict[str, tuple[Callable[..., Formula], ...]] = {
 }
 _FLAT = {"floor", "ceil", "rint", "equal", "less", "less_equal", "isnan", "bool"}
 _FLAT |= {f"{kind}{bits}" for kind in "iu" for bits in (8, 16, 32, 64)}
-
-
-def sigmoid(x: Formula) -> Formula:
-    return 1.0 / (1.0 + call("exp", -x))
 
 
 def derivative(formula: Formula, argument: int, change: Formula) -> Change:

@@ -8,7 +8,18 @@ from layoutc.building.network import Network
 from layoutc.gradients.elementwise import summed_to
 from layoutc.gradients.rule import Flow, differentiates
 from layoutc.ir import Array, DType, InvalidIR, Value
-from layoutc.ops import Concat, Dimshuffle, Gather, Pad, Reduce, Resample, Reshape, Scatter, Slice
+from layoutc.ops import (
+    Concat,
+    Dimshuffle,
+    Gather,
+    Pad,
+    Reduce,
+    Resample,
+    Reshape,
+    Scatter,
+    Slice,
+    Transfer,
+)
 from layoutc.ops.axes import invert
 
 
@@ -20,6 +31,11 @@ def dimshuffle(op: Dimshuffle, flow: Flow) -> Value:
 @differentiates(Reshape)
 def reshape(op: Reshape, flow: Flow) -> Value:
     return flow.net.reshape(flow.gradient, flow.data.shape)
+
+
+@differentiates(Transfer)
+def transfer(op: Transfer, flow: Flow) -> Value:
+    return flow.net.add(Transfer(op.target, op.source), flow.gradient)
 
 
 @differentiates(Concat)

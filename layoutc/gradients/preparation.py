@@ -1,9 +1,11 @@
 """Rewrites that keep a graph's results, and make its gradients cheaper."""
 
+import math
 from dataclasses import astuple
 
 from layoutc.ir import Arg, Graph, Node, Value, call
-from layoutc.ops import Elementwise, Pool, PoolWithPlaces, Reduce
+from layoutc.ops import Elementwise, MatMul, Pool, PoolWithPlaces, Reduce, Reshape
+from layoutc.passes import ShareCommonSubexpressions
 from layoutc.passes.rewriter import Replacement, Rewriter, rule
 
 _RELUS = [Elementwise(call("max", Arg(0), zero)) for zero in (0, 0.0)]
@@ -52,5 +54,19 @@ def keep_places(node: Node, rewriter: Rewriter) -> Replacement:
     return pooled(data)
 
 
+@rule
+def flatten_rows(node: Node, rewriter: Rewriter) -> Replacement:
+    """A batch of matrices times one is one product, and so is the gradient of that one."""
+    if node.op != MatMul() or node.output.type.rank == 2:
+        return None
+    data, weights = node.inputs
+    if math.prod(weights.shape[:-2]) != 1:
+        return None
+    rows = rewriter.add(Reshape((math.prod(data.shape[:-1]), data.shape[-1])), data)
+    product = rewriter.add(MatMul(), rows, rewriter.add(Reshape(weights.shape[-2:]), weights))
+    return rewriter.add(Reshape(node.output.shape), product)
+
+
 def prepared(graph: Graph) -> Graph:
-    return keep_places(join_scales(graph))
+    """With moves of weights shared, all their gradients meet before they are moved back."""
+    return ShareCommonSubexpressions()(flatten_rows(keep_places(join_scales(graph))))

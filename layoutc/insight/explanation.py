@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from layoutc.batching import Batching
 from layoutc.caching import keep_caches
 from layoutc.codegen import plan_program
+from layoutc.codegen.plan.exchanges import Exchanges
 from layoutc.compiler import Compiler
 from layoutc.insight.fusions import Declined, declined_formulas, losing_groups
 from layoutc.insight.quantisation import float_reasons
@@ -72,17 +73,25 @@ def explain(graph: Graph, compiler: Compiler, at: At | None = None) -> Explanati
     return explanation
 
 
+def explain_as_it_is(
+    graph: Graph, compiler: Compiler, state: Mapping[str, int], exchanges: Exchanges
+) -> Explanation:
+    """Of one device's part of a model."""
+    return _explained(graph, compiler, Ranges.of(graph), {}, state, exchanges)
+
+
 def _explained(
     graph: Graph,
     compiler: Compiler,
     ranges: Ranges,
     wanted: At,
     state: Mapping[str, int] | None = None,
+    exchanges: Exchanges | None = None,
 ) -> Explanation:
     sizes, target = ranges.at(wanted), compiler.target
     solutions = Solutions(compiler.optimised(graph), compiler.select, sizes)
     selected, layers = everywhere(BlankWeights(), solutions.selected), solutions.layers
-    program = plan_program(selected, target.kernels, state)
+    program = plan_program(selected, target.kernels, state, exchanges)
     running, shown = set(program.nodes), _shown(selected, program.nodes)
     places, in_float = {node: at for at, node in enumerate(shown)}, float_reasons(graph)
 

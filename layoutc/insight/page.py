@@ -8,8 +8,9 @@ import math
 from collections.abc import Iterator
 from html import escape
 
+from layoutc.insight.devices import DeviceReport
 from layoutc.insight.explanation import ExplainedStep, Explanation
-from layoutc.insight.text import described, summary
+from layoutc.insight.text import described, of_devices, summary
 
 _ROW, _GRAPH_WIDTH, _DOT = 46, 150, 7  # pixels
 _COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999"
@@ -31,7 +32,24 @@ _STYLE = f"""
 """
 
 
-def render(explained: Explanation, title: str) -> str:
+def render(explained: Explanation | DeviceReport, title: str) -> str:
+    if isinstance(explained, DeviceReport):
+        body = f"<pre>{escape(of_devices(explained))}</pre>\n"
+        for device, own in explained.kernels.items():
+            body += f"<h2>On {device}</h2>\n{_kernels(own, f'declined-{device}')}"
+    else:
+        body = _kernels(explained, "declined")
+    return f"""<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{escape(title)}</title>
+<style>{_STYLE}</style>
+<h1>{escape(title)}</h1>
+{body}"""
+
+
+def _kernels(explained: Explanation, anchor: str) -> str:
     steps = explained.steps
     colours = dict(zip(dict.fromkeys(x.layout for x in steps), itertools.cycle(_COLOURS)))
     total, largest = (f([step.chosen.cost for step in steps] or [0]) or 1 for f in (sum, max))
@@ -40,21 +58,15 @@ def render(explained: Explanation, title: str) -> str:
         f"<tr><td>{_layers(x.reader)}<td>{_layers(x.producer)}<td>{escape(x.reason)}"
         for x in explained.declined
     )
-    return f"""<!DOCTYPE html>
-<html lang="en">
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{escape(title)}</title>
-<style>{_STYLE}</style>
-<h1>{escape(title)}</h1>
-<p>{escape(summary(explained))} <a href="#declined">{len(explained.declined)} fusions declined</a>.
+    return f"""\
+<p>{escape(summary(explained))} <a href="#{anchor}">{len(explained.declined)} fusions declined</a>.
 {"".join(f"<div>{escape(line)}</div>" for line in explained.ranges)}
 <p>Layouts of results: {"".join(legend)} A square is a dimshuffle.
 <main>
 <svg width="{_GRAPH_WIDTH}" height="{_ROW * len(steps)}">{"".join(_graph(steps, colours))}</svg>
 <ol>{"".join(_row(step, total, largest) for step in steps)}</ol>
 </main>
-<h2 id="declined">Fusions declined</h2>
+<h2 id="{anchor}">Fusions declined</h2>
 <table><tr><th>Of<th>Into<th>Because{"".join(declined)}</table>
 """
 

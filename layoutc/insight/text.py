@@ -1,9 +1,15 @@
 """An explanation for the terminal. Names from the model are quoted, so none can steer it."""
 
+from dataclasses import astuple, fields
+
+from layoutc.insight.devices import DeviceMemory, DeviceReport
 from layoutc.insight.explanation import Choice, Explanation
 
 
-def render(explained: Explanation) -> str:
+def render(explained: Explanation | DeviceReport) -> str:
+    if isinstance(explained, DeviceReport):
+        kernels = (f"On {device}:\n{render(own)}\n" for device, own in explained.kernels.items())
+        return "\n".join([*kernels, of_devices(explained)])
     total, lines = sum(step.chosen.cost for step in explained.steps) or 1, []
     for number, step in enumerate(explained.steps):
         share = f"{step.chosen.cost / total:.1%}"
@@ -20,6 +26,28 @@ def render(explained: Explanation) -> str:
     if explained.ranges:
         lines += ["", "Run-time sizes:", *(f"  {line}" for line in explained.ranges)]
     return "\n".join([*lines, "", summary(explained)])
+
+
+def of_devices(report: DeviceReport) -> str:
+    lines = []
+    if report.layers:
+        lines.append("Layers, and the result that each device computes:")
+        for layer in report.layers:
+            shards = (
+                f"{device} {'x'.join(map(str, shape)) or 1}" for device, shape in layer.shards
+            )
+            lines += [f"  {_quoted(layer.layers)}: {layer.split}", f"      {', '.join(shards)}"]
+        lines += ["", f"Each run copies {report.moved_bytes:,} bytes to, from and between GPUs:"]
+        lines += [
+            f"  {x.nbytes:>15,}  {x.source} to {x.target}, for {_quoted(x.layers)}"
+            for x in report.traffic
+        ]
+        lines.append("")
+    lines.append(f"Memory for {report.target}, in MB:")
+    lines.append(f"  {'':8}" + "".join(f"{x.name:>12}" for x in fields(DeviceMemory)))
+    for device, memory in report.memory.items():
+        lines.append(f"  {device:8}" + "".join(f"{x / 1e6:>12,.1f}" for x in astuple(memory)))
+    return "\n".join(lines)
 
 
 def described(choice: Choice) -> str:

@@ -2,11 +2,13 @@
 
 import itertools
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from layoutc.batching import Batching
+from layoutc.codegen import Destination
 from layoutc.compiler import ROUNDING, Compiler
 from layoutc.errors import LayoutcError, UsageError
 from layoutc.insight.decoding import decoding_verdicts
@@ -18,6 +20,7 @@ from layoutc.insight.verdicts import Verdict, judged, seeded_inputs, worst_of
 from layoutc.ir import Array, Graph, Value, interpret
 from layoutc.ir.binding import Binding
 from layoutc.passes.selection.problem import writes
+from layoutc.placement.compiler import PlacedCompiler
 from layoutc.runtime import load
 
 Arrays = Mapping[str, Array]
@@ -50,19 +53,27 @@ def verify_model(
         except LayoutcError as error:
             raise type(error)(f"at {label}, {error}" if label else error) from None
 
+    def build(_: int, sized: Graph) -> _Build:
+        if isinstance(compiler, PlacedCompiler):
+            return _PlacedBuild(graph, sized, compiler, folder)
+        return _SelectedBuild(sized, compiler, device, folder)
+
     with tempfile.TemporaryDirectory() as folder:
-        builds, _ = Batching.of(graph).compiled(lambda _, x: _Build(x, compiler, device, folder))
+        builds, _ = Batching.of(graph).compiled(build)
         return worst_of(itertools.starmap(verdict, _trials(builds, at)))
 
 
-class _Build:
+class _Build(ABC):
     """A graph that is compiled once, to be run at any of its sizes."""
 
-    def __init__(self, graph: Graph, compiler: Compiler, device: int, folder: str) -> None:
-        self.graph, self._compiler, self._device, self._folder = graph, compiler, device, folder
-        self._rounded, self._optimised = compiler.rounded(graph), compiler.optimised(graph)
-        self._plan, _ = compiler.select.problem(self._optimised).solve()
-        self._run = self._returning(self._optimised.outputs)
+    def __init__(self, graph: Graph, compiler: Compiler) -> None:
+        self.graph, self._compiler, self._rounded = graph, compiler, compiler.rounded(graph)
+
+    @abstractmethod
+    def _run(self, inputs: Arrays) -> Arrays: ...
+
+    @abstractmethod
+    def _culprit(self, inputs: Arrays, precision: str, reference: Reference) -> str: ...
 
     def verdict(self, inputs: Arrays, precision: str, peer_of: Peer) -> Verdict:
         actual = self._run(inputs)
@@ -74,9 +85,7 @@ class _Build:
         outputs = [judged(x, actual.get(x), reference, peer.get(x)) for x in self.graph.outputs]
         if all(output.is_right for output in outputs):
             return Verdict(outputs, None, note)
-        culprit = self._guilty_kernel(inputs, precision)
-        culprit = culprit or _guilty_pass(self.graph, self._compiler, inputs, reference)
-        return Verdict(outputs, culprit, note)
+        return Verdict(outputs, self._culprit(inputs, precision, reference), note)
 
     def _from_float(self, inputs: Arrays, actual: Arrays) -> str | None:
         if self._rounded is self.graph:
@@ -88,6 +97,39 @@ class _Build:
         return (
             f"The reference is the model as it is rounded. The model as given is {error:.1e} away."
         )
+
+
+class _PlacedBuild(_Build):
+    """For several devices."""
+
+    def __init__(self, model: Graph, graph: Graph, compiler: PlacedCompiler, folder: str) -> None:
+        super().__init__(graph, compiler)
+        library = Path(tempfile.mkdtemp(dir=folder), "model.so")
+        compiler.build(model, Destination(library, "model"))
+        self._model = load(library)
+
+    def _run(self, inputs: Arrays) -> Arrays:
+        return self._model.run(inputs)
+
+    def _culprit(self, inputs: Arrays, precision: str, reference: Reference) -> str:
+        return "To find the layer that diverges, verify with --target cpu, and with --target cuda."
+
+
+class _SelectedBuild(_Build):
+    """For one device, with a plan that stays while other values are returned."""
+
+    def __init__(self, graph: Graph, compiler: Compiler, device: int, folder: str) -> None:
+        super().__init__(graph, compiler)
+        self._device, self._folder, self._optimised = device, folder, compiler.optimised(graph)
+        self._plan, _ = compiler.select.problem(self._optimised).solve()
+        self._whole = self._returning(self._optimised.outputs)
+
+    def _run(self, inputs: Arrays) -> Arrays:
+        return self._whole(inputs)
+
+    def _culprit(self, inputs: Arrays, precision: str, reference: Reference) -> str:
+        kernel = self._guilty_kernel(inputs, precision)
+        return kernel or _guilty_pass(self.graph, self._compiler, inputs, reference)
 
     def _returning(self, outputs: Mapping[str, Value]) -> Callable[[Arrays], dict[str, Array]]:
         """With the same kernels, whichever values are returned."""

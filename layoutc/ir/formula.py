@@ -179,6 +179,11 @@ def call(function: str, *operands: Formula | float) -> Formula:
     return Call(function, tuple(x if isinstance(x, Formula) else Literal(x) for x in operands))
 
 
+def sigmoid(x: Formula) -> Formula:
+    """In the one form that its derivative is known by."""
+    return 1.0 / (1.0 + call("exp", -x))
+
+
 def widened(array: Array) -> Array:
     """The array as references compute on it: floats in float64, the rest as they are."""
     array = np.asarray(array)

@@ -25,6 +25,7 @@ from layoutc.ops.reduce import Moments, Reduce, Softmax
 from layoutc.ops.scatter import Scatter, ScatterInPlace
 from layoutc.ops.sizes import Iota, ReadSize, Sizes
 from layoutc.ops.strassen import StrassenWeights
+from layoutc.ops.transfer import Transfer
 from layoutc.ops.window import Window
 from layoutc.ops.winograd import WinogradWeights
 
@@ -76,6 +77,7 @@ __all__ = [
     "StrassenWeights",
     "Sums",
     "TopK",
+    "Transfer",
     "Unpool",
     "Window",
     "WinogradWeights",

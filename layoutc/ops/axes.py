@@ -1,5 +1,6 @@
 """Arithmetic on axes and permutations."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
@@ -30,6 +31,15 @@ def replace_at(items: Sequence[T], axis: int, item: T) -> tuple[T, ...]:
 def all_but(axes: Iterable[int], rank: int) -> dict[int, int]:
     """The other axes, each carried to its own place."""
     return {axis: axis for axis in sorted({*range(rank)} - {*axes})}
+
+
+def matching_axis(shape: Shape, axis: int, reshaped: Shape) -> int | None:
+    """The axis of the same elements in another shape that has as many before it, if any does."""
+    outer = math.prod(shape[:axis])
+    axes = (
+        at for at, size in enumerate(reshaped) if size > 1 and math.prod(reshaped[:at]) == outer
+    )
+    return next(axes, None) if shape[axis] > 1 else None
 
 
 def require_axes(axes: Axes, rank: int) -> None:

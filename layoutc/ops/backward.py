@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layoutc.ir import Array, Axes, DType, Formula, Op, Shape, TensorType, require
+from layoutc.ir import Array, Axes, Carried, DType, Formula, Op, Shape, TensorType, require
 from layoutc.ir.formula import widened
-from layoutc.ops.axes import Pads
+from layoutc.ops.axes import Pads, all_but
 from layoutc.ops.contraction import Contraction
 from layoutc.ops.conv import Conv
 from layoutc.ops.elementwise import Elementwise
@@ -27,6 +27,9 @@ class Detach(Op):
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
         return (inputs[0],)
+
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        return [all_but((), inputs[0].rank)]
 
 
 @dataclass(frozen=True)

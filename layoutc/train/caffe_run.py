@@ -9,12 +9,9 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Literal
 
 from layoutc.building.trainable import LOSS, REPORT, WEIGHTS
 from layoutc.errors import TrainingError, UsageError
-from layoutc.frontends.caffe.training.blobs import Blobs
-from layoutc.frontends.caffe.training.importer import import_phase, layers_of
 from layoutc.frontends.caffe.training.snapshots import write_caffemodel, write_hdf5
 from layoutc.frontends.caffe.training.solver_state import SolverState
 from layoutc.ir import Array
@@ -22,14 +19,14 @@ from layoutc.protos import MESSAGE_BYTES, enum_name
 from layoutc.train.caffe_snapshots import free_stem, named_history, warn_of_other_schedule
 from layoutc.train.checkpoints import Checkpoint, is_checkpoint
 from layoutc.train.communicator import Communicator
-from layoutc.train.engine import Arrays, Engine, Nets
-from layoutc.train.feeds import Feed
-from layoutc.train.placement import Placement
+from layoutc.train.engine import Arrays
+from layoutc.train.resources import Resources
 from layoutc.train.settings import rule_of
 from layoutc.train.signals import deferred_signals
 from layoutc.train.solver_file import SolverFile
+from layoutc.train.solver_nets import SolverNets
 from layoutc.train.state import TrainingState
-from layoutc.train.sync import Allreduce, BlockMomentum, BlockSettings, Sync
+from layoutc.train.sync import BlockSettings, SyncName, synced_engine
 from layoutc.train.throughput import ThroughputMeter
 
 
@@ -39,7 +36,7 @@ class RunOptions:
 
     weights: Sequence[str] = ()
     snapshot: Path | None = None
-    sync: Literal["allreduce", "bmuf"] | None = None
+    sync: SyncName | None = None
     blocks: BlockSettings = field(default_factory=BlockSettings)
 
 
@@ -63,11 +60,11 @@ class CaffeRun:
         self,
         file: SolverFile,
         options: RunOptions,
-        placement: Placement,
+        resources: Resources,
         comm: Communicator,
         log: Callable[[str], None],
     ) -> None:
-        self._log, self._progress = log, placement.compiler.progress
+        self._log, self._progress = log, resources.compiler.progress
         self._file, self._solver, self._comm = file, file.settings, comm
         rule = rule_of(self._solver, str(file.path))
         if not os.access(folder := file.prefix.parent, os.W_OK):
@@ -77,32 +74,21 @@ class CaffeRun:
         checkpoint, caffe_state = _read_snapshot(options.snapshot)
         seed = checkpoint.state["seed"] if checkpoint else max(self._solver.random_seed, 0)
 
-        self._layers = layers_of(file.training, "TRAIN")
-        tests = [layers_of(x, "TEST") for x in file.tests]
-        self._feed = Feed(self._layers, True, seed, comm.rank, comm.size)
-        self._test_feeds = [Feed(layers, False, seed) for layers in tests]
         listed = [] if options.snapshot else options.weights or self._solver.weights
         files = [path for text in listed for path in text.split(",")]
         if caffe_state:
             files = [str(caffe_state.weights_file())]
-        blobs = Blobs(self._layers, files, seed)
-        nets = Nets(
-            import_phase(self._layers, "TRAIN", blobs, self._feed.shapes),
-            [
-                import_phase(x, "TEST", blobs, feed.shapes)
-                for x, feed in zip(tests, self._test_feeds, strict=True)
-            ],
-            blobs.parameters,
-        )
+        own = SolverNets(file, files, seed, comm)
+        self._layers, self._feed, self._test_feeds = own.layers, own.feed, own.test_feeds
+        blobs = own.blobs
         self._blobs = blobs.of_layer
         self._require_room()
         history = named_history(caffe_state, blobs, rule) if caffe_state else {}
-        self._engine = engine = Engine(nets, rule, placement, options.sync == "allreduce")
         self._batch = self._feed.batch_size * rule.iter_size
-        if options.sync == "bmuf":
-            self._sync: Sync = BlockMomentum(engine, comm, options.blocks, self._batch)
-        else:
-            self._sync = (Allreduce if options.sync else Sync)(engine, comm)
+        self._sync = synced_engine(
+            own.nets, rule, resources, comm, options.sync, options.blocks, self._batch
+        )
+        self._engine = self._sync.engine
         self._state = TrainingState(self._solver, self._sync, seed)
         if checkpoint:
             self._state.resume(checkpoint)

@@ -12,8 +12,8 @@ from layoutc.frontends.caffe.training.solver_state import SolverState
 from layoutc.ir import Array
 from layoutc.protos import Proto
 from layoutc.train.checkpoints import is_checkpoint
-from layoutc.train.graphs import slot_of
 from layoutc.train.rules import MOMENTUM, UpdateRule
+from layoutc.train.storage import slot_of
 
 
 def named_history(state: SolverState, blobs: Blobs, rule: UpdateRule) -> dict[str, Array]:

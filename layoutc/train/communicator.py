@@ -1,9 +1,11 @@
 """The processes that train together."""
 
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import TracebackType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -41,6 +43,9 @@ class Communicator:
     def allreduce(self, array: Array) -> None:
         """Sum a contiguous array over the ranks, in place."""
 
+    def broadcast(self, array: Array, root: int) -> None:
+        """Fill a contiguous array with that of one rank."""
+
     def allgather(self, item: T) -> list[T]:
         """Every rank's item, on every rank. It travels by pickle, so it must be small."""
         return [item]
@@ -51,6 +56,12 @@ class Communicator:
 
     def abort(self, status: int) -> None:
         """End every rank, since they would wait for this one."""
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds += time.perf_counter() - started
 
 
 class MpiCommunicator(Communicator):
@@ -76,6 +87,11 @@ class MpiCommunicator(Communicator):
             for piece in _pieces(array):
                 self._world.Allreduce(self._mpi.IN_PLACE, piece)
 
+    def broadcast(self, array: Array, root: int) -> None:
+        with self._after_barrier():
+            for piece in _pieces(array):
+                self._world.Bcast(piece, root)
+
     def allgather(self, item: T) -> list[T]:
         with self._after_barrier():
             return list(self._world.allgather(item))
@@ -100,12 +116,25 @@ class MpiCommunicator(Communicator):
     @contextmanager
     def _after_barrier(self) -> Iterator[None]:
         """MPI spins while it waits, which would slow down a late rank that shares the CPU."""
-        started, barrier = time.perf_counter(), self._world.Ibarrier()
-        while not barrier.Test():
-            if time.perf_counter() > started + _SPIN_SECONDS:
-                time.sleep(_NAP_SECONDS)
-        yield
-        self.seconds += time.perf_counter() - started
+        with self.timed():
+            started, barrier = time.perf_counter(), self._world.Ibarrier()
+            while not barrier.Test():
+                if time.perf_counter() > started + _SPIN_SECONDS:
+                    time.sleep(_NAP_SECONDS)
+            yield
+
+
+def abort_on_uncaught_errors(comm: Communicator) -> None:
+    """At its exit a rank would wait for the others, while they wait for it."""
+    report = sys.excepthook
+
+    def abort(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        report(kind, error, trace)
+        sys.stderr.flush()
+        comm.abort(1)
+
+    if comm.size > 1:
+        sys.excepthook = abort
 
 
 def _pieces(array: Array) -> list[Array]:

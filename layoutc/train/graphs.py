@@ -1,5 +1,6 @@
 """The graphs of a training library's entry points."""
 
+import math
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -7,49 +8,32 @@ from functools import partial, reduce
 
 from layoutc.building.losses import total
 from layoutc.building.network import Network
-from layoutc.building.trainable import LOSS, WEIGHTS, Parameter
+from layoutc.building.trainable import LOSS, Parameter
 from layoutc.errors import ModelError
 from layoutc.gradients import Backward
-from layoutc.ir import Axes, Builder, Graph, Input, Value, call
-from layoutc.ops import Conv, Dimshuffle, MatMul
-from layoutc.ops.axes import invert, permute
-from layoutc.train.row_updates import RowGradient
+from layoutc.ir import Formula, Graph, TensorType, Value, call
+from layoutc.ops import Concat
+from layoutc.train.row_updates import RowGradient, as_rows, as_table
 from layoutc.train.rules import UpdateRule
+from layoutc.train.storage import slot_of
 
-RATE, ACCUMULATE = "rate", "accumulate"
-GRADIENT = "gradient"
-
-
-def slot_of(slot: str, name: str) -> str:
-    return f"{slot}/{name.removeprefix(WEIGHTS)}"
+RATE, ACCUMULATE, LOSS_SCALE = "rate", "accumulate", "loss scale"
+_GRADIENT, _ROWS, _INDICES = "gradient", "rows of rank", "indices of rank"
 
 
-def storage_orders(graph: Graph) -> dict[str, Axes]:
-    """Weights lie with their outputs innermost, as kernels read them and write their gradients."""
-    orders = {}
-    for name, value in graph.inputs.items():
-        for reader in graph.readers[value] if name.startswith(WEIGHTS) else ():
-            if isinstance(reader.op, Conv) and reader.inputs[1] == value:
-                orders[name] = (*range(1, value.type.rank), 0)
-            elif isinstance(reader.op, Dimshuffle) and any(
-                isinstance(x.op, MatMul) for x in graph.readers[reader.output]
-            ):
-                orders[name] = reader.op.perm
-    return orders
+@dataclass(frozen=True)
+class GradientSharing:
+    """The ranks whose gradients are averaged, and whether that `overlaps` the backward pass."""
+
+    rank: int = 0
+    ranks: int = 1
+    overlaps: bool = False
 
 
-def as_stored(graph: Graph, orders: Mapping[str, Axes]) -> Graph:
-    """The graph that takes its weights with their axes in these orders."""
-    builder, new = Builder(), dict[Value, Value]()
-    for node in graph.nodes:
-        builder.sources, op = node.sources, node.op
-        if isinstance(op, Input) and (order := orders.get(op.name)):
-            stored = builder.input(op.name, permute(op.shape, order), op.dtype)
-            new[node.output] = builder.add(Dimshuffle(invert(order)), stored)
-        else:
-            results = builder.node(op, [new[value] for value in node.inputs]).outputs
-            new.update(zip(node.outputs, results, strict=True))
-    return builder.finish({name: new[value] for name, value in graph.outputs.items()})
+def sender_of(name: str) -> int | None:
+    """The rank that computes a piece of a gradient by rows, or None for a dense gradient."""
+    slot, _, rank = name.partition("/")[0].rpartition(" ")
+    return int(rank) if slot in (_ROWS, _INDICES) else None
 
 
 @dataclass(frozen=True)
@@ -62,6 +46,8 @@ class StepGraphs:
     forward: Graph
     parameters: Mapping[str, Parameter]
     rule: UpdateRule
+    sharing: GradientSharing = GradientSharing()
+    is_scaled: bool = False  # whether the loss is, by LOSS_SCALE
 
     def __post_init__(self) -> None:
         if LOSS not in self.forward.outputs:
@@ -81,27 +67,67 @@ class StepGraphs:
         updates = self._updates(backward.net, backward.graph.inputs, gradients)
         return backward.net.finish({**backward.graph.outputs, **updates})
 
-    def accumulating(self) -> Graph:
-        """Forward and backward. With ACCUMULATE, gradients are added to those before."""
-        backward, sums = Backward(self.forward), {}
-        net, accumulates = backward.net, backward.net.input(ACCUMULATE, ())
-        for name, gradient in backward.gradients(LOSS, self.learned):
-            earlier = net.input(label := slot_of(GRADIENT, name), gradient.shape)
-            sums[label] = net.map(
-                lambda g, k, e: g + call("select", call("less", 0, k), e, 0),
-                gradient,
-                accumulates,
-                earlier,
-            )
-        return net.finish({**backward.graph.outputs, **sums})
+    def gradients(self) -> tuple[Graph, dict[str, TensorType]]:
+        """Forward and backward, and the state that all ranks' gradients take, in their order.
 
-    def updating(self) -> Graph:
+        With ACCUMULATE, gradients join those of the step's earlier batches.
+        """
+        backward, outputs, state = Backward(self.forward), {}, dict[str, TensorType]()
+        net, parts = backward.net, self.rule.iter_size
+        scale = net.input(LOSS_SCALE, ()) if self.is_scaled else None
+        accumulates = net.input(ACCUMULATE, ()) if parts > 1 else None
+        for name, gradient in backward.gradients(LOSS, self.learned, scale):
+            rows = as_rows(net, gradient)
+            # An allreduce moves a table twice.
+            if rows and rows[0].type.size * parts * self.sharing.ranks < 2 * gradient.type.size:
+                for slot, value in zip((_ROWS, _INDICES), rows, strict=True):
+                    labels = self._of_each_rank(slot, name)
+                    own = labels[self.sharing.rank]
+                    outputs[own] = _with_latest(net, own, value, parts)
+                    state |= dict.fromkeys(labels, outputs[own].type)
+            else:
+                label = slot_of(_GRADIENT, name)
+                outputs[label] = (
+                    _summed(net, label, gradient, accumulates) if accumulates else gradient
+                )
+                state[label] = gradient.type
+        return net.finish({**backward.graph.outputs, **outputs}), state
+
+    def updating(self, state: Mapping[str, TensorType]) -> Graph:
+        """From the `state` that `gradients` gave."""
         net = Network()
         weights = {name: net.input(name, x.shape) for name, x in self.learned.items()}
-        gradients = [
-            (name, net.input(slot_of(GRADIENT, name), x.shape)) for name, x in weights.items()
-        ]
-        return net.finish(self._updates(net, weights, gradients))
+        scale = net.input(LOSS_SCALE, ()) if self.is_scaled else None
+
+        def read(*labels: str) -> Value:
+            first, *rest = (net.input(x, state[x].shape, state[x].dtype) for x in labels)
+            return net.add(Concat(0), first, *rest) if rest else first
+
+        def unscaled(gradient: Value) -> Value:
+            return net.map(operator.truediv, gradient, scale) if scale else gradient
+
+        def gradient_of(name: str) -> Value:
+            if (label := slot_of(_GRADIENT, name)) in state:
+                return unscaled(read(label))
+            rows, indices = (read(*self._of_each_rank(slot, name)) for slot in (_ROWS, _INDICES))
+            shares = net.map(lambda x: x / self.sharing.ranks, unscaled(rows))
+            return as_table(net, shares, indices, weights[name].shape)
+
+        return net.finish(self._updates(net, weights, ((x, gradient_of(x)) for x in weights)))
+
+    def overflows(self, state: Mapping[str, TensorType]) -> Graph:
+        """Counts the elements of the gradients that are not finite."""
+        net = Network()
+
+        def overflow(x: Formula) -> Formula:
+            return call("select", call("less", call("abs", x), math.inf), 0.0, 1.0)
+
+        floats = (net.input(name, x.shape) for name, x in state.items() if x.dtype.is_float)
+        counts = (total(net, net.map(overflow, gradient)) for gradient in floats)
+        return net.finish({"count": reduce(partial(net.map, operator.add), counts)})
+
+    def _of_each_rank(self, slot: str, name: str) -> list[str]:
+        return [slot_of(f"{slot} {rank}", name) for rank in range(self.sharing.ranks)]
 
     def _updates(
         self, net: Network, weights: Mapping[str, Value], gradients: Iterable[tuple[str, Value]]
@@ -139,6 +165,22 @@ class StepGraphs:
         own_rate = rate if own.rate == 1 else net.map(partial(operator.mul, own.rate), rate)
         step, *history = self.rule.step(net, gradient, own_rate, *history)
         return [*history, net.map(operator.sub, weights, step)]
+
+
+def _summed(net: Network, label: str, gradient: Value, accumulates: Value) -> Value:
+    earlier = net.input(label, gradient.shape)
+    return net.map(
+        lambda g, k, e: g + call("select", call("less", 0, k), e, 0), gradient, accumulates, earlier
+    )
+
+
+def _with_latest(net: Network, label: str, rows: Value, parts: int) -> Value:
+    """The rows of the latest batches, of which these push out the oldest."""
+    if parts == 1:
+        return rows
+    count, *row = rows.shape
+    earlier = net.input(label, (parts * count, *row), rows.type.dtype)
+    return net.add(Concat(0), net.narrow(earlier, 0, count, (parts - 1) * count), rows)
 
 
 def _clipped(net: Network, gradients: Mapping[str, Value], limit: float) -> dict[str, Value]:

@@ -1,6 +1,7 @@
 """The loss that a `Trainer` puts on a model's output."""
 
 import math
+import operator
 from dataclasses import dataclass
 from functools import reduce
 from numbers import Integral
@@ -9,9 +10,10 @@ from typing import Literal, get_args
 from layoutc.building import losses
 from layoutc.building.trainable import Trainable
 from layoutc.errors import ModelError, UsageError
-from layoutc.gradients.derivatives import sigmoid
-from layoutc.ir import Arg, Value, call
+from layoutc.ir import Arg, DType, Value, call
+from layoutc.ir.formula import sigmoid
 from layoutc.ops import Dimshuffle, Elementwise, Reduce, Reshape, Softmax
+from layoutc.train.sampled_softmax import OutputLayer
 
 Loss = Literal["softmax", "euclidean", "sigmoid"]
 LABELS = "labels"
@@ -20,19 +22,26 @@ COUNTED = "counted"  # the share of a sample's labels that are not ignored
 
 @dataclass(frozen=True)
 class Objective:
-    """For "softmax", classes lie along `class_axis`, and every other position has a label."""
+    """For "softmax", classes lie along `class_axis`, and every other position has a label.
+
+    With `sampled_classes`, training compares each label with so many others, and not with all.
+    """
 
     loss: Loss = "softmax"
     class_axis: int = 1
     ignore_label: int | None = None
+    sampled_classes: int = 0
 
     def __post_init__(self) -> None:
         if self.loss not in get_args(Loss):
             raise UsageError(f"loss must be one of {', '.join(get_args(Loss))}, not {self.loss!r}")
-        if self.loss != "softmax" and (self.class_axis, self.ignore_label) != (1, None):
-            raise UsageError("class_axis and ignore_label are for the softmax loss")
-        if not all(isinstance(x, Integral) for x in (self.class_axis, self.ignore_label or 0)):
-            raise UsageError("class_axis and ignore_label must be whole numbers")
+        options = self.class_axis, self.ignore_label, self.sampled_classes
+        if self.loss != "softmax" and options != (1, None, 0):
+            raise UsageError(
+                "class_axis, ignore_label and sampled_classes are for the softmax loss"
+            )
+        if not all(isinstance(x or 0, Integral) for x in options) or self.sampled_classes < 0:
+            raise UsageError("class_axis, ignore_label and sampled_classes must be whole numbers")
 
     def classes(self, output: Value) -> int:
         """0 where labels are not classes."""
@@ -68,10 +77,28 @@ class Objective:
         axis = self.class_axis % rank
         labels = net.input(LABELS, (*output.shape[:axis], *output.shape[axis + 1 :]))
         scores = _before_softmax(net, output, axis)
+        if self.sampled_classes:
+            return self._of_many_classes(OutputLayer.behind(net, scores, axis), labels, batch)
         classes = losses.Classes.of(net, scores, labels, axis, self.ignore_label)
         each = {"loss": classes.cross_entropy(), "accuracy": classes.hits()}
         each |= {} if self.ignore_label is None else {COUNTED: classes.counts}
         return {name: net.add(Reduce(rest, "mean"), value) for name, value in each.items()}
+
+    def _of_many_classes(self, layer: OutputLayer, labels: Value, batch: int) -> dict[str, Value]:
+        net = layer.net
+        labels = net.reshape(labels, (labels.type.size, 1))
+        counts = losses.counted(net, labels, self.ignore_label)
+        indices = net.cast(net.map(operator.mul, labels, counts), DType.i64)
+        if net.is_training:
+            each = {"loss": layer.sampled_cross_entropy(indices, self.sampled_classes)}
+        else:
+            each = dict(
+                zip(("loss", "accuracy"), layer.cross_entropy_and_hits(indices), strict=True)
+            )
+        each = {name: net.map(operator.mul, value, counts) for name, value in each.items()}
+        each |= {} if self.ignore_label is None else {COUNTED: counts}
+        shape = batch, labels.type.size // batch
+        return {k: net.add(Reduce((1,), "mean"), net.reshape(x, shape)) for k, x in each.items()}
 
     def _before_sigmoid(self, net: Trainable, output: Value) -> Value:
         last, moves = _before_moves(output)

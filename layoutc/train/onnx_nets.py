@@ -1,22 +1,25 @@
 """An ONNX model with a loss, as it trains and as it is tested."""
 
+import copy
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from pathlib import Path
 
-import numpy as np
 import onnx
 
 from layoutc.building.network import Network
-from layoutc.building.trainable import Parameter, Trainable
+from layoutc.building.trainable import WEIGHTS, Trainable
 from layoutc.errors import ModelError, UsageError
+from layoutc.frontends.onnx.external_data import load_external_data
 from layoutc.frontends.onnx.importer import declared_shapes
+from layoutc.frontends.onnx.loader import parse_model
 from layoutc.frontends.onnx.parameters import parameters_of, untie
 from layoutc.frontends.onnx.training import import_trainable
 from layoutc.frontends.shapes import Dimensions
 from layoutc.ir import Shape, Value
 from layoutc.ir.sizes import is_fixed
-from layoutc.train.engine import Nets
+from layoutc.train.entry_points import Nets
 from layoutc.train.objective import Objective
 
 Samples = Shape | Mapping[str, Shape] | None
@@ -83,25 +86,32 @@ class Feeding:
         return shapes
 
 
-def carried_state(name: str, is_training: bool) -> str:
-    """Testing has a state of its own, so that it leaves that of training alone."""
-    return f"carried in {'training' if is_training else 'testing'}/{name}"
+def own_copy(
+    model: str | os.PathLike[str] | onnx.ModelProto,
+) -> tuple[onnx.ModelProto, Path | None]:
+    """With the path that `nets_of` finds its external data by."""
+    if isinstance(model, onnx.ModelProto):
+        return copy.deepcopy(model), None
+    return parse_model(model), Path(model)
 
 
 def nets_of(
-    model: onnx.ModelProto, feeding: Feeding, objective: Objective, frozen: Collection[str] = ()
+    model: onnx.ModelProto,
+    feeding: Feeding,
+    objective: Objective,
+    frozen: Collection[str] = (),
+    path: Path | None = None,
 ) -> tuple[Nets, int]:
     """The nets, and for the softmax loss their number of classes."""
     untie(model)
     output, shapes = feeding.scores(model), feeding.shapes(model)
-    parameters = parameters_of(model, frozen)
+    parameters = parameters_of(model, [frozen] if isinstance(frozen, str) else frozen, path)
+    if path:
+        load_external_data(model, path, but={name.removeprefix(WEIGHTS) for name in parameters})
 
     def scores_in(net: Trainable) -> Value:
-        states = {x: carried_state(x, net.is_training) for x in feeding.carried.values()}
         inputs: dict[str, Value | Shape] = dict(shapes)
-        for name, label in states.items():
-            zeros = np.zeros(shapes[name], np.float32)
-            inputs[name] = net.parameter(label, partial(Parameter, zeros, rate=0))
+        inputs |= {name: net.carried(name, shapes[name]) for name in feeding.carried.values()}
         results = import_trainable(model, net, inputs)
         for result, name in feeding.carried.items():
             if results[result].shape != shapes[name]:
@@ -109,7 +119,7 @@ def nets_of(
                     f"output {result!r} has shape {results[result].shape}, so it cannot be "
                     f"carried to input {name!r} of shape {shapes[name]}"
                 )
-            net.update(states[name], lambda _, new: new, results[result])
+            net.carry(name, results[result])
         return results[output]
 
     net, test = Trainable(parameters, True), Trainable(parameters, False)

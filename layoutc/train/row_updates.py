@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from layoutc.building.network import Network
-from layoutc.ir import Arg, DType, Value
+from layoutc.ir import Arg, DType, Shape, Value
 from layoutc.ops import Concat, Elementwise, Scatter, ScatterInPlace
 
 _ADD_ROWS, _SUM = Scatter((0,), "add"), Elementwise(Arg(0) + Arg(1))
@@ -23,14 +23,13 @@ class RowGradient:
     @classmethod
     def of(cls, net: Network, gradient: Value) -> "RowGradient | None":
         """If only gathers of whole rows make up this gradient."""
-        if not (parts := _scattered_rows(gradient)):
+        if not (found := as_rows(net, gradient)):
             return None
-        rows, indices = (net.add(Concat(0), *own) for own in zip(*parts, strict=True))
+        rows, indices = found
         table = net.full((gradient.shape[0], *indices.shape[1:]), 0, DType.i64)
         last_uses = net.add(Scatter((0,)), table, net.positions(indices, 0), indices)
         slots = net.gather(last_uses, {0: indices}, in_range=True)
-        zeros = net.full(rows.shape, 0, rows.type.dtype)
-        return cls(indices, slots, net.add(_ADD_ROWS, zeros, rows, slots))
+        return cls(indices, slots, as_table(net, rows, slots, rows.shape))
 
     def spread(self, net: Network, totals: Value) -> Value:
         """From a row for each slot, one for each index."""
@@ -42,6 +41,18 @@ class RowGradient:
     def written(self, net: Network, table: Value, rows: Value) -> Value:
         """Repeats of an index write the same numbers."""
         return net.add(ScatterInPlace((0,)), table, rows, self.indices)
+
+
+def as_rows(net: Network, gradient: Value) -> tuple[Value, Value] | None:
+    """Rows and their indices, if only gathers of whole rows make up this gradient."""
+    if not (parts := _scattered_rows(gradient)):
+        return None
+    rows, indices = (net.add(Concat(0), *own) for own in zip(*parts, strict=True))
+    return rows, indices
+
+
+def as_table(net: Network, rows: Value, indices: Value, shape: Shape) -> Value:
+    return net.add(_ADD_ROWS, net.full(shape, 0, rows.type.dtype), rows, indices)
 
 
 def _scattered_rows(gradient: Value) -> list[tuple[Value, ...]]:

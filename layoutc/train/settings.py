@@ -1,12 +1,20 @@
 """A solver's settings: checking them, and the learning rate that they give."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields
+from typing import Any
 
-from layoutc.errors import ModelError
+from layoutc.errors import ModelError, UsageError
+from layoutc.frontends.caffe.schema import SolverProto
 from layoutc.protos import Proto, enum_name
 from layoutc.train.rules import SLOTS, UpdateRule
+
+_KEYWORDS = (
+    "type", "base_lr", "lr_policy", "gamma", "power", "stepsize", "stepvalue", "max_iter",
+    "momentum", "momentum2", "rms_decay", "delta", "weight_decay", "regularization_type",
+    "clip_gradients", "iter_size", "random_seed",
+)  # fmt: skip
 
 
 def _logistic(x: float) -> float:
@@ -22,6 +30,16 @@ _POLICIES: dict[str, Callable[[Proto, int], float]] = {
     "poly": lambda solver, at: max(1 - at / solver.max_iter, 0) ** solver.power,
     "sigmoid": lambda solver, at: _logistic(solver.gamma * (at - solver.stepsize)),
 }
+
+
+def solver_with(keywords: Mapping[str, Any]) -> Proto:
+    """From those of a `Trainer`."""
+    if unknown := keywords.keys() - set(_KEYWORDS):
+        raise UsageError(f"there is no setting {min(unknown)}. They are {', '.join(_KEYWORDS)}.")
+    try:
+        return SolverProto(**{"lr_policy": "fixed", **keywords})
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"a setting has the wrong type: {error}") from None
 
 
 def learning_rate(solver: Proto, iteration: int) -> float:

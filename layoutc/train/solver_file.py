@@ -1,5 +1,6 @@
 """A Caffe solver, and the nets that it names."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from layoutc.frontends.caffe.loader import load_net
 from layoutc.frontends.caffe.prototxt import parse_prototxt
 from layoutc.frontends.caffe.schema import NetProto, SolverProto
 from layoutc.frontends.caffe.upgrade import upgraded
-from layoutc.frontends.files import as_text, read_model_file
+from layoutc.frontends.files import Format, as_text, format_of, read_model_file
 from layoutc.protos import Proto
 
 _TRAIN_FIELDS = "net", "net_param", "train_net", "train_net_param"
@@ -54,6 +55,14 @@ class SolverFile:
         if given and (Path(given).is_dir() or given.endswith("/")):
             return Path(given, self.path.stem)
         return Path(given) if given else self.path.with_suffix("")
+
+
+def is_solver(path: Path) -> bool:
+    """As opposed to a model. No net has a field of these names."""
+    if format_of(path) is not Format.PROTOTXT:
+        return False
+    lines = as_text(read_model_file(path)) or ""
+    return bool(re.search(rf"^\s*({'|'.join(_TRAIN_FIELDS)})\s*[:{{]", lines, re.MULTILINE))
 
 
 def _net(solver: Path, source: Proto, state: Proto) -> Proto:

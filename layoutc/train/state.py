@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +13,9 @@ from layoutc.ir import Array
 from layoutc.protos import Proto
 from layoutc.train.checkpoints import Checkpoint, write_checkpoint
 from layoutc.train.engine import Arrays
-from layoutc.train.graphs import slot_of
+from layoutc.train.loss_scale import LossScale
 from layoutc.train.settings import learning_rate
+from layoutc.train.storage import slot_of
 from layoutc.train.sync import Sync
 
 
@@ -39,10 +40,12 @@ class TrainingState:
         sync, engine = self.sync, self.sync.engine
         rate = self.rate * engine.rule.correction(self.steps)
         key = self.seed, sync.comm.rank, self.steps
-        reports = engine.step(batches, rate, key, sync.before_update)
+        reports = engine.step(batches, rate, key)
         if not math.isfinite(reports[LOSS]):
             engine.is_spoiled = True
             raise self._diverged(f"the loss is {reports[LOSS]}")
+        if engine.loss_scale and engine.loss_scale.is_hopeless:
+            raise self._diverged("the gradients overflow float16 at any scale")
         self.steps += 1
         return reports
 
@@ -51,13 +54,15 @@ class TrainingState:
         self._require_unspoiled()
         engine = self.sync.engine
         for name in engine.weights:
-            if not np.isfinite(engine.library.read(name)).all():
+            if not np.isfinite(engine.read(name)).all():
                 raise self._diverged(f"{name!r} is not finite")
 
     def save(self, path: Path) -> None:
         """Every rank calls it, and the first writes."""
         comm, arrays = self.sync.comm, self._arrays()
         state = self._kind | {"seed": self.seed, "steps": comm.allgather(self.steps)}
+        if scale := self.sync.engine.loss_scale:
+            state["loss scales"] = comm.allgather(astuple(scale))
         if comm.rank == 0:
             write_checkpoint(path, state, arrays)
         for _ in arrays:  # the other ranks take part by sending theirs
@@ -83,6 +88,9 @@ class TrainingState:
             else:
                 engine.write(names[label], array)
         self.seed, self.steps = stored["seed"], stored["steps"][sync.comm.rank]
+        if engine.loss_scale:
+            scales = stored.get("loss scales")
+            engine.loss_scale = LossScale(*scales[sync.comm.rank]) if scales else LossScale()
         engine.is_spoiled = False
 
     def resume_at(self, iteration: int, history: Mapping[str, Array]) -> None:

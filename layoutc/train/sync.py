@@ -2,49 +2,31 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal, get_args
 
 import numpy as np
 
+from layoutc.errors import UsageError
 from layoutc.ir import Array
+from layoutc.placement.compiler import PlacedCompiler
 from layoutc.train.communicator import Communicator
 from layoutc.train.engine import Engine
-from layoutc.train.graphs import slot_of
-from layoutc.train.rules import MOMENTUM
+from layoutc.train.entry_points import Nets
+from layoutc.train.exchange import FlatBuffer, HostExchange, NcclExchange
+from layoutc.train.graphs import GradientSharing
+from layoutc.train.nccl import Nccl
+from layoutc.train.resources import Resources
+from layoutc.train.rules import MOMENTUM, UpdateRule
+from layoutc.train.storage import slot_of
 
 _BLOCK_ITERATIONS = 100
 _SAFE_GAIN = 1.5
 _FILTER = "block"
 
 
-class FlatBuffer:
-    """Pieces of state end to end, as they are stored, so that one message carries them all."""
-
-    def __init__(self, engine: Engine, names: Sequence[str]) -> None:
-        self._library = engine.library
-        self._shapes = {name: engine.library.state[name].shape for name in names}
-        self.size = sum(map(math.prod, self._shapes.values()))
-
-    def parts(self, flat: Array) -> Iterator[tuple[str, Array]]:
-        start = 0
-        for name, shape in self._shapes.items():
-            yield name, flat[start : (start := start + math.prod(shape))].reshape(shape)
-
-    def read(self) -> Array:
-        flat = np.empty(self.size, np.float32)
-        for name, part in self.parts(flat):
-            part[...] = self._library.read(name)
-        return flat
-
-    def write(self, flat: Array) -> None:
-        for name, part in self.parts(flat):
-            self._library.write(name, part)
-
-    def average(self, comm: Communicator) -> None:
-        comm.allreduce(flat := self.read())
-        self.write(np.divide(flat, comm.size, out=flat))
+SyncName = Literal["allreduce", "bmuf"]
 
 
 class Sync:
@@ -69,8 +51,6 @@ class Sync:
     def start(self) -> None:
         """Once the engine has the weights to start from."""
 
-    def before_update(self) -> None: ...
-
     def synchronise(self) -> None: ...
 
     @property
@@ -94,12 +74,19 @@ class Allreduce(Sync):
 
     name = "allreduce"
 
-    def __init__(self, engine: Engine, comm: Communicator) -> None:
+    def __init__(self, engine: Engine, comm: Communicator, nccl: Nccl | None = None) -> None:
         super().__init__(engine, comm)
-        self._averaged = FlatBuffer(engine, [*engine.gradients, *engine.statistics])
+        library, names = engine.library, [*engine.gradients, *engine.statistics]
+        shapes = [(name, library.state[name].shape) for name in names]
+        if any(own != shapes for own in comm.allgather(shapes)):
+            raise UsageError("the ranks differ in their models, or in the batch of an embedding")
+        engine.exchange = (
+            NcclExchange(library, names, comm, nccl) if nccl else HostExchange(library, names, comm)
+        )
 
-    def before_update(self) -> None:
-        self._averaged.average(self.comm)
+    @property
+    def local_state(self) -> Sequence[str]:
+        return self.engine.carried
 
 
 @dataclass(frozen=True)
@@ -112,6 +99,23 @@ class BlockSettings:
     rate: float = 1
     nesterov: bool = False
     keep_momentum: bool = False
+
+    def require_fit(self, sync: str | None) -> None:
+        for is_wrong, problem in (
+            (sync not in (None, *get_args(SyncName)), f"sync is allreduce or bmuf, not {sync!r}"),
+            (sync != "bmuf" and self != BlockSettings(), "the block options need --sync bmuf"),
+            (
+                self.momentum is not None and self.time_constant,
+                "give --block-momentum or --block-time-constant, not both",
+            ),
+            (not 0 <= (self.momentum or 0) < 1, "the block momentum is at least 0 and below 1"),
+            (
+                min(self.size or 0, self.time_constant or 0, self.rate) < 0,
+                "no block option can be negative",
+            ),
+        ):
+            if is_wrong:
+                raise UsageError(problem)
 
 
 class BlockMomentum(Sync):
@@ -136,8 +140,8 @@ class BlockMomentum(Sync):
                 stacklevel=2,
             )
         self._weights, self._statistics = (
-            FlatBuffer(engine, engine.learned),
-            FlatBuffer(engine, engine.statistics),
+            FlatBuffer(engine.library, engine.learned),
+            FlatBuffer(engine.library, engine.statistics),
         )
         self._filtered = np.zeros(self._weights.size, np.float32)
 
@@ -169,9 +173,29 @@ class BlockMomentum(Sync):
 
     @property
     def local_state(self) -> Sequence[str]:
-        return self.engine.history
+        return [*self.engine.history, *self.engine.carried]
 
     @property
     def arrays(self) -> Mapping[str, Array]:
         parts = self._weights.parts(self._filtered)
         return {slot_of(_FILTER, name): self.engine.as_logical(name, x) for name, x in parts}
+
+
+def synced_engine(
+    nets: Nets,
+    rule: UpdateRule,
+    resources: Resources,
+    comm: Communicator,
+    name: SyncName | None,
+    blocks: BlockSettings,
+    batch: int,
+) -> Sync:
+    """Every rank calls it. `batch` is the samples of its step."""
+    if name and isinstance(resources.compiler, PlacedCompiler):
+        raise UsageError("placed layers train in one process, so they take no --sync")
+    if name == "allreduce":
+        nccl = Nccl.among(comm, resources.device if resources.is_one_gpu else None)
+        sharing = GradientSharing(comm.rank, comm.size, overlaps=bool(nccl))
+        return Allreduce(Engine(nets, rule, resources, sharing), comm, nccl)
+    engine = Engine(nets, rule, resources)
+    return BlockMomentum(engine, comm, blocks, batch) if name else Sync(engine, comm)

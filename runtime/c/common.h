@@ -97,10 +97,12 @@ model_status lc_read_count(lc_run *run, lc_space space, int64_t offset, int64_t 
 void *lc_own_stream(model_context *context);
 model_status lc_wait_after(model_context *context, model_status enqueued);
 
-/* A library with state exports these too, for layoutc's own trainer. */
+/* A library with state exports these too, for layoutc's own trainer and for a library that holds
+ * it as a part. On CUDA, `host` may be on any GPU, and a transfer may overlap a call. */
 model_status model_call(model_context *context, int32_t entry, const void *const *inputs,
                         void *const *outputs);
 model_status model_transfer(model_context *context, int64_t offset, void *host, int64_t bytes,
                             int32_t into_state);
+uintptr_t model_state_address(model_context *context);
 
 #endif

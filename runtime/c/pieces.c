@@ -1,6 +1,7 @@
 #include "pieces.h"
 
 #include <stddef.h>
+#include <string.h>
 
 /* The entry to start so many samples with: one that they fill, or a larger one if that is quicker. */
 static const lc_entry *entry_for(int64_t samples, double *effort) {
@@ -65,4 +66,32 @@ model_status lc_stage(const lc_staging *staging, const lc_piece *piece, const lc
 model_status lc_unstage(const lc_staging *staging, const lc_piece *piece, const lc_port *port,
                         void *output) {
   return move(staging, piece, port, output, 0);
+}
+
+static model_status copy_on_host(void *stream, uintptr_t to, uintptr_t from, int64_t bytes) {
+  (void)stream;
+  memcpy((void *)to, (const void *)from, bytes);
+  return MODEL_OK;
+}
+
+void lc_open_on_host(char *area, const lc_piece *piece, const void *const *inputs,
+                     void *const *outputs, const void **read, void **written) {
+  const lc_entry *entry = piece->entry;
+  const lc_staging staging = {(uintptr_t)area, copy_on_host, NULL};
+  for (int i = 0; i < entry->input_count; i++) {
+    if ((read[i] = lc_in_place(piece, &entry->inputs[i], inputs[i]))) continue;
+    lc_stage(&staging, piece, &entry->inputs[i], inputs[i]);
+    read[i] = area + entry->inputs[i].staged;
+  }
+  for (int i = 0; i < entry->output_count; i++)
+    if (!(written[i] = lc_in_place(piece, &entry->outputs[i], outputs[i])))
+      written[i] = area + entry->outputs[i].staged;
+}
+
+void lc_close_on_host(char *area, const lc_piece *piece, void *const *outputs) {
+  const lc_entry *entry = piece->entry;
+  const lc_staging staging = {(uintptr_t)area, copy_on_host, NULL};
+  for (int i = 0; i < entry->output_count; i++)
+    if (!lc_in_place(piece, &entry->outputs[i], outputs[i]))
+      lc_unstage(&staging, piece, &entry->outputs[i], outputs[i]);
 }

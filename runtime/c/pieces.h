@@ -34,4 +34,10 @@ model_status lc_stage(const lc_staging *staging, const lc_piece *piece, const lc
 model_status lc_unstage(const lc_staging *staging, const lc_piece *piece, const lc_port *port,
                         void *output);
 
+/* For a run on the host. Fills `read` and `written` with where the entry finds each tensor: in the
+ * caller's, or else in the staging area, from which closing brings the outputs back. */
+void lc_open_on_host(char *area, const lc_piece *piece, const void *const *inputs,
+                     void *const *outputs, const void **read, void **written);
+void lc_close_on_host(char *area, const lc_piece *piece, void *const *outputs);
+
 #endif

@@ -196,10 +196,10 @@ def troll(folder, *settings):
 
 def test_a_prototxts_proportions_are_the_default(cli, tmp_path, driver):
     split = "gpu_0_batch_proportion: 0.25 gpu_1_batch_proportion: 0.5"
-    with pytest.warns(match="differ in gpu_N_batch_proportion.*0.25 on GPU 0, 0.5 on GPU 1"):
-        graph = troll(tmp_path, "gpu_0_batch_proportion: 1", split, split, "")
+    graph = troll(tmp_path, "gpu_0_batch_proportion: 1", split, split, "")
     for target in ("cpu", "cuda:sm_80"):
-        layoutc.compile(graph, target=target, output=tmp_path / f"{target[:4]}.so")
+        with pytest.warns(match="in its own way.*0.25 on GPU 0, 0.5 on GPU 1"):
+            layoutc.compile(graph, target=target, output=tmp_path / f"{target[:4]}.so")
     np.save(tmp_path / "x", x := normal(16, 3, 8, 8))
     with driver.configured(devices=2, counts=1):
         cli("run", "cpu.so", "cuda.so", "--input=x.npy", "-o", "y.npy", cwd=tmp_path)
@@ -210,8 +210,8 @@ def test_a_prototxts_proportions_are_the_default(cli, tmp_path, driver):
 
 
 def test_proportions_that_cannot_be_kept(tmp_path):
-    with pytest.warns(match="filters are not split; the library has no default split"):
-        troll(tmp_path, "gpu_2_depth_proportion: 0.5")
+    with pytest.warns(match="for the whole net: it has no default"):
+        layoutc.compile(troll(tmp_path, "gpu_2_depth_proportion: 0.5"))
     with pytest.raises(layoutc.LayoutcError, match="add up to 1 at most"):
         troll(tmp_path, "gpu_0_batch_proportion: 0.7 gpu_1_batch_proportion: 0.7")
 

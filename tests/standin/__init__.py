@@ -44,6 +44,20 @@ def library_path():
     return folder / "libcuda.so.1"
 
 
+def build_nccl(folder):
+    """A stand-in for NCCL, for processes whose LD_LIBRARY_PATH has the folder."""
+    command = (
+        "c++",
+        "-std=c++20",
+        "-Wall",
+        "-Werror",
+        "-fPIC",
+        "-shared",
+        SOURCES / "nccl" / "nccl.cpp",
+    )
+    subprocess.run([*command, library_path(), "-o", folder / "libnccl.so.2"], check=True)
+
+
 class Settings(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int) for name in ("devices", "capability", "version")),
@@ -71,7 +85,7 @@ class Driver:
         cuda.standin_settings.restype = ctypes.POINTER(Settings)
         cuda.standin_take_errors.restype = cuda.standin_take_launches.restype = ctypes.c_char_p
         cuda.standin_latest_graph.restype = ctypes.c_char_p
-        cuda.standin_used_memory.restype = ctypes.c_uint64
+        cuda.standin_used_memory.restype = cuda.standin_copied_bytes.restype = ctypes.c_uint64
         self.settings = cuda.standin_settings().contents
 
     @contextmanager
@@ -109,6 +123,10 @@ class Driver:
         yield calls
         for name in functions:
             calls[name] += self.cuda.standin_calls(name.encode())
+
+    def copied_bytes(self):
+        """All that has gone to, from and between devices so far."""
+        return self.cuda.standin_copied_bytes()
 
     def live(self):
         """A count of all that could leak."""

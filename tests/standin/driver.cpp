@@ -48,6 +48,7 @@ EXPORT int standin_calls(const char *name) {
   std::lock_guard guard(state.lock);
   return state.calls[name];
 }
+EXPORT uint64_t standin_copied_bytes() { return state.copied_bytes; }
 EXPORT uint64_t standin_used_memory(int device) { return state.memory.used(device); }
 
 // All that a leak would leave: objects, references to contexts, and this thread's pushed ones.
@@ -72,6 +73,7 @@ EXPORT int cuGetErrorName(int result, const char **name) {
 }
 
 CALL(cuDriverGetVersion, (int *version), { *version = state.settings.version; })
+CALL(cuDeviceGetUuid_v2, (char *uuid, int device), { std::fill_n(uuid, 16, primary(device).device); })
 CALL(cuDeviceGetCount, (int *count), { *count = state.settings.devices; })
 CALL(cuDeviceGet, (int *device, int ordinal), { *device = primary(ordinal).device; })
 

@@ -93,7 +93,7 @@ struct State {
   std::map<std::string, int> calls;
   std::shared_ptr<std::vector<Node>> latest_graph;  // to be launched
   uint32_t operations = 0;  // that have run, and so that the host has waited for
-  uint64_t nanoseconds = 0;
+  uint64_t nanoseconds = 0, copied_bytes = 0;
 
   Context &context() {
     if (current.empty() || !current.back()->retained) fail(INVALID_CONTEXT, "no context is current");

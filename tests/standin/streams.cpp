@@ -60,6 +60,7 @@ std::shared_ptr<Moment> State::mark_next(const void *event, const void *handle) 
 CALL(cuMemcpyAsync, (uint64_t to, uint64_t from, size_t size, Handle stream), {
   for (uint64_t address : {to, from})
     if (address >= Memory::FIRST) state.memory.find(address, size);
+  state.copied_bytes += size;
   state.submit(stream, {[=](const Operation &operation) { return copy(operation, to, from, size); }});
 })
 

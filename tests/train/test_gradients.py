@@ -17,9 +17,9 @@ from layoutc.frontends.onnx.activations import ACTIVATIONS
 from layoutc.gradients import Backward
 from layoutc.ir import interpret
 from layoutc.ops import FilterGradient, PoolWithPlaces, Sums
-from layoutc.train.graphs import slot_of
 from layoutc.train.objective import Objective
 from layoutc.train.onnx_nets import Feeding, nets_of
+from layoutc.train.storage import slot_of
 from tests.networks.small import filters
 from tests.support import assert_matches, compiled, normal
 from tests.trust.random_graphs import RandomGraph

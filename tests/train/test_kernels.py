@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from layoutc.codegen import target_named
+from layoutc.codegen import BatchAxes, Bundle, Entry, Variant, target_named
+from layoutc.codegen.plan.arena import end_to_end
 from layoutc.compiler import Compiler
 from layoutc.ir import Arg, Builder, DType, TensorType
 from layoutc.ops import (
@@ -18,8 +19,8 @@ from layoutc.ops import (
     Window,
 )
 from layoutc.passes import ExpandGradients
-from layoutc.train.engine import compile_entries
-from layoutc.train.placement import Placement
+from layoutc.train.engine import loaded
+from layoutc.train.resources import Resources
 from tests.kernels.harness import CPUS, check_candidates, names
 from tests.networks.small import filters
 from tests.passes.checks import assert_keeps, assert_rewrites
@@ -109,7 +110,9 @@ def test_every_reader_sees_the_old_state(target):
     }
     graph = net.finish(new | {"late": net.add(MatMul(), new["e"], e), "old": a})
     state = dict.fromkeys(new, TensorType.plain(DType.f32, (40, 40)))
-    library = compile_entries({"step": graph}, state, Placement(Compiler(target)))
+    program = Compiler(target).program(graph, end_to_end({k: x.nbytes for k, x in state.items()}))
+    bundle = Bundle([Entry("step", 1, program)], BatchAxes(why_fixed="it trains"), state=state)
+    library = loaded(Variant(bundle, target.emitter), Resources(Compiler(target)))
     a, b, c, d, e = values = [normal(40, 40, seed=seed) for seed in range(5)]
     for name, value in zip(state, values, strict=True):
         library.write(name, value)

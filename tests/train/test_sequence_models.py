@@ -14,10 +14,10 @@ from layoutc.compiler import Compiler
 from layoutc.ops import ScatterInPlace
 from layoutc.train.checkpoints import Checkpoint, write_checkpoint
 from layoutc.train.engine import Engine
-from layoutc.train.graphs import StepGraphs
+from layoutc.train.graphs import GradientSharing, StepGraphs
 from layoutc.train.objective import Objective
 from layoutc.train.onnx_nets import Feeding, nets_of
-from layoutc.train.placement import Placement
+from layoutc.train.resources import Resources
 from layoutc.train.rules import UpdateRule
 from tests.support import assert_matches, compiled, normal
 from tests.train.test_trainer import initializers
@@ -125,14 +125,18 @@ def test_several_inputs_and_an_embedding_s_update(tmp_path):
     for call, phrase in (
         (lambda: trainer.step(x["words"], y), r"an array for each of \['words', 'weights'\]"),
         (lambda: trainer.step(x | {"weights": y}, y), r"x\['weights'\] must have shape"),
-        (lambda: trainer.fit(layoutc.batches((y, y), 3), 2), "the model has several"),
+        (lambda: layoutc.batches(x | {"words": [0]}), "differ in their numbers of rows"),
         (lambda: trainer.step(x | {"words": [0, 0, 3]}, y), "index"),
         (lambda: trainer.step(x, y), "Resume a checkpoint"),
     ):
         with pytest.raises(layoutc.LayoutcError, match=phrase):
             call()
     trainer.resume(tmp_path / "state")
-    assert trainer.step(x, y) > 0
+    trainer.step(x, y)
+    stepped = trainer.evaluate([(x, y)])
+    trainer.resume(tmp_path / "state")
+    trainer.fit(layoutc.batches((x, y), 3), 2)
+    assert trainer.evaluate(layoutc.batches((x, y))) == stepped
 
 
 def test_an_update_of_rows_equals_that_of_the_table(target):
@@ -149,7 +153,9 @@ def test_an_update_of_rows_equals_that_of_the_table(target):
             step = StepGraphs(own.training, own.parameters, rule).fused().pruned()
             whole = [x.op.mnemonic for x in step.nodes if (50, 20) in (t.shape for t in x.types)]
             assert sorted(whole) == ["input"] * 2 + ["scatter_in_place"] * 2
-        engine = Engine(own, rule, Placement(Compiler(target), 2, 0), exposes_gradients=is_dense)
+        engine = Engine(
+            own, rule, Resources(Compiler(target), 2, 0), GradientSharing() if is_dense else None
+        )
         for shift in range(3):
             engine.step(iter([{"data/words": x + shift, "labels": labels}]), 0.1, [0])
         results.append({name: engine.read(name) for name in (*engine.weights, *engine.history)})

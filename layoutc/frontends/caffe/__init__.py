@@ -12,17 +12,18 @@ from layoutc.frontends.caffe import (
     normalization,
     pooling,
     prior_box,
+    recurrent,
     resampling,
     segnet,
 )
 from layoutc.frontends.caffe.importer import import_net
 from layoutc.frontends.caffe.loader import load_net
 from layoutc.frontends.caffe.phases import takes_part
-from layoutc.frontends.caffe.proportions import gpu_shares
 from layoutc.frontends.caffe.weight_files import blobs_of, load_weights
 from layoutc.frontends.caffe.weights import RandomWeights, TrainedWeights
 from layoutc.frontends.interface import Interface
 from layoutc.frontends.model_graph import ModelGraph
+from layoutc.frontends.proportions import Proportions
 from layoutc.ir import Graph
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "pooling",
     "prior_box",
     "read_caffe",
+    "recurrent",
     "resampling",
     "segnet",
 ]
@@ -58,4 +60,6 @@ def read_caffe(
     graph = imported({})
     # Caffe reshapes a net to any batch, whatever its definition says.
     free = {name: 0 for name, value in graph.inputs.items() if value.shape}
-    return ModelGraph(graph.nodes, graph.outputs, imported, free, gpu_shares(layers))
+    proportions = Proportions.of(layers)
+    shares = proportions.of_whole_net()
+    return ModelGraph(graph.nodes, graph.outputs, imported, free, shares, proportions=proportions)

@@ -37,8 +37,10 @@ def embed(layer: CaffeLayer) -> Value:
         Blob((param.input_dim, param.num_output), -1, 1),
         *[Blob.offsets((param.num_output,))] * param.bias_term,
     )
-    table = net.map(operator.add, table, *bias) if bias else table
-    return net.take(table, 0, layer.bottom())
+    if bias and table.constant is not None:
+        table = net.map(operator.add, table, bias.pop())
+    rows = net.take(table, 0, layer.bottom())
+    return net.map(operator.add, rows, *bias) if bias else rows
 
 
 @converts("Eltwise")

@@ -1,12 +1,13 @@
 """One Caffe layer as its converter sees it, and the table of converters."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from layoutc.building.network import Network
 from layoutc.frontends.caffe.weights import Blob, Weights, require_fixed
-from layoutc.ir import Shape, Value, require
+from layoutc.ir import DType, Shape, Value, require
 from layoutc.ir.guards import expect_shape
 from layoutc.protos import Proto, enum_name
 
@@ -48,6 +49,19 @@ class CaffeLayer:
         for blob in blobs:
             require_fixed(blob.shape)
         return [self.net.constant(array) for array in self.source.arrays(self.proto, blobs)]
+
+    def first_states(self, count: int, shape: Shape) -> Sequence[Value]:
+        """Of a recurrent layer that does not expose them. A library keeps none between runs."""
+        warnings.warn(
+            f"{self.proto.found_at}: layer {self.proto.name!r} starts each run from zeros, where "
+            "Caffe would go on from the run before. For sequences that span runs, set "
+            "expose_hidden and feed the states back.",
+            stacklevel=2,
+        )
+        return [self.net.full(shape, 0, DType.f32)] * count
+
+    def keep_states(self, last: Sequence[Value]) -> None:
+        """For the next batch's `first_states`, if they can be kept."""
 
 
 def axis_of(axis: int, value: Value) -> int:

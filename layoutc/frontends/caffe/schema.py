@@ -4,6 +4,7 @@ Forks give one number to different fields, so their fields have none here. Text 
 a binary definition they count as unknown, which is better than being misread.
 """
 
+from layoutc.frontends.proportions import GPUS
 from layoutc.protos import message_classes
 
 # Notes that the readers leave in a message. They are not part of any file.
@@ -192,7 +193,6 @@ _V2_BLOCKS = ",".join(f"{v2 or ''} {name}_param: {name}" for name, (v2, _, _) in
 _V1_BLOCKS = ",".join(f"{v1} {name}_param: {name}" for name, (_, v1, _) in _BLOCKS.items() if v1)
 
 # Caffe con Troll splits a layer's batch or filters over up to four GPUs.
-GPUS = range(4)
 _GPU_SHARES = ",".join(
     f"gpu_{gpu}_{part}_proportion: float" for gpu in GPUS for part in ("batch", "depth")
 )

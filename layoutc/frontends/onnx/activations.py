@@ -5,10 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from layoutc.ir import Formula, call
-
-
-def sigmoid(x: Formula) -> Formula:
-    return 1.0 / (1.0 + call("exp", -x))
+from layoutc.ir.formula import sigmoid
 
 
 def leaky(x: Formula, alpha: Formula | float) -> Formula:

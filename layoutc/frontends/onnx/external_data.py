@@ -3,34 +3,55 @@
 The onnx package refuses every file that is a link, and so every model in a Hugging Face cache.
 """
 
+import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from layoutc.errors import ModelError
+from layoutc.ir import Array
 
 
-def load_external_data(model: onnx.ModelProto, path: Path) -> None:
-    """Move the data into the model, which was read from `path`."""
+def load_external_data(model: onnx.ModelProto, path: Path, but: Collection[str] = ()) -> None:
+    """Move the data into the model, which was read from `path`. It leaves out `but` by name."""
     nodes = [node for function in model.functions for node in function.node]
-    for tensor in [*_in_graph(model.graph), *_in_nodes(nodes)]:
+    own = [tensor for tensor in model.graph.initializer if tensor.name not in but]
+    for tensor in [*own, *_in_nodes([*model.graph.node, *nodes])]:
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             continue
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        location = entries.get("location", "")
-        try:
-            file = _checked_file(path, location)
-            tensor.raw_data = _read(file, entries.get("offset"), entries.get("length"))
-        except (OSError, RuntimeError, TypeError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise ModelError(
-                f"cannot read {location!r}, the external weights of {path}, "
-                f"which must lie in its folder: {reason}"
-            ) from None
+        with _stored(tensor, path) as (file, span), file.open("rb") as stream:
+            stream.seek(span.start)
+            tensor.raw_data = stream.read(len(span))
         tensor.ClearField("data_location")
         tensor.ClearField("external_data")
+
+
+def mapped_floats(tensor: onnx.TensorProto, path: Path) -> Array:
+    """External float32 weights, which take no memory until they are read."""
+    with _stored(tensor, path) as (file, span):
+        if len(span) != 4 * math.prod(tensor.dims):
+            raise ValueError(f"{tensor.name!r} has {len(span):,} bytes, which do not fit its shape")
+        return np.memmap(file, "<f4", "r", span.start, tuple(tensor.dims))
+
+
+@contextmanager
+def _stored(tensor: onnx.TensorProto, path: Path) -> Iterator[tuple[Path, range]]:
+    """The file and the bytes of it that hold a tensor. A failure in the block names them."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    try:
+        file = _checked_file(path, location)
+        yield file, _span(file, entries.get("offset"), entries.get("length"))
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise ModelError(
+            f"cannot read {location!r}, the external weights of {path}, "
+            f"which must lie in its folder: {reason}"
+        ) from None
 
 
 def _checked_file(model: Path, location: str) -> Path:
@@ -56,14 +77,12 @@ def _own_folders(model: Path) -> list[Path]:
     return [folder.resolve() for folder in folders]
 
 
-def _read(file: Path, offset: str | None, length: str | None) -> bytes:
+def _span(file: Path, offset: str | None, length: str | None) -> range:
     size, start = file.stat().st_size, int(offset or 0)
     stop = start + int(length) if length else size
     if not 0 <= start <= stop <= size:
         raise ValueError(f"it has {size:,} bytes, and a tensor lies at {start:,} to {stop:,}")
-    with file.open("rb") as stream:
-        stream.seek(start)
-        return stream.read(stop - start)
+    return range(start, stop)
 
 
 def _in_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:

@@ -12,6 +12,12 @@ from layoutc.frontends.onnx.external_data import load_external_data
 
 
 def load_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
+    load_external_data(model := parse_model(path), Path(path))
+    return model
+
+
+def parse_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
+    """Without its external data."""
     model = onnx.ModelProto()
     try:
         model.ParseFromString(read_model_file(path))
@@ -21,5 +27,4 @@ def load_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
         raise ModelError(
             f"{path} is not an ONNX model, or is cut short. Export or download it again."
         )
-    load_external_data(model, Path(path))
     return model

@@ -4,12 +4,15 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 
 import onnx
 
 from layoutc.building.trainable import WEIGHTS, Parameter
 from layoutc.errors import UsageError
+from layoutc.frontends.onnx.external_data import mapped_floats
 from layoutc.frontends.onnx.layer import array_of
+from layoutc.ir import Array
 
 _RECURRENT = "GRU", "LSTM", "RNN"
 # The positions of each op's weights.
@@ -42,16 +45,26 @@ def untie(model: onnx.ModelProto) -> None:
         )
 
 
-def parameters_of(model: onnx.ModelProto, frozen: Collection[str]) -> dict[str, Parameter]:
-    """The float32 initializers that layers take as weights or as running statistics."""
+def parameters_of(
+    model: onnx.ModelProto, frozen: Collection[str], path: Path | None = None
+) -> dict[str, Parameter]:
+    """The float32 initializers that layers take as weights or as running statistics.
+
+    Those that are external are mapped, from beside the model's `path`.
+    """
+
+    def values_of(tensor: onnx.TensorProto) -> Array:
+        is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
+        return mapped_floats(tensor, path) if path and is_external else array_of(tensor)
+
     stored, parameters = {x.name: x for x in model.graph.initializer}, {}
     for name in _weights(model, _LAYERS | _SEQUENCE_LAYERS):
-        parameters[WEIGHTS + name] = Parameter(array_of(stored[name]), float(name not in frozen))
+        parameters[WEIGHTS + name] = Parameter(values_of(stored[name]), float(name not in frozen))
     for node in model.graph.node:
         running = node.input[3:] if node.op_type == "BatchNormalization" else []
         is_gathering = all(name not in frozen for name in running)
         for name in (name for name in running if name in stored and _is_float32(stored[name])):
-            own = Parameter(array_of(stored[name]), rate=0, is_statistic=is_gathering)
+            own = Parameter(values_of(stored[name]), rate=0, is_statistic=is_gathering)
             parameters[WEIGHTS + name] = own
 
     left = [name for name in _float_arrays(model) if WEIGHTS + name not in parameters]

@@ -153,12 +153,6 @@ model_status lc_read_count(lc_run *run, lc_space space, int64_t offset, int64_t 
   return MODEL_OK;
 }
 
-static model_status copy(void *stream, uintptr_t to, uintptr_t from, int64_t bytes) {
-  (void)stream;
-  memcpy((void *)to, (const void *)from, bytes);
-  return MODEL_OK;
-}
-
 /* A child may be forked in the middle of a run, whose bad index is none of its own. */
 static void forget_parent(model_context *context) {
   pid_t process = getpid();
@@ -171,24 +165,13 @@ model_status lc_enqueue_piece(model_context *context, const lc_piece *piece,
   (void)stream;
   forget_parent(context);
   const lc_entry *entry = piece->entry;
-  const lc_staging staging = {(uintptr_t)context->staging, copy, NULL};
   const void *read[entry->input_count + 1];
   void *written[entry->output_count + 1];
-  for (int i = 0; i < entry->input_count; i++) {
-    if ((read[i] = lc_in_place(piece, &entry->inputs[i], inputs[i]))) continue;
-    lc_stage(&staging, piece, &entry->inputs[i], inputs[i]);
-    read[i] = context->staging + entry->inputs[i].staged;
-  }
-  for (int i = 0; i < entry->output_count; i++)
-    if (!(written[i] = lc_in_place(piece, &entry->outputs[i], outputs[i])))
-      written[i] = context->staging + entry->outputs[i].staged;
-
+  lc_open_on_host(context->staging, piece, inputs, outputs, read, written);
   context->memory.inputs = read;
   context->memory.outputs = written;
   LC_CHECKED(lc_drive(&context->run, entry));
-  for (int i = 0; i < entry->output_count; i++)
-    if (!lc_in_place(piece, &entry->outputs[i], outputs[i]))
-      lc_unstage(&staging, piece, &entry->outputs[i], outputs[i]);
+  lc_close_on_host(context->staging, piece, outputs);
   return MODEL_OK;
 }
 
@@ -217,6 +200,8 @@ model_status model_transfer(model_context *context, int64_t offset, void *host, 
   memcpy(into_state ? state : host, into_state ? host : state, bytes);
   return MODEL_OK;
 }
+
+uintptr_t model_state_address(model_context *context) { return (uintptr_t)context->memory.state; }
 
 /* For layoutc's own tools, and so not in the header. Later runs write their `stamps`, one more than
  * there are steps, and use `weights` and `arena` in place of their own unless those are NULL.

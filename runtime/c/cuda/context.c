@@ -10,6 +10,7 @@ struct model_context {
   lc_run run;
   lc_launcher launcher;
   cu_handle finished; /* the end of the latest run, on whichever stream it was */
+  cu_handle transfers; /* a stream for the state, so that a transfer need not wait for a run */
   int32_t fault;
   void *current;         /* the stream of the present run */
   lc_lap *laps;          /* NULL unless runs are timed */
@@ -30,6 +31,7 @@ static model_status prepare(model_context *context) {
   lc_launcher *launcher = &context->launcher;
   LC_TRY(MemAlloc, &launcher->arena, lc_model.arena_bytes);
   LC_TRY(StreamCreate, &launcher->stream, CU_STREAM_NON_BLOCKING);
+  if (lc_library.state_bytes) LC_TRY(StreamCreate, &context->transfers, CU_STREAM_NON_BLOCKING);
   LC_TRY(EventCreate, &context->finished, CU_EVENT_DISABLE_TIMING);
   for (int i = 0; i < lc_library.entry_count; i++) {
     const lc_entry *entry = &lc_library.entries[i];
@@ -161,14 +163,18 @@ model_status lc_wait_after(model_context *context, model_status enqueued) {
 
 void *lc_own_stream(model_context *context) { return context->launcher.stream; }
 
+uintptr_t model_state_address(model_context *context) {
+  return context->launcher.arena + lc_model.state_offset;
+}
+
 model_status model_transfer(model_context *context, int64_t offset, void *host, int64_t bytes,
                             int32_t into_state) {
   model_status status = lc_device_enter(context->launcher.device);
   if (status != MODEL_OK) return status;
-  uintptr_t state = context->launcher.arena + lc_model.state_offset + offset, own = (uintptr_t)host;
+  uintptr_t state = model_state_address(context) + offset, own = (uintptr_t)host;
   status = LC_CALL(MemcpyAsync, into_state ? state : own, into_state ? own : state, bytes,
-                   context->launcher.stream);
-  if (status == MODEL_OK) status = LC_CALL(StreamSynchronize, context->launcher.stream);
+                   context->transfers);
+  if (status == MODEL_OK) status = LC_CALL(StreamSynchronize, context->transfers);
   lc_device_leave();
   return status;
 }
@@ -189,6 +195,7 @@ void model_destroy(model_context *context) {
     if (context->cache) lc_graph_cache_clear(context->cache);
     if (context->finished) cu.EventDestroy(context->finished);
     if (context->launcher.stream) cu.StreamDestroy(context->launcher.stream);
+    if (context->transfers) cu.StreamDestroy(context->transfers);
     if (context->launcher.arena) cu.MemFree(context->launcher.arena);
     lc_device_leave();
   }

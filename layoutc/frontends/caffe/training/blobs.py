@@ -72,7 +72,7 @@ class Blobs:
             elif stored.holds_shared(layer, position):
                 initial = stored.array(layer, position, shape)
             else:
-                initial = filled(filler_of(layer, position), shape, self._random)
+                initial = filled(filler_of(layer, position, len(shape)), shape, self._random)
             if layer.type == "BatchNorm":
                 return Parameter(initial, rate=0, decay=0, is_statistic=True)
             rate, decay = (self._multiplier(name, field) for field in ("lr_mult", "decay_mult"))

@@ -10,7 +10,7 @@ from layoutc.ir import Array, InvalidIR, Shape, require
 from layoutc.protos import Proto, enum_name
 
 
-def filler_of(layer: Proto, position: int) -> Proto:
+def filler_of(layer: Proto, position: int, rank: int) -> Proto:
     def chosen(block: Proto, field: str, default: float) -> Proto:
         return getattr(block, field) if block.HasField(field) else FillerProto(value=default)
 
@@ -27,6 +27,8 @@ def filler_of(layer: Proto, position: int) -> Proto:
             return chosen(layer.norm_param, "scale_filler", 1)
         case "BatchNorm" | "Parameter":
             return FillerProto()
+        case "LSTM" | "RNN":
+            return getattr(layer.recurrent_param, "bias_filler" if rank == 1 else "weight_filler")
     blocks = {"InnerProduct": layer.inner_product_param, "Embed": layer.embed_param}
     block = blocks.get(layer.type, layer.convolution_param)
     return block.bias_filler if position else block.weight_filler

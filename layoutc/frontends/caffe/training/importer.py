@@ -33,10 +33,10 @@ def layers_of(net: Proto, phase: Phase) -> list[Proto]:
 
 
 def import_phase(
-    layers: Sequence[Proto], phase: Phase, blobs: Blobs, shapes: Mapping[str, Shape]
+    layers: Sequence[Proto], phase: Phase, blobs: Blobs, shapes: Mapping[str, Shape], test: int = 0
 ) -> Graph:
     """`shapes` are those of the data layers' tops. Each top that nothing reads is reported."""
-    wiring, net = Wiring.of(layers), Trainable(blobs.parameters, phase == "TRAIN")
+    wiring, net = Wiring.of(layers), Trainable(blobs.parameters, phase == "TRAIN", test)
     converters, terms = CONVERTERS | TRAINING_CONVERTERS, []
     values: dict[Top, Value] = {}
     for at, layer in enumerate(layers):

@@ -10,7 +10,7 @@ from layoutc.building.trainable import Trainable
 from layoutc.frontends.caffe.layer import CONVERTERS, CaffeLayer, axis_of
 from layoutc.frontends.caffe.training.blobs import Blobs
 from layoutc.frontends.caffe.weights import Blob
-from layoutc.ir import DType, Formula, Value, call, require
+from layoutc.ir import DType, Formula, Shape, Value, call, require
 from layoutc.ops import Reduce, Softmax
 from layoutc.protos import Proto, enum_name
 
@@ -28,6 +28,16 @@ class TrainingLayer(CaffeLayer):
 
     def weights(self, *blobs: Blob) -> list[Value]:
         return self.blobs.values(self.net, self.proto, blobs) if blobs else []
+
+    def first_states(self, count: int, shape: Shape) -> Sequence[Value]:
+        return [self.net.carried(self._state(at), shape) for at in range(count)]
+
+    def keep_states(self, last: Sequence[Value]) -> None:
+        for at, state in enumerate(last):
+            self.net.carry(self._state(at), state)
+
+    def _state(self, number: int) -> str:
+        return f"{self.proto.name}/{number}"
 
 
 def dropout(layer: TrainingLayer) -> Value:
