@@ -41,7 +41,7 @@ SIZES = {
     "medium": Sizes(words=79_347, width=256, state=2048, samples=1024, batch=128),
     "real": Sizes(words=793_471, width=1024, state=8192, samples=8192, batch=448),
 }
-SOLVER = {"type": "AdaGrad", "base_lr": 0.1, "delta": 1e-3, "clip_gradients": 1.0}
+SOLVER = {"type": "AdaGrad", "base_lr": 0.03, "delta": 2e-3, "clip_gradients": 0.5}
 
 
 def weight_shapes(sizes: Sizes) -> dict[str, tuple[int, ...]]:
@@ -61,7 +61,7 @@ def first_weights(name: str, shape: tuple[int, ...], random: np.random.Generator
         return np.zeros(shape, np.float32)
     matrix = random.random(shape, np.float32)
     matrix -= 0.5
-    matrix *= 2 * math.sqrt(3 / shape[1])
+    matrix *= 2 * math.sqrt(3 if name == "embedding" else 3 / shape[1])  # for a variance of 1
     return matrix
 
 

@@ -8,7 +8,7 @@ from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.builder import Code, Expr, Index
 from layoutc.codegen.tir.formulas import lower_formula
 from layoutc.ir import Arg, Layout, Node, TensorType, call
-from layoutc.ops import Scatter, ScatterInPlace
+from layoutc.ops import Scatter, ScatterInPlace, ScatterOverFill
 
 
 def result_types(node: Node, options: LayoutOptions[Any]) -> list[TensorType]:
@@ -19,7 +19,9 @@ def result_types(node: Node, options: LayoutOptions[Any]) -> list[TensorType]:
 
 def operand_layouts(node: Node, layout: Layout) -> list[Layout]:
     """For a result in this layout."""
-    return [layout, layout, *(broadcast_layout(layout, type) for type in node.input_types[2:])]
+    data, _, *indices = node.input_types
+    own = broadcast_layout(layout, data) if isinstance(node.op, ScatterOverFill) else layout
+    return [own, layout, *(broadcast_layout(layout, type) for type in indices)]
 
 
 def independent_updates(op: Scatter, updates: TensorType) -> TensorType:

@@ -27,10 +27,12 @@ from layoutc.ops import (
     Pad,
     ReadSize,
     Reshape,
+    ScatterOverFill,
     Slice,
 )
 from layoutc.ops.axes import replace_at
 from layoutc.ops.elementwise import broadcast_shape
+from layoutc.ops.scatter import ScatterReduction
 from layoutc.ops.sizes import sizes_of
 
 
@@ -120,6 +122,18 @@ class Network(FoldingBuilder):
             for axis, index in indices.items()
         )
         return self.add(Gather(tuple(indices)), data, *checked)
+
+    def scatter_over_zeros(
+        self,
+        shape: Sequence[int],
+        updates: Value,
+        indices: dict[int, Value],
+        reduction: ScatterReduction,
+    ) -> Value:
+        """`Scatter` along the axes that are the keys, by indices that are in range."""
+        op = ScatterOverFill(tuple(indices), reduction, shape=tuple(shape))
+        zero = self.full((1,) * len(shape), 0, updates.type.dtype)
+        return self.add(op, zero, updates, *indices.values())
 
     def _checked(self, index: Value, extent: int) -> Value:
         """Constant indices into a run-time extent need only a guard."""

@@ -16,7 +16,6 @@ from layoutc.ops import (
     Reduce,
     Resample,
     Reshape,
-    Scatter,
     Slice,
     Transfer,
 )
@@ -79,8 +78,8 @@ def gather(op: Gather, flow: Flow) -> Value:
         return gradient
     # A scatter applies its updates in order, so repeated indices sum to the same bits in each run.
     shape = [(data if axis in op.axes else gradient).shape[axis] for axis in range(data.type.rank)]
-    zeros = net.full(shape, 0, data.type.dtype)
-    return summed_to(net, net.add(Scatter(op.axes, "add"), zeros, gradient, *indices), data)
+    by_axis = dict(zip(op.axes, indices, strict=True))
+    return summed_to(net, net.scatter_over_zeros(shape, gradient, by_axis, "add"), data)
 
 
 @differentiates(Resample)

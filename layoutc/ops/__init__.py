@@ -22,7 +22,7 @@ from layoutc.ops.phases import Phases
 from layoutc.ops.pool import LRN, Pool
 from layoutc.ops.recurrence import Recurrence
 from layoutc.ops.reduce import Moments, Reduce, Softmax
-from layoutc.ops.scatter import Scatter, ScatterInPlace
+from layoutc.ops.scatter import Scatter, ScatterInPlace, ScatterOverFill
 from layoutc.ops.sizes import Iota, ReadSize, Sizes
 from layoutc.ops.strassen import StrassenWeights
 from layoutc.ops.transfer import Transfer
@@ -71,6 +71,7 @@ __all__ = [
     "RoiAlign",
     "Scatter",
     "ScatterInPlace",
+    "ScatterOverFill",
     "Sizes",
     "Slice",
     "Softmax",

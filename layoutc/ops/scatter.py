@@ -1,12 +1,12 @@
 """Writing at positions which other tensors give."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 import numpy as np
 
-from layoutc.ir import Array, Axes, Carried, DType, Op, TensorType, require
+from layoutc.ir import Array, Axes, Carried, DType, Op, Shape, TensorType, require
 from layoutc.ir.formula import widened
 from layoutc.ir.guards import expect
 from layoutc.ir.sizes import minimum
@@ -82,3 +82,21 @@ class Scatter(Op):
 @dataclass(frozen=True)
 class ScatterInPlace(Scatter):
     """Only the updates are written, so the data must be state that the result replaces."""
+
+
+@dataclass(frozen=True)
+class ScatterOverFill(Scatter):
+    """The data is one number, which fills a tensor of this `shape`, so no library stores that."""
+
+    shape: Shape = field(kw_only=True)
+
+    def infer(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        fill, *others = inputs
+        require(fill.shape == (1,) * len(self.shape), f"{fill} cannot fill the shape {self.shape}")
+        return super().infer([fill.with_shape(self.shape), *others])
+
+    def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> tuple[Array, ...]:
+        return super().evaluate([np.broadcast_to(inputs[0], self.shape), *inputs[1:]], types)
+
+    def carried_axes(self, inputs: Sequence[TensorType]) -> Carried:
+        return [{} for _ in inputs]

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from layoutc.building.network import Network
-from layoutc.ir import Arg, DType, Shape, Value
-from layoutc.ops import Concat, Elementwise, Scatter, ScatterInPlace
+from layoutc.ir import Arg, Shape, Value
+from layoutc.ops import Concat, Elementwise, ScatterInPlace, ScatterOverFill
 
-_ADD_ROWS, _SUM = Scatter((0,), "add"), Elementwise(Arg(0) + Arg(1))
+_SUM = Elementwise(Arg(0) + Arg(1))
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class RowGradient:
         if not (found := as_rows(net, gradient)):
             return None
         rows, indices = found
-        table = net.full((gradient.shape[0], *indices.shape[1:]), 0, DType.i64)
-        last_uses = net.add(Scatter((0,)), table, net.positions(indices, 0), indices)
+        shape = gradient.shape[0], *indices.shape[1:]
+        last_uses = net.scatter_over_zeros(shape, net.positions(indices, 0), {0: indices}, "none")
         slots = net.gather(last_uses, {0: indices}, in_range=True)
         return cls(indices, slots, as_table(net, rows, slots, rows.shape))
 
@@ -52,7 +52,7 @@ def as_rows(net: Network, gradient: Value) -> tuple[Value, Value] | None:
 
 
 def as_table(net: Network, rows: Value, indices: Value, shape: Shape) -> Value:
-    return net.add(_ADD_ROWS, net.full(shape, 0, rows.type.dtype), rows, indices)
+    return net.scatter_over_zeros(shape, rows, {0: indices}, "add")
 
 
 def _scattered_rows(gradient: Value) -> list[tuple[Value, ...]]:
@@ -62,9 +62,8 @@ def _scattered_rows(gradient: Value) -> list[tuple[Value, ...]]:
         left, right = map(_scattered_rows, node.inputs)
         is_whole = all(term.shape == gradient.shape for term in node.inputs)
         return left + right if left and right and is_whole else []
-    if node.op != _ADD_ROWS:
+    if node.op != ScatterOverFill((0,), "add", shape=gradient.shape):
         return []
-    start, rows, indices = node.inputs
-    is_zero = start.constant is not None and not start.constant.any()
+    _, rows, indices = node.inputs
     has_whole_rows = indices.type.size == indices.shape[0] == rows.shape[0]
-    return [(rows, indices)] if is_zero and has_whole_rows else []
+    return [(rows, indices)] if has_whole_rows else []

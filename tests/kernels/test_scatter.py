@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from layoutc.ops import Scatter
+from layoutc.ops import Scatter, ScatterOverFill
 from tests.kernels.harness import check_candidates
 from tests.support import normal
 
@@ -36,3 +36,10 @@ def test_each_element_has_its_own_index(target, reduction, dtype):
         data.flat[::37] = updates.flat[::41] = np.nan
     operands = data.astype(dtype), updates.astype(dtype), indices(19, *updates.shape)
     assert check_candidates(target, Scatter((1,), reduction), *operands)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+def test_a_long_sequence_of_rows_with_repeats_over_a_fill(target, reduction):
+    rows = np.random.default_rng(0).zipf(1.5, (200, 1)) % 23
+    op = ScatterOverFill((0,), reduction, shape=(23, 5))
+    assert check_candidates(target, op, np.float32([[2]]), normal(200, 5), rows, each=2)

@@ -8,7 +8,7 @@ import layoutc
 from layoutc.train.storage import slot_of
 from tests.train.test_gradients import assert_close_together
 
-pytestmark = pytest.mark.sweep, pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.sweep, pytest.mark.filterwarnings("ignore")]
 
 
 def random_model(draw, words):

@@ -22,7 +22,7 @@ from layoutc.codegen.cpu.loops.tiling import Tiling
 from layoutc.codegen.kernel.routine import Routine
 from layoutc.codegen.tir.strides import minor_axis
 from layoutc.ir import Node
-from layoutc.ops import Scatter, ScatterInPlace
+from layoutc.ops import Scatter, ScatterInPlace, ScatterOverFill
 from layoutc.passes.selection import Candidate
 
 _VECTORS = 4
@@ -33,7 +33,7 @@ class CpuScatter(CpuKernel):
     """A vector of updates is one store if its lanes share an index."""
 
     name = "scatter"
-    ops = (Scatter, ScatterInPlace)
+    ops = (Scatter, ScatterInPlace, ScatterOverFill)
 
     @classmethod
     def candidates(cls, op: Scatter, node: Node, options: CpuLayoutOptions) -> Iterator[Candidate]:

@@ -1,7 +1,8 @@
 """Scatter: a copy of the data, and then the updates, with no atomics.
 
 `scatter` has a thread for each sequence of updates that may meet, which applies them in order.
-`parallel_scatter` is for few, long sequences, and has a thread for each update:
+Where sequences are few and long, as in an embedding's gradient, threads share one by its targets.
+`parallel_scatter` has a thread for each update:
 
     claim the target          of several claims one stays, and it does not matter which
     if the claim is gone:     mark the sequence, whose updates then apply in order
@@ -32,8 +33,11 @@ from layoutc.codegen.tir.formulas import constant
 from layoutc.codegen.tir.strides import major_to_minor, minor_axis
 from layoutc.codegen.tir.view import View
 from layoutc.ir import DType, Node, TensorType
-from layoutc.ops import Scatter, ScatterInPlace
+from layoutc.ir.sizes import usual
+from layoutc.ops import Scatter, ScatterInPlace, ScatterOverFill
 from layoutc.passes.selection import Candidate
+
+_BUSY_THREADS, _STEPS_PER_SHARER, _MOST_SHARERS = 1 << 16, 16, 64
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class CudaScatter(CudaKernel):
     """Each thread applies its updates in order, so it needs no atomics."""
 
     name = "scatter"
-    ops = (Scatter, ScatterInPlace)
+    ops = (Scatter, ScatterInPlace, ScatterOverFill)
 
     @classmethod
     def candidates(cls, op: Scatter, node: Node, options: CudaLayoutOptions) -> Iterator[Candidate]:
@@ -50,7 +54,9 @@ class CudaScatter(CudaKernel):
             moved = 2 * updates.nbytes * (costs.SCATTER if minor_axis(result) in op.axes else 1)
             steps = math.prod(updates.shape[axis] for axis in op.axes)
             copying = costs.streaming(gpu, 2 * result.nbytes) * (not isinstance(op, ScatterInPlace))
-            cost = copying + cls._updating(gpu, moved, steps)
+            cost = copying + cls._updating(
+                gpu, moved, steps // min(_sharers(op, updates), _STEPS_PER_SHARER)
+            )
             yield cls(gpu).offer(operand_layouts(node, result.layout), [result.layout], cost)
 
     @staticmethod
@@ -114,12 +120,28 @@ def _copy(op: Scatter, routine: Routine) -> None:
 
 
 def _update_in_order(op: Scatter, routine: Routine, marks: View | None = None) -> None:
-    updates = routine.inputs[1].type
-    with launch(routine, LINE_THREADS) as code:
-        for line in lines(code, independent_updates(op, updates), op.axes[0]):
-            with code.when(*([marks[line] != 0] if marks else [])):
-                for step in update_steps(code, op, updates):
-                    apply_update(code, op, routine, [step.get(*own) for own in enumerate(line)])
+    updates, axis = routine.inputs[1].type, op.axes[0]
+    sequences, sharers = independent_updates(op, updates), _sharers(op, updates)
+    others = [other for other in major_to_minor(sequences) if other != axis]
+    with (
+        launch(routine, LINE_THREADS) as code,
+        code.items([sharers, *(sequences.shape[other] for other in others)]) as (sharer, *place),
+    ):
+        own = dict(zip(others, place, strict=True))
+        line = [own.get(other, 0) for other in range(updates.rank)]
+        with code.when(*([marks[line] != 0] if marks else [])):
+            for step in update_steps(code, op, updates):
+                position = [step.get(*each) for each in enumerate(line)]
+                target = update_target(code, op, routine, position)[axis]
+                with code.when(*[target % sharers == sharer] * (sharers > 1)):
+                    apply_update(code, op, routine, position)
+
+
+def _sharers(op: Scatter, updates: TensorType) -> int:
+    """The threads of one sequence. Each reads all its indices, which costs less than an update."""
+    steps = usual(math.prod(updates.shape[axis] for axis in op.axes))
+    sequences = max(usual(independent_updates(op, updates).size), 1)
+    return max(min(_BUSY_THREADS // sequences, steps // _STEPS_PER_SHARER, _MOST_SHARERS), 1)
 
 
 def _each_update(code: Block, op: Scatter, updates: TensorType) -> Iterator[tuple[Index, Expr]]:
