@@ -25,7 +25,7 @@ from layoutc.codegen import (
     target_named,
     write_variants,
 )
-from layoutc.codegen.plan.exchanges import Exchanges
+from layoutc.codegen.plan.node_order import Exchanges
 from layoutc.errors import BuildError, UsageError
 from layoutc.frontends.model_graph import ModelGraph
 from layoutc.ir import Graph, to_text, verify

@@ -6,10 +6,9 @@ from typing import Any
 
 from layoutc.codegen.kernel.library import KernelLibrary
 from layoutc.codegen.kernel.routine import Launch
-from layoutc.codegen.plan.exchanges import Exchanges
 from layoutc.codegen.plan.handovers import Handovers
-from layoutc.codegen.plan.in_place_updates import InPlaceUpdates
 from layoutc.codegen.plan.inlining import Inlining, copy_of, is_view
+from layoutc.codegen.plan.node_order import Exchanges, InPlaceUpdates
 from layoutc.ir import Graph, Node, Symbol, Value, require
 from layoutc.ir.sizes import RUN, symbols_of
 from layoutc.ops import ReadSize, ScatterInPlace

@@ -12,8 +12,8 @@ from layoutc.codegen.plan.buffer_assignment import (
     input_symbols,
     stateless,
 )
-from layoutc.codegen.plan.exchanges import Exchanges
 from layoutc.codegen.plan.memory import MemoryPlan
+from layoutc.codegen.plan.node_order import Exchanges
 from layoutc.codegen.plan.program import Program, Step
 from layoutc.codegen.plan.script import Check, ReadCount, Scriptwriter
 from layoutc.ir import Graph, Node

@@ -36,7 +36,7 @@ class FetchStatistics:
 
 
 @dataclass(frozen=True)
-class Shard:
+class RankShard:
     """One rank's part of a data set: every `ranks`-th row of each epoch's order."""
 
     rows: int
@@ -63,7 +63,7 @@ class Batches:
 
     _source: Source
     _size: int
-    _shard: Shard
+    _shard: RankShard
     _transform: Transform
     _budget: float
     _epochs: Iterator[int] = field(default_factory=itertools.count)
@@ -169,7 +169,7 @@ def batches(
     if isinstance(source, Text):
         source = Streams.of(source, size * ranks)
     opened = open_source(source, decoder)
-    shard = Shard(len(opened), shuffle, seed, rank, ranks)
+    shard = RankShard(len(opened), shuffle, seed, rank, ranks)
     transform = Transform(
         mean_from(mean),
         scale,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from layoutc.batching import Batching
 from layoutc.caching import keep_caches
 from layoutc.codegen import plan_program
-from layoutc.codegen.plan.exchanges import Exchanges
+from layoutc.codegen.plan.node_order import Exchanges
 from layoutc.compiler import Compiler
 from layoutc.insight.fusions import Declined, declined_formulas, losing_groups
 from layoutc.insight.quantisation import float_reasons

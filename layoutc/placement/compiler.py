@@ -7,7 +7,7 @@ from functools import partial
 
 from layoutc.batching import Batching, digest
 from layoutc.codegen import BatchAxes, Precision, Program, Target, Variant, target_named
-from layoutc.codegen.plan.exchanges import Exchanges
+from layoutc.codegen.plan.node_order import Exchanges
 from layoutc.compiler import Compiler
 from layoutc.data.devices import CPU
 from layoutc.data.layer_split import LayerSplit

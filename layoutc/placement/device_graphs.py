@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from layoutc.codegen.plan.exchanges import Exchanges
+from layoutc.codegen.plan.node_order import Exchanges
 from layoutc.data.devices import CPU
 from layoutc.ir import Builder, Graph, Input, Node, Value
 from layoutc.ops import Reshape, Slice, Transfer

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from layoutc.codegen import Program
 from layoutc.codegen.plan.arena import aligned, end_to_end
-from layoutc.codegen.plan.exchanges import Exchanges
+from layoutc.codegen.plan.node_order import Exchanges
 from layoutc.ir import Graph, TensorType, require
 from layoutc.placement.device_graphs import DeviceGraphs, Move
 from layoutc.placement.partition import CALLER

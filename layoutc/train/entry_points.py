@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from layoutc.building.trainable import Parameter
 from layoutc.codegen import BatchAxes, Bundle, Entry, Program, Variant
 from layoutc.codegen.plan.arena import end_to_end
-from layoutc.codegen.plan.exchanges import Exchanges
+from layoutc.codegen.plan.node_order import Exchanges
 from layoutc.insight.devices import DeviceReport
 from layoutc.ir import DType, Graph, TensorType
 from layoutc.placement.assignment import Assignment
@@ -18,7 +18,7 @@ from layoutc.placement.library import PlacedEntry
 from layoutc.train.graphs import GradientSharing, StepGraphs
 from layoutc.train.resources import Resources
 from layoutc.train.rules import UpdateRule
-from layoutc.train.storage import Storage, as_stored, owner_of, slot_of, storage_orders
+from layoutc.train.storage import WeightStorage, as_stored, owner_of, slot_of, storage_orders
 
 STEP, GRADIENTS, OVERFLOWS, UPDATE = "step", "gradients", "overflows", "update"
 BUCKET_BYTES = 25 << 20  # of gradients that set off together, as in PyTorch's DDP
@@ -63,7 +63,9 @@ class EntryPoints:
         self._moves: list[Move] = []
         self.buckets: list[Bucket] = []
         parameters, orders = nets.parameters, storage_orders(nets.training)
-        self.storage = Storage({name: x.initial.shape for name, x in parameters.items()}, orders)
+        self.storage = WeightStorage(
+            {name: x.initial.shape for name, x in parameters.items()}, orders
+        )
         training, *tests = forwards = [as_stored(x, orders) for x in (nets.training, *nets.tests)]
         if isinstance(compiler, PlacedCompiler):
             partitioned = compiler.partitioned(forwards, parameters)

@@ -32,7 +32,7 @@ class StoredPart:
 
 
 @dataclass(frozen=True)
-class Storage:
+class WeightStorage:
     """By the names of weights. What goes with a weight is stored as that is."""
 
     shapes: Mapping[str, Shape]

@@ -62,7 +62,7 @@ class Trainer:
         place: Mapping[str, str] | None = None,
         devices: str | None = None,
         threads: int | None = None,
-        device: int | None = None,
+        device: int = 0,
         sync: SyncName | None = None,
         block_size: int | None = None,
         block_momentum: float | None = None,
@@ -77,7 +77,9 @@ class Trainer:
         self._comm = comm = MpiCommunicator() if sync else Communicator()
         abort_on_uncaught_errors(comm)
         request = PlacementRequest.parsed(place, devices)
-        resources = ResourceOptions(target, threads, device, precision, request).resources(comm)
+        resources = ResourceOptions(target, threads, None, precision, request).resources(
+            comm, device
+        )
 
         self._model, path = own_copy(model)
         feeding = Feeding(batch, shape, dict(carry or {}))

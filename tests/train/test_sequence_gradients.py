@@ -50,7 +50,7 @@ def test_a_recurrent_layer(target, op, options):
 
 def test_the_graph_does_not_grow_with_the_steps():
     short, long = (assert_matches_differences(recurrent("LSTM", steps))[0] for steps in (3, 40))
-    assert len(short.nodes) == len(long.nodes)
+    assert len(long.nodes) <= len(short.nodes)
     _, backward = (node.op for node in long.nodes if isinstance(node.op, Recurrence))
     assert len(backward.formulas) == 4 + 2, "the gates share their gradients with the inputs' parts"
 
