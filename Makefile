@@ -33,6 +33,7 @@ bench: $(READY)
 	$(BIN)/python -m bench.few_bits
 	$(BIN)/python -m bench.data_sets
 	$(BIN)/python -m bench.training
+	$(BIN)/python -m bench.language_model speed
 
 # STANDIN=1 runs it through with no GPU, at small sizes. OPTIONS=--help lists the rest.
 bench-gpu: $(NVCC)

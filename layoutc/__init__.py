@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from layoutc.runtime import Model, load
     from layoutc.train import Trainer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = ["LayoutcError", "Model", "Text", "Trainer", "batches", "compile", "load", "read"]
 
