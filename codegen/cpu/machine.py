@@ -1,7 +1,7 @@
 """The CPUs that code is generated for."""
 
 import platform
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -37,12 +37,15 @@ class Machine:
     family: str | None = None  # of the cores that it is tuned for, as `__builtin_cpu_is` has it
     # Optional instructions, as LLVM names them. A library checks for those that it uses.
     extensions: tuple[str, ...] = ()
+    # Those of narrower targets, whose libraries it runs too.
+    spare_extensions: tuple[str, ...] = field(default=(), compare=False)
     precision: str = "fp32"  # or bf16, if products may round their operands to it
     favours_blocks = True
     overlaps_steps = False
 
     def can_run(self, other: "Machine") -> bool:
-        own, needed = ({*x.features, *x.extensions} for x in (self, other))
+        own = {*self.features, *self.extensions, *self.spare_extensions}
+        needed = {*other.features, *other.extensions}
         return self.architecture == other.architecture and own >= needed
 
     def suits(self, cpu: "Machine") -> bool:
@@ -144,8 +147,11 @@ def host() -> Machine:
             if machine.architecture == platform.machine() and present >= set(machine.features):
                 possible = EXTENSIONS.get(machine.name, {}).values()
                 extensions = tuple(x for x in possible if x in present)
+                spare = tuple(x for x in EXTENSIONS["cpu:avx2"].values() if x in present)
                 l2_bytes = _l2_bytes() or machine.l2_bytes
-                return replace(machine, l2_bytes=l2_bytes, extensions=extensions)
+                return replace(
+                    machine, l2_bytes=l2_bytes, extensions=extensions, spare_extensions=spare
+                )
     raise BuildError(f"layoutc needs Linux on x86-64 or AArch64, not {platform.platform()}")
 
 

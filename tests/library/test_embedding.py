@@ -35,7 +35,7 @@ def build_promises(folder, *flags):
         patch.setenv("CC", " ".join(["cc", *flags]))
         with patch.context() as inner:
             # Python has no sanitizers.
-            inner.setattr("layoutc.compiler.load", lambda path, device: None)
+            inner.setattr("layoutc.api.load", lambda path, device: None)
             layoutc.compile(network(), output=folder / "net.so")
     command = ["cc", *flags, "-I.", HERE / "promises.c", "-pthread", "-ldl", "-o", "promises"]
     subprocess.run(command, cwd=folder, check=True)
