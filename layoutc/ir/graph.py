@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -102,3 +102,15 @@ class Graph:
             if node in needed:
                 needed.update(value.node for value in node.inputs)
         return Graph(tuple(node for node in self.nodes if node in needed), self.outputs)
+
+
+def inputs_needed_for(values: Iterable[Value]) -> dict[str, Value]:
+    """The graph's inputs that they are computed from, by name."""
+    seen = {value.node for value in values}
+    pending = list(seen)
+    while pending:
+        producers = {input.node for input in pending.pop().inputs} - seen
+        seen |= producers
+        pending += producers
+    inputs = {node.op.name: node.output for node in seen if isinstance(node.op, Input)}
+    return {name: value for name, value in inputs.items() if name}  # a loop's have no names

@@ -19,7 +19,8 @@ from layoutc.ir.control import Control
 from layoutc.passes import STANDARD
 from layoutc.passes.pipeline import choices_under, kernels_of
 from layoutc.placement.assignment import Assignment, is_heavy
-from layoutc.placement.choosing import CostModel, chosen_splits
+from layoutc.placement.choosing import chosen_splits
+from layoutc.placement.costs import CostModel
 from layoutc.placement.library import PlacedEntry, placed_library
 from layoutc.placement.partition import Partitioner
 from layoutc.placement.request import PlacementRequest
@@ -124,16 +125,15 @@ def compiler_for(
     request: PlacementRequest | None = None,
 ) -> Compiler:
     """A request, or a target such as cpu+cuda, gives one that places layers."""
-    cpu, gpu = (
-        match.groups() if (match := re.fullmatch(r"(cpu.*)\+(cuda.*)", target)) else (None, None)
-    )
-    if not (cpu or request):
-        return Compiler(target_named(target, precision, device))
-    if not cpu:
+    if both := re.fullmatch(r"(cpu.*)\+(cuda.*)", target):
+        cpu, gpu = both.groups()
+    elif request:
         cpu, gpu = ("cpu", target) if target.startswith("cuda") else (target, "cuda")
+    else:
+        return Compiler(target_named(target, precision, device))
     if (host := target_named(cpu)).variants:
         raise UsageError("a library that places its layers is for one kind of CPU")
-    chosen = target_named(str(gpu), precision, device)
+    chosen = target_named(gpu, precision, device)
     if host.machine.architecture != chosen.machine.architecture:
         raise UsageError(f"a library for CUDA is for this machine's architecture, and {cpu} is not")
     return PlacedCompiler(chosen, cpu=host, request=request or PlacementRequest())
@@ -154,12 +154,9 @@ def _layers_of(graphs: Sequence[Graph]) -> list[str]:
 
 def _require_fixed(graph: Graph) -> None:
     for node in graph.nodes:
-        if isinstance(node.op, Control) or symbols_in(node):
-            what = (
-                "a branch or a loop"
-                if isinstance(node.op, Control)
-                else "run-time sizes or random numbers"
-            )
+        is_control = isinstance(node.op, Control)
+        if is_control or symbols_in(node):
+            what = "a branch or a loop" if is_control else "run-time sizes or random numbers"
             raise ModelError(
                 f"layers cannot be placed in a model with {what}, as at {node}. Compile it for one "
                 "target, or give it fixed sizes with --shape."

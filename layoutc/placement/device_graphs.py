@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from layoutc.codegen.plan.node_order import Exchanges
 from layoutc.data.devices import CPU
 from layoutc.ir import Builder, Graph, Input, Node, Value
@@ -57,7 +59,7 @@ class DeviceGraphs:
             layers = value.node.sources
             if home := homes.get(name):
                 self._outputs[home][name] = self._on(home, value, layers)
-            else:
+            elif value.type.size:
                 self._move(self._departure(value), Endpoint(CALLER, name), value, layers)
         self.graphs = {
             device: builder.finish(self._outputs[device]).pruned()
@@ -91,6 +93,8 @@ class DeviceGraphs:
     def _on(self, device: str, value: Value, layers: tuple[str, ...]) -> Value:
         if (device, value) in self._local:
             return self._local[device, value]
+        if not value.type.size:
+            return self._builders[device].constant(np.zeros(value.shape, value.type.dtype.numpy))
         source = self._stored_at(value)
         if not source and value.node not in self._devices:
             self._build(device, value.node)

@@ -69,15 +69,18 @@ class Partitioner:
                 self._held[value] = Sharded(sharding, parts)
         outputs: dict[str, Value] = {}
         for name, value in graph.outputs.items():
-            self._builder.sources, held = value.node.sources, self._held.get(value)
-            is_whole = held and held.sharding.axis is None and CALLER not in held.sharding.devices
-            sharding = held.sharding if held and is_whole else Sharding.whole(CPU)
-            names = [name]
-            if name in self._state:
-                sharding = self._stored.setdefault(name, sharding)
-                names = part_names(name, sharding)
-            outputs.update(zip(names, self._parts(value, sharding), strict=True))
+            outputs |= self._output(name, value)
         return self._builder.finish(outputs).pruned()
+
+    def _output(self, name: str, value: Value) -> dict[str, Value]:
+        """State goes to where it is stored. Other results are whole, on their device or the CPU."""
+        self._builder.sources, sharding = value.node.sources, Sharding.whole(CPU)
+        held = self._held.get(value)
+        if held and held.sharding.axis is None and CALLER not in held.sharding.devices:
+            sharding = held.sharding
+        if name in self._state:
+            sharding = self._stored.setdefault(name, sharding)
+        return dict(zip(part_names(name, sharding), self._parts(value, sharding), strict=True))
 
     def _computed(self, node: Node, sharding: Sharding) -> list[Sequence[Value]]:
         """For each of its results, the parts."""
@@ -173,10 +176,8 @@ class Partitioner:
         if axis is None or shard.share == 1:
             return value
         rank, span = value.type.rank, shard.span(value.shape[axis])
-        starts, shape = (
-            replace_at((0,) * rank, axis, span.start),
-            replace_at(value.shape, axis, len(span)),
-        )
+        starts = replace_at((0,) * rank, axis, span.start)
+        shape = replace_at(value.shape, axis, len(span))
         return self._add(Slice(starts, (1,) * rank, shape), value)
 
     def _moved(self, value: Value, source: str, target: str) -> Value:

@@ -69,8 +69,12 @@ class Sharding:
     @property
     def is_partition(self) -> bool:
         """Whether every element is in exactly one shard."""
-        starts, stops = ([getattr(x, end) for x in self.shards] for end in ("start", "stop"))
+        starts, stops = [x.start for x in self.shards], [x.stop for x in self.shards]
         return [*starts, 1] == [0, *stops]
+
+    def fits(self, shape: Shape) -> bool:
+        """Whether every shard ends between two elements."""
+        return self.axis is None or all(x.fits(shape[self.axis]) for x in self.shards)
 
     def shape_of(self, shard: Shard, shape: Shape) -> Shape:
         if self.axis is None:
@@ -113,16 +117,18 @@ def operand_shardings(node: Node, result: Sharding) -> list[Sharding] | None:
     operands = [
         whole if x is None else Sharding(x, result.shards) for x in operand_axes(node, axis)
     ]
-    if isinstance(node.op, Convolution) and axis == 1 and node.op.groups > 1:
-        operands[0] = Sharding(1, tuple(_its_groups(x, node.op.groups) for x in result.shards))
-    pairs = [*zip(operands, node.input_types, strict=True), *((result, x) for x in node.types)]
-    for sharding, type in pairs:
-        if sharding.axis is not None and not all(
-            x.fits(type.shape[sharding.axis]) for x in sharding.shards
-        ):
+    if isinstance(op := node.op, Convolution) and axis == 1 and op.groups > 1:
+        if result.within_groups(op.groups) != result:
             return None
-    is_right = all(_gives_shard(node, result, operands, at) for at in range(len(result.shards)))
-    return operands if is_right else None
+        operands[0] = Sharding(1, tuple(_its_groups(x, op.groups) for x in result.shards))
+    if isinstance(op, Slice) and operands[0].axis is None and op.steps[axis]:
+        return None
+    is_possible = (
+        all(result.fits(type.shape) for type in node.types)
+        and all(own.fits(value.shape) for own, value in zip(operands, node.inputs, strict=True))
+        and all(_gives_shard(node, result, operands, at) for at in range(len(result.shards)))
+    )
+    return operands if is_possible else None
 
 
 def op_for_shard(node: Node, result: Sharding, shard: Shard) -> Op:
@@ -146,16 +152,7 @@ def _its_groups(shard: Shard, groups: int) -> Shard:
 
 def _gives_shard(node: Node, result: Sharding, operands: Sequence[Sharding], at: int) -> bool:
     """An op that mixes positions along the axis gives all of it, or does not fit its operands."""
-    op, shard = node.op, result.shards[at]
-    assert result.axis is not None
-    if isinstance(op, Slice) and operands[0].axis is None and op.steps[result.axis]:
-        return False
-    if (
-        isinstance(op, Convolution)
-        and result.axis == 1
-        and len(result.within_groups(op.groups).shards) > len(result.shards)
-    ):
-        return False
+    shard = result.shards[at]
     try:
         types = op_for_shard(node, result, shard).infer(types_for_shard(node, operands, at))
     except InvalidIR:

@@ -125,6 +125,17 @@ def test_the_commands(cli, tmp_path):
         assert (done.returncode, phrase in done.stderr) == (2, True), done.stderr
 
 
+def test_outputs_that_no_layer_computes():
+    net = OnnxWriter()
+    x, nothing = net.input("x", [4, 6]), net.input("nothing", [4, 0])
+    y = net.MatMul(net.Concat(x, nothing, axis=1), normal(6, 5))
+    outputs = {"input": x, "constant": normal(3), "empty": net.Relu(nothing), "y": y, "again": y}
+    model = net.model({name: net.Identity(value) for name, value in outputs.items()})
+    inputs = {"x": normal(4, 6), "nothing": normal(4, 0)}
+    placed = layoutc.compile(model, target=TARGET, place={"*": "cuda:0=0.5"})
+    assert_matches(placed.run(inputs), OnnxRuntime(model).run(inputs))
+
+
 def test_run_time_sizes_are_refused():
     graph = layoutc.read(tagger(), shapes={"x": [(1, 9)]})
     with pytest.raises(

@@ -11,7 +11,8 @@ from layoutc.building.network import Network
 from layoutc.building.reading import Unbounded, read_sizes
 from layoutc.errors import ModelError
 from layoutc.frontends.onnx.small_types import SmallType, SmallTypes, small_type
-from layoutc.ir import Array, Axes, DType, Input, InvalidIR, Undecided, Value, require
+from layoutc.ir import Array, Axes, DType, InvalidIR, Undecided, Value, require
+from layoutc.ir.graph import inputs_needed_for
 from layoutc.ops.sizes import sizes_of
 
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -125,7 +126,7 @@ class OnnxLayer:
                 raise Undecided(f"its {name} is computed in each run, and has no bound") from None
             bounds = " ".join(f"--bound {input}=LOW..HIGH" for input in inputs)
             constants = " ".join(f"--constant {input}=VALUE" for input in inputs)
-            if all(x in self.net.bounds for x in _inputs_behind(error.sources).values()):
+            if all(x in self.net.bounds for x in inputs_needed_for(error.sources).values()):
                 advice = f"No bound on it follows from theirs. Give {constants} (or FILE.npy)"
             else:
                 advice = f"Give {bounds} to keep it free, or {constants} (or FILE.npy) to fix it"
@@ -143,18 +144,7 @@ def _decoded(value: Any) -> Any:
 
 
 def inputs_behind(*values: Value) -> list[str]:
-    return sorted(_inputs_behind(values))
-
-
-def _inputs_behind(values: Sequence[Value]) -> dict[str, Value]:
-    seen = {value.node for value in values}
-    pending = list(seen)
-    while pending:
-        producers = {input.node for input in pending.pop().inputs} - seen
-        seen |= producers
-        pending += producers
-    inputs = {node.op.name: node.output for node in seen if isinstance(node.op, Input)}
-    return {name: value for name, value in inputs.items() if name}  # a loop's have no names
+    return sorted(inputs_needed_for(values))
 
 
 def axis_of(axis: int, rank: int) -> int:
