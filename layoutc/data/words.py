@@ -35,15 +35,11 @@ class Text:
         files = [Path(x) for x in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
         if vocabulary is None or isinstance(vocabulary, Integral):
             vocabulary = _most_frequent(Counter(_words_in(files)), vocabulary)
-        if (
-            not isinstance(vocabulary, Sequence)
-            or UNKNOWN not in [*vocabulary]
-            or len({*vocabulary}) < len(vocabulary)
-        ):
+        self.vocabulary: list[str] = list(vocabulary) if isinstance(vocabulary, Sequence) else []
+        numbers = {word: number for number, word in enumerate(self.vocabulary)}
+        if UNKNOWN not in numbers or len(numbers) < len(self.vocabulary):
             raise UsageError(f"a vocabulary is a size, or a list of distinct words with {UNKNOWN}")
-        self.vocabulary: list[str] = list(vocabulary)
         self._steps: int = steps
-        numbers = {word: number for number, word in enumerate(vocabulary)}
         unknown = itertools.repeat(numbers[UNKNOWN])
         self._words: Array = np.fromiter(map(numbers.get, _words_in(files), unknown), np.int32)
 

@@ -42,11 +42,8 @@ class Engine:
         parameters, entries = nets.parameters, EntryPoints(nets, rule, resources, sharing)
         self.rule, self.is_spoiled, self.exchange = rule, False, GradientExchange()
         self.loss_scale = LossScale() if resources.precision == "fp16" else None
-        self.weights, self.learned, self.history = (
-            list(parameters),
-            entries.learned,
-            entries.history,
-        )
+        self.weights = list(parameters)
+        self.learned, self.history = entries.learned, entries.history
         self.statistics = [name for name, own in parameters.items() if own.is_statistic]
         self.carried = [name for name, own in parameters.items() if own.is_carried]
         self.gradients = list(entries.gradients)

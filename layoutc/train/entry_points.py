@@ -63,9 +63,8 @@ class EntryPoints:
         self._moves: list[Move] = []
         self.buckets: list[Bucket] = []
         parameters, orders = nets.parameters, storage_orders(nets.training)
-        self.storage = WeightStorage(
-            {name: x.initial.shape for name, x in parameters.items()}, orders
-        )
+        shapes = {name: x.initial.shape for name, x in parameters.items()}
+        self.storage = WeightStorage(shapes, orders)
         training, *tests = forwards = [as_stored(x, orders) for x in (nets.training, *nets.tests)]
         if isinstance(compiler, PlacedCompiler):
             partitioned = compiler.partitioned(forwards, parameters)
@@ -77,19 +76,12 @@ class EntryPoints:
         steps = StepGraphs(training, parts, rule, sharing or GradientSharing(), is_scaled)
         self.learned = [x for x in nets.training.inputs if x in parameters and parameters[x].rate]
         self.history = [slot_of(slot, name) for slot in rule.slots for name in self.learned]
-        self.gradients: dict[str, TensorType] = {}
-        if rule.iter_size == 1 and not (sharing or is_scaled):
-            self._graphs = {STEP: steps.fused()}
-        else:
-            gradients, self.gradients = steps.gradients()
-            self._graphs = {GRADIENTS: gradients, UPDATE: steps.updating(self.gradients)}
-            self._graphs |= {OVERFLOWS: steps.overflows(self.gradients)} if is_scaled else {}
+        self._graphs, self.gradients = _graphs_of_a_step(steps, is_shared=sharing is not None)
         self._graphs |= {f"test {at}": graph for at, graph in enumerate(tests)}
 
         stored = [x for name in (*parameters, *self.history) for x in self.storage.parts(name)]
-        self._state = {
-            x.name: TensorType.plain(DType.f32, x.shape) for x in stored
-        } | self.gradients
+        self._state = {x.name: TensorType.plain(DType.f32, x.shape) for x in stored}
+        self._state |= self.gradients
         if isinstance(compiler, PlacedCompiler):
             self.library = self._placed(compiler, {x.name: x.device for x in stored}, rule)
         else:
@@ -103,10 +95,8 @@ class EntryPoints:
     def ports(self) -> tuple[list[str], list[str]]:
         """What the buckets take, and what they give."""
         graph = self._graphs[GRADIENTS]
-        inputs, outputs = (
-            [x for x in side if x not in self._state] for side in (graph.inputs, graph.outputs)
-        )
-        return inputs, outputs
+        inputs = [name for name in graph.inputs if name not in self._state]
+        return inputs, [name for name in graph.outputs if name not in self._state]
 
     def _on_one_device(self, overlaps: bool) -> Variant:
         state, entries = dict(self._state), []
@@ -118,9 +108,8 @@ class EntryPoints:
             if overlaps and name == GRADIENTS:
                 ends = [x for x in graph.outputs if x in self.gradients]
                 program = self._compiler.program(graph, offsets, Exchanges(departures=ends))
-                entries += self._in_buckets(
-                    program, {x: program.last_write(offsets[x]) for x in ends}
-                )
+                last_writes = {x: program.last_write(offsets[x]) for x in ends}
+                entries += self._in_buckets(program, last_writes)
             else:
                 own = {x: offsets[x] for x in self._state}
                 entries.append(Entry(name, 1, self._compiler.program(graph, own)))
@@ -134,10 +123,9 @@ class EntryPoints:
             stop = len(program.steps) if name == order[-1] else last_writes[name] + 1
             is_full = sum(self.gradients[x].nbytes for x in names) >= BUCKET_BYTES
             if name == order[-1] or (is_full and start < stop < len(program.steps)):
-                entries.append(
-                    Entry(f"{GRADIENTS} {len(entries)}", 1, program.between(start, stop))
-                )
-                self.buckets.append(Bucket(entries[-1].name, names))
+                entry = f"{GRADIENTS} {len(entries)}"
+                entries.append(Entry(entry, 1, program.between(start, stop)))
+                self.buckets.append(Bucket(entry, names))
                 names, start = [], stop
         return entries
 
@@ -154,3 +142,16 @@ class EntryPoints:
         runs = {STEP: 1, GRADIENTS: rule.iter_size, OVERFLOWS: 1, UPDATE: 1}
         self._moves = [move for x in entries for move in [*x.program.moves] * runs.get(x.name, 0)]
         return compiler.library(entries, _FIXED, state)
+
+
+def _graphs_of_a_step(
+    steps: StepGraphs, is_shared: bool
+) -> tuple[dict[str, Graph], dict[str, TensorType]]:
+    """By entry point, with the gradients that they hand on as state."""
+    if steps.rule.iter_size == 1 and not (is_shared or steps.is_scaled):
+        return {STEP: steps.fused()}, {}
+    backward, gradients = steps.gradients()
+    graphs = {GRADIENTS: backward, UPDATE: steps.updating(gradients)}
+    if steps.is_scaled:
+        graphs[OVERFLOWS] = steps.overflows(gradients)
+    return graphs, gradients

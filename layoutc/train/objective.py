@@ -19,6 +19,8 @@ Loss = Literal["softmax", "euclidean", "sigmoid"]
 LABELS = "labels"
 COUNTED = "counted"  # the share of a sample's labels that are not ignored
 
+_MOST_CLASSES = 1 << 24  # labels are fed as float32, which holds no more whole numbers
+
 
 @dataclass(frozen=True)
 class Objective:
@@ -75,6 +77,10 @@ class Objective:
                 "with the batch first"
             )
         axis = self.class_axis % rank
+        if (count := output.shape[axis]) > _MOST_CLASSES:
+            raise ModelError(
+                f"the output has {count:,} classes, and the limit is {_MOST_CLASSES:,}"
+            )
         labels = net.input(LABELS, (*output.shape[:axis], *output.shape[axis + 1 :]))
         scores = _before_softmax(net, output, axis)
         if self.sampled_classes:
@@ -92,9 +98,8 @@ class Objective:
         if net.is_training:
             each = {"loss": layer.sampled_cross_entropy(indices, self.sampled_classes)}
         else:
-            each = dict(
-                zip(("loss", "accuracy"), layer.cross_entropy_and_hits(indices), strict=True)
-            )
+            loss, hits = layer.cross_entropy_and_hits(indices)
+            each = {"loss": loss, "accuracy": hits}
         each = {name: net.map(operator.mul, value, counts) for name, value in each.items()}
         each |= {} if self.ignore_label is None else {COUNTED: counts}
         shape = batch, labels.type.size // batch

@@ -13,6 +13,7 @@ from layoutc.ops import Concat, Detach, Dimshuffle, Elementwise, MatMul, Reduce,
 from layoutc.ops.axes import matching_axis, replace_at
 
 _ADD = Elementwise(Arg(0) + Arg(1))
+_LOG_SOFTMAX = Elementwise(Arg(0) - Arg(1) - Arg(2))  # less the maximum, and the log of the sum
 _MOST_CHUNKS, _CHUNK_SCORES = 32, 1 << 18
 
 
@@ -31,28 +32,22 @@ class OutputLayer:
     @classmethod
     def behind(cls, net: Trainable, scores: Value, axis: int) -> "OutputLayer":
         """`axis` is that of the classes."""
-        value, moves, bias, classes = scores, list[tuple[Op, int]](), None, scores.shape[axis]
-        own: int | None = axis
-        while own is not None and value.shape[own] == classes:
+        value, bias, classes = scores, None, scores.shape[axis]
+        moves: list[tuple[Op, int]] = []
+        class_axis: int | None = axis
+        while class_axis is not None and value.shape[class_axis] == classes:
             op, inputs = value.node.op, value.node.inputs
-            if (
-                op == MatMul()
-                and own == value.type.rank - 1
-                and math.prod(inputs[1].shape[:-2]) == 1
-            ):
+            if _is_dense_layer(value, class_axis):
                 hidden = _moved_alike(net, inputs[0], moves[::-1], axis)
                 return cls(net, hidden, _by_class(net, _unshaped(inputs[1], 2)), bias)
             if isinstance(op, Dimshuffle | Reshape):
-                moves.append((op, own))
-                own = (
-                    op.perm[own]
-                    if isinstance(op, Dimshuffle)
-                    else matching_axis(value.shape, own, inputs[0].shape)
-                )
-                (value,) = inputs
+                moves.append((op, class_axis))
+                value, class_axis = inputs[0], _axis_before(value, class_axis)
+            elif op == _LOG_SOFTMAX and all(x.shape[class_axis] == 1 for x in inputs[1:]):
+                value = inputs[0]  # the same shift of every score changes no loss
             elif op == _ADD and not bias:
                 bias, value = sorted(inputs, key=lambda x: x.type.size)
-                if not bias.shape[own] == bias.type.size == classes:
+                if not bias.shape[class_axis] == bias.type.size == classes:
                     break
                 bias = net.reshape(_unshaped(bias, 1), (classes,))
             else:
@@ -74,9 +69,7 @@ class OutputLayer:
         if self.bias:
             own = net.map(operator.add, own, self._rows(self.bias, labels))
             offsets = net.map(operator.add, offsets, self._rows(self.bias, drawn))
-        scores = net.add(
-            MatMul(), self.hidden, net.transpose(self._rows(self.table, drawn), (1, 0))
-        )
+        scores = self._scores(self._rows(self.table, drawn))
         others = net.map(
             lambda x, offset, label, id: call(
                 "select", call("equal", label, id), -math.inf, x + offset
@@ -103,19 +96,14 @@ class OutputLayer:
         owns, rivals, tops, sums = (net.add(Concat(1), *x) for x in zip(*chunks, strict=True))
         own, top = self._sum(owns), self._max(tops)
         total = self._sum(net.map(lambda s, t, m: s * call("exp", t - m), sums, tops, top))
-        return (
-            net.map(lambda s, m, x: call("log", s) + (m - x), total, top, own),
-            net.map(
-                lambda r, x: call("select", call("less", r, x), 1.0, 0.0), self._max(rivals), own
-            ),
-        )
+        rival = self._max(rivals)
+        hits = net.map(lambda r, x: call("select", call("less", r, x), 1.0, 0.0), rival, own)
+        return net.map(lambda s, m, x: call("log", s) + (m - x), total, top, own), hits
 
     def _chunk(self, labels: Value, classes: range) -> Sequence[Value]:
         """The label's score or 0, the best other, the best of all, and the powers below that."""
         net = self.net
-        scores = net.add(
-            MatMul(), self.hidden, net.transpose(net.slice(self.table, 0, classes), (1, 0))
-        )
+        scores = self._scores(net.slice(self.table, 0, classes))
         if self.bias:
             scores = net.map(operator.add, scores, net.slice(self.bias, 0, classes))
 
@@ -127,13 +115,14 @@ class OutputLayer:
         powers = self._sum(net.map(lambda x, m: call("exp", x - m), scores, top))
         return self._sum(by_label(Arg(0), 0.0)), self._max(by_label(-math.inf, Arg(0))), top, powers
 
+    def _scores(self, rows: Value) -> Value:
+        return self.net.add(MatMul(), self.hidden, self.net.transpose(rows, (1, 0)))
+
     def _rows(self, table: Value, indices: Value) -> Value:
         if table.type.rank == 2:
             return self.net.gather(table, {0: indices}, in_range=True)
-        taken = self.net.gather(
-            table, {0: self.net.reshape(indices, indices.shape[:1])}, in_range=True
-        )
-        return self.net.reshape(taken, indices.shape)
+        flat = self.net.reshape(indices, indices.shape[:1])
+        return self.net.reshape(self.net.gather(table, {0: flat}, in_range=True), indices.shape)
 
     def _sum(self, values: Value) -> Value:
         return self.net.add(Reduce((1,), "sum"), values)
@@ -153,15 +142,29 @@ def _minus_log_expectation(classes: int, count: int, drawn: Formula) -> Formula:
     return -call("log", expectation)
 
 
+def _is_dense_layer(scores: Value, class_axis: int) -> bool:
+    """Whether they are a product with one matrix, whose columns are the classes."""
+    if scores.node.op != MatMul() or class_axis != scores.type.rank - 1:
+        return False
+    _, weights = scores.node.inputs
+    return math.prod(weights.shape[:-2]) == 1
+
+
+def _axis_before(moved: Value, axis: int) -> int | None:
+    """Which of its input's axes a dimshuffle or a reshape has made this one, if any."""
+    if isinstance(op := moved.node.op, Dimshuffle):
+        return op.perm[axis]
+    return matching_axis(moved.shape, axis, moved.node.inputs[0].shape)
+
+
 def _moved_alike(
     net: Trainable, hidden: Value, moves: Sequence[tuple[Op, int]], axis: int
 ) -> Value:
     """As the scores were moved, so that its rows come in the order of the labels."""
     width = hidden.shape[-1]
-    for op, own in moves:
-        hidden = net.add(
-            Reshape(replace_at(op.shape, own, width)) if isinstance(op, Reshape) else op, hidden
-        )
+    for op, class_axis in moves:
+        alike = Reshape(replace_at(op.shape, class_axis, width)) if isinstance(op, Reshape) else op
+        hidden = net.add(alike, hidden)
     last = net.transpose(hidden, (*(x for x in range(hidden.type.rank) if x != axis), axis))
     return net.reshape(last, (hidden.type.size // width, width))
 

@@ -139,10 +139,8 @@ class BlockMomentum(Sync):
                 "training may diverge. Raise the block momentum.",
                 stacklevel=2,
             )
-        self._weights, self._statistics = (
-            FlatBuffer(engine.library, engine.learned),
-            FlatBuffer(engine.library, engine.statistics),
-        )
+        self._weights = FlatBuffer(engine.library, engine.learned)
+        self._statistics = FlatBuffer(engine.library, engine.statistics)
         self._filtered = np.zeros(self._weights.size, np.float32)
 
     def start(self) -> None:

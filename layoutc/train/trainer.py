@@ -77,9 +77,8 @@ class Trainer:
         self._comm = comm = MpiCommunicator() if sync else Communicator()
         abort_on_uncaught_errors(comm)
         request = PlacementRequest.parsed(place, devices)
-        resources = ResourceOptions(target, threads, None, precision, request).resources(
-            comm, device
-        )
+        where = ResourceOptions(target, threads, precision=precision, request=request)
+        resources = where.resources(comm, device)
 
         self._model, path = own_copy(model)
         feeding = Feeding(batch, shape, dict(carry or {}))
@@ -90,9 +89,8 @@ class Trainer:
         self._spec = BatchSpec.of(nets.training, feeding.fed(self._model), classes, ignore_label)
         self._drop_weights()
 
-        self._sync = synced_engine(
-            nets, rule, resources, comm, sync, blocks, batch * rule.iter_size
-        )
+        samples = batch * rule.iter_size
+        self._sync = synced_engine(nets, rule, resources, comm, sync, blocks, samples)
         self._engine = self._sync.engine
         self._state = TrainingState(settings, self._sync, max(settings.random_seed, 0))
         self._sync.start()
@@ -117,9 +115,8 @@ class Trainer:
         proto, path = own_copy(model)
         nets, _ = nets_of(proto, feeding, objective, own.frozen, path)
         sharing = GradientSharing(0, ranks) if own.sync == "allreduce" else None
-        return text.render(
-            EntryPoints(nets, rule, where.resources(Communicator()), sharing).report()
-        )
+        entries = EntryPoints(nets, rule, where.resources(Communicator()), sharing)
+        return text.render(entries.report())
 
     @property
     def rank(self) -> int:
@@ -175,10 +172,8 @@ class Trainer:
                     self._synchronise()
                 if self._is_synced:
                     is_stopped = any(self._comm.allgather(bool(arrived)))
-                    is_due = (
-                        saved // every < self.iteration // every or self.iteration >= iterations
-                    )
-                    if checkpoint and (is_stopped or is_due):
+                    is_due = saved // every < self.iteration // every
+                    if checkpoint and (is_stopped or is_due or self.iteration >= iterations):
                         self.checkpoint(checkpoint)
                         saved = self.iteration
         if arrived or is_stopped:
@@ -195,9 +190,8 @@ class Trainer:
                 for batch, count in self._spec.batches(self._spec.checked(*pair)):
                     rows += count
                     for name, values in self._engine.test(0, batch).items():
-                        sums[name.removeprefix(REPORT)] += (
-                            float(values[:count].mean(dtype=float)) * count
-                        )
+                        mean = float(values[:count].mean(dtype=float))
+                        sums[name.removeprefix(REPORT)] += mean * count
         finally:
             self._clear_carried(is_training=False)
         totals = Counter[str]()

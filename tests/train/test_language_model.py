@@ -54,10 +54,11 @@ def scorer(kind, classes=40):
         rows = net.Gemm(net.Reshape(x, np.int64([-1, 6])), table, bias, transB=1)
         return net.model({"y": net.Softmax(net.Reshape(rows, np.int64([-1, 3, classes])))}), -1
     by_time = net.Add(bias, net.MatMul(net.Transpose(x, perm=[1, 0, 2]), table.T.copy()))
+    by_time = net.LogSoftmax(by_time) if kind == "log_softmax" else by_time
     return net.model({"y": net.Transpose(by_time, perm=[1, 2, 0])}), 1
 
 
-@pytest.mark.parametrize("kind", ["gemm", "matmul"])
+@pytest.mark.parametrize("kind", ["gemm", "matmul", "log_softmax"])
 def test_the_sampled_loss_and_its_step(kind):
     model, axis = scorer(kind)
     nets, _ = nets_of(model, Feeding(2), Objective("softmax", axis, -1, 16))
@@ -108,6 +109,13 @@ def test_scores_of_no_dense_layer_cannot_be_sampled():
     model = net.model({"y": net.Relu(net.MatMul(net.input("x", ["n", 3]), normal(3, 9)))})
     with pytest.raises(layoutc.LayoutcError, match="straight from a dense layer"):
         layoutc.Trainer(model, batch=2, sampled_classes=4, base_lr=1)
+
+
+def test_more_classes_than_a_label_can_name_are_refused():
+    net = OnnxWriter()
+    model = net.model({"y": net.Mul(net.input("x", ["n", 2**24 + 1]), net.input("w", ["n", 1]))})
+    with pytest.raises(layoutc.LayoutcError, match="16,777,217 classes, and the limit"):
+        nets_of(model, Feeding(1), Objective())
 
 
 def test_an_unrolled_loop_takes_its_weights_gradients_over_all_steps_at_once(tmp_path):
