@@ -10,6 +10,11 @@ from layoutc.codegen import target_named
 from tests import standin
 
 
+def pytest_collection_finish():
+    """Hundreds of tests collect garbage, and would each walk all that is imported by now."""
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache."""

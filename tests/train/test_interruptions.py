@@ -125,7 +125,7 @@ def test_allreduce_equals_one_larger_batch(tmp_path):
 @pytest.mark.parametrize(
     ("options", "eta", "zeta"),
     [
-        ([], 2 / 3, 1),
+        pytest.param([], 2 / 3, 1, marks=pytest.mark.sweep),
         (
             ["--nesterov", "--keep-momentum", "--block-time-constant=48", "--block-lr=0.8"],
             np.exp(-0.5),
