@@ -222,6 +222,19 @@ def test_a_trainer_learns_what_it_does_on_one_device(tmp_path, options):
     assert_matches(*learned)
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("by", ["batch", "depth"])
+def test_batchnorm_and_dropout_train_as_on_one_device(cli, tmp_path, by):
+    split, learned = f"gpu_0_{by}_proportion: 0.5 gpu_1_{by}_proportion: 0.25", []
+    placed = solvers.RANDOM.replace(solvers.CONV, f"{solvers.CONV} {split}")
+    for target, net in (("cpu", solvers.RANDOM), (TARGET, placed)):
+        solvers.write(tmp_path, net, max_iter=3, test_iter=2, test_interval=2, momentum=0.9)
+        assert cli("train", "solver.prototxt", "--target", target, cwd=tmp_path).returncode == 0
+        learned.append(solvers.weights(tmp_path / "solver_iter_3.caffemodel"))
+        del learned[-1]["conv/1"]  # a bias before batchnorm learns only rounding errors
+    assert_matches(*learned)
+
+
 def test_a_solver_s_proportions_are_kept_if_the_gpus_are_there(cli, tmp_path, driver):
     net = (
         solvers.data() + solvers.dense("fc", "data", 3, "gpu_2_batch_proportion: 1") + solvers.LOSS

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx
@@ -9,11 +10,13 @@ import pytest
 
 import layoutc
 from bench.peers import OnnxRuntime
+from bench.tolerance import TOLERANCES
 from bench.writer import OnnxWriter
 from examples import language_model as example
+from layoutc.building.network import Network
 from layoutc.building.trainable import SEED
 from layoutc.codegen import Destination, write_variants
-from layoutc.ir import Graph, interpret
+from layoutc.ir import DType, Graph, interpret
 from layoutc.ops import Gather, MatMul, Pad
 from layoutc.train.communicator import Communicator
 from layoutc.train.entry_points import EntryPoints
@@ -22,6 +25,7 @@ from layoutc.train.objective import Objective
 from layoutc.train.onnx_nets import Feeding, nets_of, own_copy
 from layoutc.train.resources import ResourceOptions
 from layoutc.train.rules import UpdateRule
+from layoutc.train.sampled_softmax import _log_uniform
 from layoutc.train.storage import as_stored, storage_orders
 from tests.support import normal
 
@@ -92,6 +96,15 @@ def test_classes_are_drawn_by_zipf_s_law():
     assert (np.abs(counts - expected) < 4 * np.sqrt(expected)).all()
 
 
+def test_the_extreme_draws_are_the_first_class_and_the_last():
+    """They index the table unchecked."""
+    net, counts = Network(), (2, 1000, 793_471, 2**24)
+    bits = net.input("bits", (2,), DType.u32)
+    graph = net.finish({str(n): net.map(partial(_log_uniform, n), bits) for n in counts})
+    drawn = layoutc.compile(graph).run({"bits": np.uint32([0, 2**32 - 1])})
+    assert [list(x) for x in drawn.values()] == [[0, n - 1] for n in counts]
+
+
 def test_evaluation_takes_all_classes_a_chunk_at_a_time(monkeypatch):
     monkeypatch.setattr("layoutc.train.sampled_softmax._CHUNK_SCORES", 12 * 15)
     model, x = scorer("matmul")[0], normal(6, 3, 6)
@@ -152,6 +165,24 @@ def test_it_follows_pytorch_for_100_steps(tmp_path, samples):
     assert math.exp(trainer.evaluate(batches[:4])["loss"]) == pytest.approx(
         peer.perplexity(batches[:4]), 1e-3
     )
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("precision", "split"),
+    [("fp32", None), ("bf16", None), ("fp32", "depth:cuda:0=0.5"), ("fp16", "cuda:0,cuda:1")],
+)
+def test_on_gpus_it_has_the_losses_of_the_cpu(tmp_path, driver, precision, split):
+    sizes = replace(TINY, layers=1, steps=3, dropout=0.1)
+    example.write_model(path := tmp_path / "model.onnx", sizes)
+    words, losses = np.arange(1, 5)[:, None] * np.arange(13) % 23, []
+    batches = [(words[:, at : at + 3], words[:, at + 1 : at + 4]) for at in range(0, 12, 3)]
+    on_gpus = {"target": "cuda:sm_80", "precision": precision, "place": split and {"*": split}}
+    with driver.configured(devices=2, capability=80):
+        for where in ({}, on_gpus):
+            trainer = layoutc.Trainer(path, **example.trainer_options(sizes), **where)
+            losses.append([*(trainer.step(*x) for x in batches), trainer.evaluate(batches)["loss"]])
+    assert losses[1] == pytest.approx(losses[0], TOLERANCES[precision])
 
 
 @pytest.mark.sweep
