@@ -29,7 +29,7 @@ def chosen_splits(
 class SplitProblem:
     """The seconds of each layer under each split, and of the copies between any two.
 
-    A layer's are also those of the nodes that follow it.
+    A layer's are also those of the nodes that follow it. Every split places the same nodes.
     """
 
     def __init__(
@@ -88,17 +88,19 @@ class SplitProblem:
                 within[split] += self._model.feeding(value, needed)
 
     def _add_copies(self, split: LayerSplit, node: Node, value: Value, needed: Sharding) -> None:
-        """Of one operand, for each split that its producer may have."""
-        producer, reader = self._leaders[value.node], self._leaders[node]
-        for before, assignment in self._assignments.items():
-            placed = assignment.placements.get(value.node)
-            given = placed.sharding if placed else needed
+        """Of one operand. If another layer produces it, for each split that that may have."""
+
+        def seconds_from(before: LayerSplit) -> float:
+            given = self._assignments[before].placements[value.node].sharding
             moved = node.outputs[0] if reduces_shards(node, given) else value
-            seconds = self._model.copying(moved, given, needed) if placed else 0
-            if producer != reader:
-                self._between[producer, reader][before, split] += seconds
-            elif before == split:
-                self._within[reader][split] += seconds
+            return self._model.copying(moved, given, needed)
+
+        producer, reader = self._leaders[value.node], self._leaders[node]
+        if producer == reader:
+            self._within[reader][split] += seconds_from(split)
+        else:
+            for before in self._assignments:
+                self._between[producer, reader][before, split] += seconds_from(before)
 
 
 def _options(graph: Graph, devices: Sequence[str], model: CostModel) -> Iterator[LayerSplit]:
