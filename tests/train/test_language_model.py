@@ -172,7 +172,7 @@ def test_it_follows_pytorch_for_100_steps(tmp_path, samples):
     ("precision", "split"),
     [("fp32", None), ("bf16", None), ("fp32", "depth:cuda:0=0.5"), ("fp16", "cuda:0,cuda:1")],
 )
-def test_on_gpus_it_has_the_losses_of_the_cpu(tmp_path, driver, precision, split):
+def test_on_the_stand_in_it_has_the_losses_of_the_cpu(tmp_path, driver, precision, split):
     sizes = replace(TINY, layers=1, steps=3, dropout=0.1)
     example.write_model(path := tmp_path / "model.onnx", sizes)
     words, losses = np.arange(1, 5)[:, None] * np.arange(13) % 23, []

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import layoutc
+from bench.tolerance import TOLERANCES
 from bench.writer import OnnxWriter
 from layoutc.train.checkpoints import Checkpoint
 from layoutc.train.loss_scale import LossScale
@@ -13,7 +14,6 @@ from tests.support import assert_matches, normal
 from tests.train import solvers
 from tests.train.test_trainer import initializers
 
-TOLERANCES = {"tf32": 5e-3, "fp16": 2e-2, "bf16": 8e-2}
 X, Y = normal(8, 8, 6, 6), np.arange(8)
 
 
